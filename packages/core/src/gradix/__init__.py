@@ -1,0 +1,1 @@
+"""JAX's programming model on a compiler written in Python."""

@@ -1,0 +1,109 @@
+"""Options, set by environment variable, for the process, or for a block in one thread."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+_BOOLEAN_WORDS = {word: True for word in ("1", "true", "yes", "on")} | {
+    word: False for word in ("", "0", "false", "no", "off")
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    default: Any
+    choices: tuple[Any, ...] | None = None
+    affects_tracing: bool = False
+
+
+OPTIONS = {
+    "enable_x64": Option(False, (False, True), affects_tracing=True),
+    "disable_jit": Option(False, (False, True), affects_tracing=True),
+    "numpy_dtype_promotion": Option("standard", ("standard", "strict"), affects_tracing=True),
+    "numpy_rank_promotion": Option("allow", ("allow", "warn", "raise"), affects_tracing=True),
+    "enable_checks": Option(False, (False, True)),  # Runs the IR verifier after every pass.
+    "platforms": Option(None),
+    "cache_dir": Option(None),
+    "enable_compilation_cache": Option(True, (False, True)),
+}
+_SYNONYMS = {"platform_name": "platforms", "compilation_cache_dir": "cache_dir"}
+
+
+def _checked(name: str, value: Any, source: str) -> Any:
+    choices = OPTIONS[name].choices
+    if choices is None:
+        return value
+    if value not in choices:
+        raise ValueError(f"{source} must be one of {', '.join(map(repr, choices))}, but got {value!r}.")
+    return choices[choices.index(value)]
+
+
+def _initial(name: str) -> Any:
+    default = OPTIONS[name].default
+    for variable in (f"GRADIX_{name.upper()}", f"JAX_{name.upper()}"):
+        text = os.environ.get(variable)
+        if text is not None:
+            value = _BOOLEAN_WORDS.get(text.lower(), text) if isinstance(default, bool) else text
+            return _checked(name, value, f"The environment variable {variable}")
+    return default
+
+
+def _option_name(name: str) -> str:
+    short = name.removeprefix("jax_").removeprefix("gradix_")
+    short = _SYNONYMS.get(short, short)
+    if short not in OPTIONS:
+        raise AttributeError(f"Unrecognized config option: {name}. The options are {', '.join(OPTIONS)}.")
+    return short
+
+
+class Config(threading.local):
+    """The options. Process-wide values are class attributes; a thread's overrides shadow them."""
+
+    enable_x64: bool
+    disable_jit: bool
+    numpy_dtype_promotion: str
+    numpy_rank_promotion: str
+    enable_checks: bool
+    platforms: str | None
+    cache_dir: str | None
+    enable_compilation_cache: bool
+
+    def update(self, name: str, value: Any) -> None:
+        """Sets an option for the process. Its name may start with `gradix_` or `jax_`."""
+        short = _option_name(name)
+        setattr(Config, short, _checked(short, value, f"The option {name}"))
+
+    def read(self, name: str) -> Any:
+        """The value of an option in this thread."""
+        return getattr(self, _option_name(name))
+
+    @contextlib.contextmanager
+    def override(self, name: str, value: Any) -> Iterator[None]:
+        """Sets an option in this thread for the length of a `with` block."""
+        short = _option_name(name)
+        overrides = self.__dict__
+        previous = {short: overrides[short]} if short in overrides else {}
+        overrides[short] = _checked(short, value, f"The option {name}")
+        try:
+            yield
+        finally:
+            del overrides[short]
+            overrides.update(previous)
+
+    def tracing_key(self) -> tuple[Any, ...]:
+        """The options on which a traced program depends."""
+        return tuple([getattr(self, name) for name in _TRACING_OPTIONS])
+
+
+_TRACING_OPTIONS = [name for name, option in OPTIONS.items() if option.affects_tracing]
+for _name in OPTIONS:
+    setattr(Config, _name, _initial(_name))
+    for _prefix in ("jax_", "gradix_"):
+        setattr(Config, _prefix + _name, property(lambda self, name=_name: getattr(self, name)))  # type: ignore[misc]
+
+config = Config()

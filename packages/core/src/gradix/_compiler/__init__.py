@@ -1,0 +1,1 @@
+"""From programs over arrays to kernels."""

@@ -1,0 +1,1 @@
+"""Typed SSA programs over arrays."""

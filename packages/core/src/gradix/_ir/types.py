@@ -1,0 +1,55 @@
+"""The type of an array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gradix._base.dtypes import DType, short_name
+
+Shape = tuple[int, ...]
+
+_interned: dict[tuple[Shape, DType, bool], ArrayType] = {}
+
+
+class ArrayType:
+    """A shape, a dtype and whether the dtype is weak. Equal types are the same object."""
+
+    __slots__ = ("dtype", "ndim", "shape", "size", "weak_type")
+    shape: Shape
+    dtype: DType
+    weak_type: bool
+    ndim: int
+    size: int
+
+    def __new__(cls, shape: Shape, dtype: DType, weak_type: bool = False) -> ArrayType:
+        key = shape, dtype, weak_type
+        found = _interned.get(key)
+        if found is None:
+            found = object.__new__(cls)
+            found.shape, found.dtype, found.weak_type = tuple(map(int, shape)), dtype, bool(weak_type)
+            found.ndim, found.size = len(shape), math.prod(found.shape)
+            found = _interned.setdefault(key, found)
+        return found
+
+    def with_shape(self, shape: Shape) -> ArrayType:
+        return ArrayType(shape, self.dtype, self.weak_type)
+
+    def with_weak_type(self, weak_type: bool) -> ArrayType:
+        return ArrayType(self.shape, self.dtype, weak_type)
+
+    def matches(self, other: ArrayType) -> bool:
+        """Whether the two differ at most in weakness."""
+        return self is other or (self.shape == other.shape and self.dtype == other.dtype)
+
+    def str_short(self) -> str:
+        return f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+
+    def __repr__(self) -> str:
+        return f"ShapedArray({self}{', weak_type=True' if self.weak_type else ''})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayType, (self.shape, self.dtype, self.weak_type)

@@ -1,0 +1,1 @@
+"""Compiled functions, their caches and eager execution."""

@@ -1,0 +1,1 @@
+"""Arrays, tracers and the dispatch of primitives."""

@@ -1,0 +1,1 @@
+"""Differentiation, batching and custom rules."""

@@ -1,0 +1,35 @@
+"""All that a back-end plugin sees of gradix."""
+
+from gradix._ir.types import ArrayType as ArrayType
+from gradix.backend.interface import Backend as Backend
+from gradix.backend.interface import Device as Device
+from gradix.backend.interface import Executable as Executable
+from gradix.backend.interface import Machine as Machine
+from gradix.backend.kernel import NATIVE_OPERATIONS as NATIVE_OPERATIONS
+from gradix.backend.kernel import Address as Address
+from gradix.backend.kernel import Allocate as Allocate
+from gradix.backend.kernel import Assign as Assign
+from gradix.backend.kernel import Block as Block
+from gradix.backend.kernel import Buffer as Buffer
+from gradix.backend.kernel import Call as Call
+from gradix.backend.kernel import Combiner as Combiner
+from gradix.backend.kernel import Compute as Compute
+from gradix.backend.kernel import Constant as Constant
+from gradix.backend.kernel import Declare as Declare
+from gradix.backend.kernel import For as For
+from gradix.backend.kernel import If as If
+from gradix.backend.kernel import Kernel as Kernel
+from gradix.backend.kernel import Lanes as Lanes
+from gradix.backend.kernel import Load as Load
+from gradix.backend.kernel import LoopIndex as LoopIndex
+from gradix.backend.kernel import Parallel as Parallel
+from gradix.backend.kernel import Read as Read
+from gradix.backend.kernel import Statement as Statement
+from gradix.backend.kernel import Store as Store
+from gradix.backend.kernel import Value as Value
+from gradix.backend.kernel import Variable as Variable
+from gradix.backend.kernel import View as View
+from gradix.backend.kernel import While as While
+from gradix.backend.kernel import inner_blocks as inner_blocks
+from gradix.backend.kernel import used_values as used_values
+from gradix.backend.kernel import walk as walk
