@@ -1,0 +1,37 @@
+"""Pytrees: flattening, mapping, key paths and the registration of new nodes."""
+
+from gradix._base.keypath import DictKey as DictKey
+from gradix._base.keypath import FlattenedIndexKey as FlattenedIndexKey
+from gradix._base.keypath import GetAttrKey as GetAttrKey
+from gradix._base.keypath import KeyEntry as KeyEntry
+from gradix._base.keypath import KeyPath as KeyPath
+from gradix._base.keypath import SequenceKey as SequenceKey
+from gradix._base.keypath import keystr as keystr
+from gradix._base.pytree import all_leaves as all_leaves
+from gradix._base.pytree import flatten_one_level as flatten_one_level
+from gradix._base.pytree import flatten_one_level_with_keys as flatten_one_level_with_keys
+from gradix._base.pytree import tree_all as tree_all
+from gradix._base.pytree import tree_broadcast as tree_broadcast
+from gradix._base.pytree import tree_flatten as tree_flatten
+from gradix._base.pytree import tree_flatten_with_path as tree_flatten_with_path
+from gradix._base.pytree import tree_leaves as tree_leaves
+from gradix._base.pytree import tree_leaves_with_path as tree_leaves_with_path
+from gradix._base.pytree import tree_map as tree_map
+from gradix._base.pytree import tree_map_with_path as tree_map_with_path
+from gradix._base.pytree import tree_reduce as tree_reduce
+from gradix._base.pytree import tree_reduce_associative as tree_reduce_associative
+from gradix._base.pytree import tree_structure as tree_structure
+from gradix._base.pytree import tree_transpose as tree_transpose
+from gradix._base.pytree import tree_unflatten as tree_unflatten
+from gradix._base.pytree import treedef_children as treedef_children
+from gradix._base.pytree import treedef_is_leaf as treedef_is_leaf
+from gradix._base.pytree import treedef_tuple as treedef_tuple
+from gradix._base.tree_nodes import Partial as Partial
+from gradix._base.tree_nodes import is_tree_node as is_tree_node
+from gradix._base.tree_nodes import register_dataclass as register_dataclass
+from gradix._base.tree_nodes import register_pytree_node as register_pytree_node
+from gradix._base.tree_nodes import register_pytree_node_class as register_pytree_node_class
+from gradix._base.tree_nodes import register_pytree_with_keys as register_pytree_with_keys
+from gradix._base.tree_nodes import register_pytree_with_keys_class as register_pytree_with_keys_class
+from gradix._base.tree_nodes import register_static as register_static
+from gradix._base.treedef import PyTreeDef as PyTreeDef
