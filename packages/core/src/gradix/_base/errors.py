@@ -1,0 +1,37 @@
+"""Exception types, with the names and base classes that JAX gives them."""
+
+
+class JAXTypeError(TypeError):
+    """A value is used in a way that its type does not allow."""
+
+
+class JAXIndexError(IndexError):
+    """An index cannot be used."""
+
+
+class JaxRuntimeError(RuntimeError):
+    """A running program failed."""
+
+
+class ConcretizationTypeError(JAXTypeError):
+    """A traced value was used where a known one is needed."""
+
+
+class TracerBoolConversionError(ConcretizationTypeError):
+    """A traced value was used as a Python condition."""
+
+
+class TracerArrayConversionError(JAXTypeError):
+    """A traced value was converted to a NumPy array."""
+
+
+class TracerIntegerConversionError(JAXTypeError):
+    """A traced value was used as a Python integer."""
+
+
+class NonConcreteBooleanIndexError(JAXIndexError):
+    """A traced mask was used as an index, so the result has no known shape."""
+
+
+class UnexpectedTracerError(JAXTypeError):
+    """A traced value was used after its transformation had ended."""

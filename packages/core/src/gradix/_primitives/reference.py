@@ -1,0 +1,140 @@
+"""Elementwise operations on NumPy arrays, where NumPy's own have other edge cases or do not exist."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from gradix._base import dtypes
+from gradix._base.dtypes import DType
+
+THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+THREEFRY_PARITY = 0x1BD11BDA
+
+UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def identity(combiner: str, dtype: DType) -> Any:
+    """The element that leaves the other operand of a combiner as it is."""
+    if combiner in ("min", "max"):
+        bound = dtypes.highest if combiner == "min" else dtypes.lowest
+        return dtype.type(complex(bound(dtypes.FLOAT64), bound(dtypes.FLOAT64))) if dtype.kind == "c" else bound(dtype)
+    return ~dtype.type(0) if combiner == "and" else dtype.type(combiner == "mul")
+
+
+def widened(x: np.ndarray) -> np.ndarray:
+    """The array in the dtype in which it accumulates."""
+    return x.astype(np.float32) if x.dtype in dtypes.NARROW_FLOAT else x
+
+
+def convert(x: np.ndarray, dtype: DType) -> np.ndarray:
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = x.real
+    x = widened(x)
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
+        above = x >= float(int(high) + 1)  # A power of two, so exact.
+        return np.where(above, high, np.where(above | np.isnan(x), 0, np.maximum(x, float(low))).astype(dtype))
+    return x.astype(dtype)
+
+
+def divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind not in "iu":
+        return x / y
+    return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
+
+
+def remainder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(y == 0, x, np.fmod(x, y)) if x.dtype.kind in "iu" else np.fmod(x, y)
+
+
+def power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    # A negative power truncates to zero, unless the base is 1 or -1.
+    return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+
+
+def sign(x: np.ndarray) -> np.ndarray:
+    return np.where(x == 0, x, np.sign(x))
+
+
+def round_away(x: np.ndarray) -> np.ndarray:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def logistic(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind == "c":
+        return 1 / (1 + np.exp(-x))
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def special(name: str, x: np.ndarray) -> np.ndarray:
+    return getattr(importlib.import_module("scipy.special"), name)(x.astype(np.float64))
+
+
+def make_complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result
+
+
+def _unsigned(x: np.ndarray) -> np.ndarray:
+    return x.view(f"u{x.itemsize}")
+
+
+def shift_left(x: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    return (_unsigned(x) << _unsigned(amount)).astype(x.dtype)
+
+
+def shift_right_logical(x: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    return (_unsigned(x) >> _unsigned(amount)).astype(x.dtype)
+
+
+def shift_right_arithmetic(x: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    signed = x.view(f"i{x.itemsize}")
+    return (signed >> np.minimum(_unsigned(amount), 8 * x.itemsize - 1).astype(signed.dtype)).astype(x.dtype)
+
+
+def population_count(x: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(_unsigned(x))
+
+
+def count_leading_zeros(x: np.ndarray) -> np.ndarray:
+    smeared = _unsigned(x)
+    for shift in (1, 2, 4, 8, 16, 32):
+        smeared = smeared | (smeared >> shift)
+    return np.bitwise_count(~smeared)
+
+
+def multiply_high(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.asarray((x.astype(object) * y.astype(object)) >> (8 * x.itemsize), x.dtype)
+
+
+def pack(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return low.astype(np.uint64) | (high.astype(np.uint64) << np.uint64(32))
+
+
+def threefry(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
+    """Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw, 2011)."""
+    k0, k1, x0, x1 = ((packed >> np.uint64(shift)).astype(np.uint32) for packed in (key, counter) for shift in (0, 32))
+    schedule = k0, k1, k0 ^ k1 ^ np.uint32(THREEFRY_PARITY)
+    x0, x1 = x0 + k0, x1 + k1
+    for group in range(1, 6):
+        for rotation in THREEFRY_ROTATIONS[(group - 1) % 2]:
+            x0 = x0 + x1
+            x1 = ((x1 << rotation) | (x1 >> (32 - rotation))) ^ x0
+        x0, x1 = x0 + schedule[group % 3], x1 + schedule[(group + 1) % 3] + np.uint32(group)
+    return pack(x0, x1)

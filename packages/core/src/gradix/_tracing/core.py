@@ -1,0 +1,142 @@
+"""Traces, which interpret primitives, and the tracers that stand for values under them.
+
+Each thread has one current trace, and every primitive goes to it. A transformation's trace remembers
+the trace that was current when it began as its `parent`, and runs its rules under that one.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from gradix._base import errors
+from gradix._base.source import Location, describe, located
+from gradix._ir.debug_info import DebugInfo
+from gradix._ir.evaluate import evaluate_operation
+from gradix._tracing.array import Array, ConcreteArray
+
+if TYPE_CHECKING:
+    from gradix._tracing.primitive import Primitive
+
+
+class Trace:
+    """An interpreter of primitives. `with trace:` makes it current, once; afterwards its tracers are leaks."""
+
+    __slots__ = ("debug_info", "finished", "parent")
+
+    def __init__(self, debug_info: DebugInfo | None = None) -> None:
+        self.debug_info = debug_info
+        self.finished = False
+        self.parent: Trace = self
+
+    def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
+        """Applies a primitive to arrays, which may be known or be tracers of this trace or an outer one."""
+        raise NotImplementedError
+
+    def __enter__(self) -> Any:
+        self.parent, state.trace = state.trace, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state.trace, self.finished = self.parent, True
+
+
+_FIXES = {
+    "bool": "Choose between results with `gradix.numpy.where`, or between functions with `gradix.lax.cond`.",
+    "index": "Shapes and Python indices must be known: make the argument static, or index a gradix array.",
+    "array": "Use `gradix.numpy` in place of `numpy` on traced values.",
+}
+_NEEDS: dict[str, tuple[str, type[Exception]]] = {
+    "bool": ("a Python condition needs True or False", errors.TracerBoolConversionError),
+    "index": ("a Python integer is needed", errors.TracerIntegerConversionError),
+    "array": ("a NumPy array is needed", errors.TracerArrayConversionError),
+}
+
+
+class Tracer(Array):
+    """Stands for an array while a transformation runs."""
+
+    __slots__ = ("owner",)
+    owner: Trace
+
+    def origin(self) -> str:
+        """A clause that says why the value is not known."""
+        return f"it is traced in {self.owner.debug_info or 'a transformation'}"
+
+    def made_at(self) -> Location | None:
+        return None
+
+    def known_value(self, use: str) -> np.ndarray:
+        if self.owner.finished:
+            self.raise_leaked()
+        need, error = _NEEDS.get(use, (f"{use} needs a known value", errors.ConcretizationTypeError))
+        fix = _FIXES.get(use, "Make the argument static, or keep the value as an array.")
+        raise error(located(f"{need}, but this {self.aval} has no value yet: {self.origin()}.\n{fix}"))
+
+    def raise_leaked(self) -> NoReturn:
+        location = self.made_at()
+        made = f" It was made at {describe(location)}." if location else ""
+        source = self.owner.debug_info or "a transformed function"
+        fix = "Return the value from the function instead of storing it outside."
+        raise errors.UnexpectedTracerError(located(f"A traced {self.aval} escaped from {source}.{made}\n{fix}"))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}<{self.aval}>"
+
+
+def buffers_of(operands: Sequence[Any]) -> list[np.ndarray]:
+    """The buffers of operands that should all be known."""
+    return [x.live_buffer() if type(x) is ConcreteArray else x.raise_leaked() for x in operands]
+
+
+def evaluate_on_numpy(primitive: Primitive, operands: Sequence[Any]) -> Any:
+    buffers = buffers_of(operands)
+    types = primitive.result_types([x.aval for x in operands])
+    results = list(map(ConcreteArray, types, evaluate_operation(primitive, buffers, types)))
+    return results if primitive.multiple_results else results[0]
+
+
+class EagerTrace(Trace):
+    """The outermost trace, which computes at once."""
+
+    __slots__ = ("process",)
+
+    def __init__(self, executor: Callable[[Primitive, Sequence[Any]], Any]) -> None:
+        super().__init__()
+        self.process = executor  # type: ignore[assignment, method-assign]
+
+
+# `gradix._jit` gives EAGER an executor that compiles; REFERENCE always uses NumPy.
+EAGER = EagerTrace(evaluate_on_numpy)
+REFERENCE = EagerTrace(evaluate_on_numpy)
+
+
+class _State(threading.local):
+    trace: Trace = EAGER
+    location: Location | None = None  # Of the equation being replayed, which new equations inherit.
+
+
+state = _State()
+
+
+class running_under:  # noqa: N801
+    """Makes an existing trace current for the length of a `with` block."""
+
+    __slots__ = ("previous", "trace")
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    def __enter__(self) -> None:
+        self.previous, state.trace = state.trace, self.trace
+
+    def __exit__(self, *exception: object) -> None:
+        state.trace = self.previous
+
+
+def reference_evaluation() -> running_under:
+    """Runs everything in a `with` block, jitted functions included, on the NumPy evaluator."""
+    return running_under(REFERENCE)
