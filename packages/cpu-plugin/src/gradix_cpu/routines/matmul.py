@@ -1,0 +1,131 @@
+"""The `matmul` routine: cuts a product into tasks, each of which runs a single-threaded GEMM.
+
+The order of every sum follows from the shapes and strides alone, never from the number of threads.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gradix.backend import Call, View
+from gradix_cpu.routines.builder import Function, Index, RoutineBuilder, Type, Value, ceil_div
+from gradix_cpu.routines.gemm import BLOCK_DEPTH, Gemm, InnerProducts, Matrix, even_block
+from gradix_cpu.routines.interface import Routine, RoutineContext
+
+# In vector multiply-adds, of which a core does two a cycle: a task takes at least about 8 µs.
+MIN_TASK_WORK = 48 * 1024
+MAX_TASKS = 256
+# A block of C repays packing its operands once it has this many rows and columns...
+GOOD_BLOCK_SIDE = 256
+# ...but smaller ones are better than leaving a few workers idle.
+MIN_TASKS = 4
+# Below this many rows or columns a product is bound by memory, and reads its large operand as it lies.
+THIN = 4
+
+
+def generate(call: Call, context: RoutineContext) -> Routine:
+    """C = A @ B, or C += A @ B if the parameter `accumulate` is true."""
+    views = (*call.operands, *call.results)
+    element = Type.of(views[2].buffer.dtype)
+    builder = RoutineBuilder(context, [element] * 3)
+    a, b, c = map(_matrix, builder.arguments, views)
+    (rows, depth), columns = views[0].shape, views[2].shape[1]
+    if columns == 1 and a.row_stride == c.row_stride == 1:
+        # Vectors can run down the columns of A instead of being one element wide.
+        a, b, c, rows, columns = b.transposed(), a.transposed(), c.transposed(), columns, rows
+    lanes = context.vector_bytes // element.itemsize
+    is_thin = min(rows, columns) <= THIN and depth >= 2 * lanes and a.column_stride == b.row_stride == 1
+    gemm = (InnerProducts if is_thin else Gemm).of(builder, element, rows, columns, depth)
+    accumulate = int(bool(call.parameters.get("accumulate")))
+    slices = _depth_slices(gemm)
+    if slices > 1:
+        _split_depth(gemm, a, b, c, slices, accumulate)
+    else:
+        _split_result(gemm, a, b, c, accumulate)
+    return builder.finish()
+
+
+def _matrix(pointer: Value, view: View) -> Matrix:
+    """An axis of length 1 counts as contiguous."""
+    return Matrix(pointer, *(1 if size == 1 else stride for size, stride in zip(view.shape, view.strides, strict=True)))
+
+
+def task_budget(gemm: Gemm) -> int:
+    """How many tasks the product is worth."""
+    # Loading an operand costs as much as a few multiply-adds with it.
+    work = max(gemm.rows, THIN) * max(gemm.columns, THIN) * gemm.depth // gemm.lanes
+    return min(max(work // MIN_TASK_WORK, 1), MAX_TASKS)
+
+
+def _split_result(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix, accumulate: int) -> None:
+    height, width = _task_block(gemm) if gemm.builder.context.may_fork else (gemm.rows, gemm.columns)
+    down, across = ceil_div(gemm.rows, height), ceil_div(gemm.columns, width)
+    with gemm.builder.tasks(down * across, [a.pointer, b.pointer, c.pointer]) as task:
+        f = task.function
+        a, b, c = (replace(x, pointer=pointer) for x, pointer in zip((a, b, c), task.captured, strict=True))
+        i = task.index // across * height if down > 1 else 0
+        j = task.index % across * width
+        shape = f.piece(i, height, gemm.rows), f.piece(j, width, gemm.columns), gemm.depth
+        gemm.multiply(f, task.scratch, a.at(i, 0), b.at(0, j), c.at(i, j), shape, accumulate)
+
+
+def _task_block(gemm: Gemm) -> tuple[int, int]:
+    """Halves the longer side of C until there are enough blocks."""
+    height, width, budget = gemm.rows, gemm.columns, task_budget(gemm)
+    while 2 * (count := ceil_div(gemm.rows, height) * ceil_div(gemm.columns, width)) <= budget:
+        if count >= MIN_TASKS and max(height, width) < 2 * GOOD_BLOCK_SIDE:
+            break
+        lower = even_block(height, ceil_div(height, 2), gemm.tile.rows)
+        narrower = even_block(width, ceil_div(width, 2), gemm.tile.columns)
+        if narrower < width and (2 * width >= height or lower == height):
+            width = narrower
+        elif lower < height:
+            height = lower
+        else:
+            break
+    return height, width
+
+
+def _depth_slices(gemm: Gemm) -> int:
+    """Into how many sums to cut a product whose result is too small to share out."""
+    side = max(gemm.rows, gemm.columns)
+    if side > GOOD_BLOCK_SIDE // 2:
+        return 1
+    slices = min(task_budget(gemm), gemm.depth // max(2 * BLOCK_DEPTH, 8 * side), MAX_TASKS // 4)
+    return 1 << max(slices.bit_length() - 1, 0)
+
+
+def _split_depth(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix, slices: int, accumulate: int) -> None:
+    builder, size = gemm.builder, gemm.rows * gemm.columns
+    length = gemm.depth // slices
+    partials = builder.scratch.take(gemm.element, slices * size)
+    with builder.tasks(slices, [a.pointer, b.pointer, partials]) as task:
+        f = task.function
+        a, b = replace(a, pointer=task.captured[0]), replace(b, pointer=task.captured[1])
+        partial = Matrix(task.captured[2] + task.index * size, gemm.columns)
+        start = task.index * length
+        depth = f.select(f.compare("eq", task.index, slices - 1), length + gemm.depth % slices, length)
+        gemm.multiply(f, task.scratch, a.at(0, start), b.at(start, 0), partial, (gemm.rows, gemm.columns, depth), 0)
+    with builder.entry.range(0, gemm.rows) as i:
+        terms = Matrix(partials + i * gemm.columns, size)
+        sum_rows(builder, builder.entry, terms, (slices, gemm.columns), c.at(i, 0).pointer, accumulate)
+
+
+def sum_rows(
+    builder: RoutineBuilder, f: Function, terms: Matrix, shape: tuple[int, int], total: Value, accumulate: int
+) -> None:
+    """Adds up the rows of `terms`, in order, into `total`."""
+    element: Type = total.type.element
+    rows, columns = shape
+
+    def add(column: Index, lanes: int) -> None:
+        first = f.load(total + column, lanes) if accumulate else f.zero(element.vector(lanes))
+        with f.loop(0, rows, 1, [first]) as loop:
+            loop.carried = [f.binary("fadd", loop.carried[0], f.load(terms.at(loop.index, column).pointer, lanes))]
+        f.store(total + column, loop.carried[0])
+
+    width = min(4 * builder.context.vector_bytes // element.itemsize, columns)
+    with f.range(0, columns - columns % width, width) as column:
+        add(column, width)
+    if columns % width:
+        add(columns - columns % width, columns % width)
