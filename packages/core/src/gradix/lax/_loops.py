@@ -1,0 +1,198 @@
+"""Loops that are traced once, however many steps they take."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradix._base import dtypes
+from gradix._base.config import config
+from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_map, treedef_is_leaf
+from gradix._base.source import located
+from gradix._control.programs import cut, share_captured
+from gradix._control.scan import Scan
+from gradix._control.while_loop import While
+from gradix._ir.types import ArrayType
+from gradix._primitives import elementwise as ops
+from gradix._primitives import shape
+from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
+from gradix.lax._staged_functions import avals_of, flatten_arrays, require_callable, stage_function, stage_loop_body
+
+
+def while_loop(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, *, checkpoints: int | None = None
+) -> Any:
+    """Replaces the value by `body_fun(value)` for as long as `cond_fun(value)` is true, and returns the last one.
+
+    The value is a pytree whose structure, shapes and dtypes stay fixed. Under `vmap` each example stops by itself.
+
+    Unlike in JAX, reverse mode works. It keeps at most `checkpoints` copies of the value and recomputes the steps
+    between them. The default depends on the value's size; fewer copies save memory and cost time.
+    """
+    require_callable("while_loop", cond_fun=cond_fun, body_fun=body_fun)
+    if checkpoints is not None and (checkpoints := operator.index(checkpoints)) < 1:
+        raise ValueError(located(f"while_loop: checkpoints must be at least 1, but it is {checkpoints}."))
+    return _while_loop("while_loop", cond_fun, body_fun, init_val, checkpoints)
+
+
+def _while_loop(
+    operation: str, test: Callable[[Any], Any], step: Callable[[Any], Any], value: Any, checkpoints: int | None = None
+) -> Any:
+    carries, tree = flatten_arrays(value, f"{operation}: init_val")
+    if config.disable_jit:
+        value = tree.unflatten(carries)
+        while isinstance(going := as_array(test(value), "The result of cond_fun"), ConcreteArray):
+            if not going:
+                return value
+            carries, tree = flatten_arrays(step(value), f"{operation}: the result of body_fun")
+            value = tree.unflatten(carries)
+    body, carries = stage_loop_body(operation, step, carries, [tree])
+    tested = stage_function(operation, test, [tree], avals_of(carries))
+    if not treedef_is_leaf(tested.out_tree) or tested.program.out_avals != [ArrayType((), dtypes.BOOL)]:
+        given = ", ".join(builtins.map(str, tested.program.out_avals)) or "no array"
+        raise TypeError(located(f"{operation}: cond_fun must return a boolean scalar, but it returned {given}."))
+    programs, consts = share_captured([(tested.program, tested.captured), (body.program, body.captured)])
+    return tree.unflatten(While(programs[0], programs[1], len(consts), checkpoints)(*consts, *carries))
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """Replaces the value by `body_fun(i, value)` for each `i` in `range(lower, upper)`, and returns the last one.
+
+    It is a `scan` if the bounds are known and a `while_loop` if not; reverse mode works for both. `unroll` is a hint,
+    as in `scan`, and needs known bounds.
+    """
+    require_callable("fori_loop", body_fun=body_fun)
+    lower, upper = _bounds(as_array(lower, "fori_loop: lower"), as_array(upper, "fori_loop: upper"))
+
+    @functools.wraps(body_fun, updated=())
+    def step(state: tuple[Array, Any]) -> tuple[Array, Any]:
+        return ops.add(state[0], 1), body_fun(*state)
+
+    del step.__wrapped__  # Its argument is not that of `body_fun`.
+    if isinstance(lower, ConcreteArray) and isinstance(upper, ConcreteArray):
+        _check_unroll("fori_loop", 1 if unroll is None else unroll)
+        length = max(int(upper) - int(lower), 0)
+        body = functools.wraps(step, updated=())(lambda state, _: (step(state), None))
+        return _scan("fori_loop", body, (lower, init_val), None, length, False)[0][1]
+    if unroll not in (None, False, 1) or unroll is True:
+        raise ValueError(located("fori_loop: `unroll` needs bounds that are known when the loop is traced."))
+    return _while_loop("fori_loop", lambda state: ops.lt(state[0], upper), step, (lower, init_val))[1]
+
+
+def _bounds(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Both in one dtype, which a weakly typed one takes from the other."""
+    if lower.ndim or upper.ndim:
+        raise TypeError(located(f"fori_loop: the bounds must be scalars, but they are {lower.aval} and {upper.aval}."))
+    if lower.dtype == upper.dtype:
+        return lower, upper
+    for weak, strong in ((lower, upper), (upper, lower)):
+        if weak.weak_type and weak.dtype in dtypes.INTEGER and strong.dtype in dtypes.INTEGER:
+            known = isinstance(weak, ConcreteArray)
+            converted = scalar(int(weak), strong.dtype) if known else ops.convert(weak, strong.dtype)
+            return (converted, upper) if weak is lower else (lower, converted)
+    raise TypeError(located(f"fori_loop: lower and upper must have equal types, got {lower.dtype} and {upper.dtype}."))
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    _split_transpose: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each `x` along the leading axis of `xs`; returns the last carry and all `y`.
+
+    The carry, `xs` and `y` are pytrees. The carry keeps its structure, shapes and dtypes, and each leaf of `y` is
+    stacked along a new leading axis. `length` is needed if `xs` has no leaves. With `reverse` the steps run from the
+    last row to the first. `unroll` and `_split_transpose` are hints that never change a result; gradix compiles the
+    whole loop and makes those choices itself.
+    """
+    require_callable("scan", f=f)
+    _check_unroll("scan", unroll)
+    return _scan("scan", f, init, xs, length, bool(reverse))
+
+
+def _check_unroll(operation: str, unroll: Any) -> None:
+    if not hasattr(unroll, "__index__") or operator.index(unroll) < 0:
+        raise ValueError(located(f"{operation}: unroll must be a bool or a non-negative int, but it is {unroll!r}."))
+
+
+def _scan(operation: str, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> tuple[Any, Any]:
+    carries, carry_tree = flatten_arrays(init, f"{operation}: init")
+    rows, xs_tree = flatten_arrays(xs, f"{operation}: xs")
+    length = _length(operation, rows, xs_tree, length)
+    if config.disable_jit and length:
+        return _scan_in_python(f, carry_tree.unflatten(carries), xs_tree.unflatten(rows), length, reverse)
+
+    def carry_tree_of(results: PyTreeDef) -> PyTreeDef:
+        node, parts = results.node_data(), results.children()
+        if len(parts) != 2 or node is None or not issubclass(node[0], tuple | list):
+            raise TypeError(located(f"{operation} body output must be a pair (carry, y), but it is {results}."))
+        return parts[0]
+
+    row_avals = [x.aval.with_shape(x.shape[1:]) for x in rows]
+    body, carries = stage_loop_body(operation, f, carries, [carry_tree, xs_tree], row_avals, carry_tree_of)
+    results = Scan(body.program, length, len(body.captured), len(carries), reverse)(*body.captured, *carries, *rows)
+    carries, ys = cut(results, len(carries))
+    return carry_tree.unflatten(carries), body.out_tree.children()[1].unflatten(ys)
+
+
+def _length(operation: str, rows: Sequence[Array], tree: PyTreeDef, length: Any) -> int:
+    sizes = {x.shape[:1] for x in rows} | (set() if length is None else {(operator.index(length),)})
+    if not sizes:
+        raise ValueError(located(f"{operation} got no values to scan over, and no `length`."))
+    if len(sizes) > 1 or () in sizes:
+        given = [f"xs{keystr(path)} is {x.aval}" for path, x in zip(leaf_paths(tree), rows, strict=True)]
+        given += [] if length is None else [f"length is {length}"]
+        problem = "a value with no leading axis to scan over" if () in sizes else "different leading axis sizes"
+        raise ValueError(located(f"{operation} got {problem}: {', '.join(given)}."))
+    ((size,),) = sizes
+    if size < 0:
+        raise ValueError(located(f"{operation}: length must not be negative, but it is {size}."))
+    return size
+
+
+def _scan_in_python(f: Callable[..., Any], carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
+    def row(step: int, x: Array) -> Array:
+        return shape.reshape(shape.slice_axis(x, 0, step, step + 1), x.shape[1:])
+
+    def stack(*rows: Any) -> Array:
+        return shape.concatenate([shape.reshape(y, (1, *y.shape)) for y in builtins.map(as_array, rows)], 0)
+
+    ys = [None] * length
+    for step in range(length)[:: -1 if reverse else 1]:
+        carry, ys[step] = f(carry, tree_map(functools.partial(row, step), xs))
+    return carry, tree_map(stack, *ys)
+
+
+def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
+    """Applies `f` to each slice along the leading axis of the pytree `xs`, and stacks the results.
+
+    It needs less memory than `vmap`. With `batch_size`, that many slices at a time go through `vmap(f)`; 0 means all.
+    """
+    require_callable("map", f=f)
+    if batch_size is None:
+        return _scan("map", lambda _, x: ((), f(x)), (), xs, None, False)[1]
+    if operator.index(batch_size) < 0:
+        raise ValueError(located(f"map: batch_size must not be negative, but it is {batch_size}."))
+    from gradix import vmap
+
+    rows, tree = flatten_arrays(xs, "map: xs")
+    length = _length("map", rows, tree, None)
+    if not 0 < batch_size < length:
+        return vmap(f)(xs)
+    count = length // batch_size
+    whole = count * batch_size
+    batches = [shape.reshape(shape.slice_axis(x, 0, 0, whole), (count, batch_size, *x.shape[1:])) for x in rows]
+    ys = tree_map(lambda y: shape.reshape(y, (whole, *y.shape[2:])), map(vmap(f), tree.unflatten(batches)))
+    if whole == length:
+        return ys
+    rest = vmap(f)(tree.unflatten([shape.slice_axis(x, 0, whole, length) for x in rows]))
+    return tree_map(lambda *parts: shape.concatenate(parts, 0), ys, rest)

@@ -1,0 +1,114 @@
+"""Tracing the functions that users hand to loops and branches, and saying how their results differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradix._base import dtypes
+from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_flatten, tree_structure, treedef_tuple
+from gradix._base.source import located
+from gradix._ir.debug_info import DebugInfo
+from gradix._ir.types import ArrayType
+from gradix._primitives.elementwise import convert
+from gradix._tracing.array import Array, as_array, is_array_like
+from gradix._tracing.staging import Staged, stage_call
+
+_NO_KEYWORDS = tree_structure({})
+
+
+def require_callable(operation: str, **functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(located(f"{operation}: {name} must be callable, but it is a {type(function).__name__}."))
+
+
+def flatten_arrays(tree: Any, what: str) -> tuple[list[Array], PyTreeDef]:
+    """The leaves as arrays. `what` names the tree in errors."""
+    leaves, treedef = tree_flatten(tree)
+    if not all(map(is_array_like, leaves)):
+        for path, leaf in zip(leaf_paths(treedef), leaves, strict=True):
+            as_array(leaf, what + keystr(path))
+    return [as_array(leaf) for leaf in leaves], treedef
+
+
+def avals_of(arrays: Sequence[Array]) -> list[ArrayType]:
+    return [x.aval for x in arrays]
+
+
+def stage_function(
+    operation: str, function: Callable[..., Any], trees: Sequence[PyTreeDef], avals: Sequence[ArrayType]
+) -> Staged:
+    """Records a call with one positional argument for each of `trees`."""
+    in_tree = treedef_tuple([treedef_tuple(trees), _NO_KEYWORDS])
+    return stage_call(function, avals, DebugInfo.of(operation, function, in_tree))
+
+
+def require_same_types(
+    problem: str, *sides: tuple[str, PyTreeDef, Sequence[ArrayType]], root: str = "result", fix: str = ""
+) -> None:
+    """Raises a TypeError that says where two named trees of types differ."""
+    (name, tree, avals), (other_name, other_tree, other_avals) = sides
+    if tree != other_tree:
+        raise TypeError(located(f"{problem} must have the same pytree structure. {_structures(*sides)}"))
+    if all(map(ArrayType.matches, avals, other_avals)):
+        return
+    lines = [
+        f"  * {root}{keystr(path)} is {a} in {name}, but {b} in {other_name}"
+        for path, a, b in zip(leaf_paths(tree), avals, other_avals, strict=True)
+        if not a.matches(b)
+    ]
+    fix = fix or "Make them agree with `.astype(...)`, `reshape` or `broadcast_to`."
+    raise TypeError(located("\n".join([f"{problem} must have equal types, but they differ:", *lines, fix])))
+
+
+def _structures(*sides: tuple[str, PyTreeDef, Sequence[ArrayType]]) -> str:
+    (name, tree, avals), (other_name, other_tree, other_avals) = sides
+    for expected, found, leaves, label in (
+        (tree, other_tree, other_avals, other_name),
+        (other_tree, tree, avals, name),
+    ):
+        try:
+            expected.flatten_up_to(found.unflatten(leaves), label)
+        except ValueError as error:
+            return str(error).removeprefix("pytree structure error: ").replace(label, f"Here {label}", 1)
+        except Exception:  # A user's node may refuse types as its children.
+            break
+    return f"There is {tree} in {name}, but {other_tree} in {other_name}."
+
+
+def stage_loop_body(
+    operation: str,
+    function: Callable[..., Any],
+    carries: list[Array],
+    trees: Sequence[PyTreeDef],
+    other_avals: Sequence[ArrayType] = (),
+    carry_tree_of: Callable[[PyTreeDef], PyTreeDef] = lambda tree: tree,
+) -> tuple[Staged, list[Array]]:
+    """Records a body whose first argument and first results are the carry.
+
+    A weakly typed carry takes the dtype that the body promotes it to, so the initial values come back too.
+    """
+    while True:  # Each round moves some carry up the promotion lattice.
+        staged = stage_function(operation, function, trees, [*avals_of(carries), *other_avals])
+        out_tree = carry_tree_of(staged.out_tree)
+        results = staged.program.out_avals[: out_tree.num_leaves]
+        promoted = list(map(_promoted, carries, results)) if out_tree == trees[0] else carries
+        if avals_of(promoted) == avals_of(carries):
+            break
+        carries = promoted
+    info = staged.program.debug_info
+    require_same_types(
+        f"{operation} body function carry input and carry output",
+        ("the input", trees[0], avals_of(carries)),
+        ("the output", out_tree, results),
+        root=info.parameters[0] if info and info.parameters else "carry",
+        fix="Give the initial value the shape and dtype that the body returns, or convert the body's result.",
+    )
+    return staged, carries
+
+
+def _promoted(x: Array, result: ArrayType) -> Array:
+    if not x.weak_type or x.dtype == result.dtype or result.dtype is dtypes.KEY:
+        return x
+    return convert(x, *dtypes.promote((x.dtype, True), (result.dtype, result.weak_type)))
