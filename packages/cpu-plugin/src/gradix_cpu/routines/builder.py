@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -39,6 +39,10 @@ class Type:
         floats = {4: "float", 8: "double"}
         return Type(floats[dtype.itemsize] if dtype.kind == "f" else f"i{8 * dtype.itemsize}", dtype.itemsize)
 
+    @property
+    def is_float(self) -> bool:
+        return not self.scalar.startswith("i")
+
     def vector(self, lanes: int) -> Type:
         return Type(self.scalar, self.itemsize, lanes)
 
@@ -64,7 +68,7 @@ BYTES = PointerTo(I8)
 
 @dataclass(frozen=True)
 class Value:
-    """An SSA value or a literal. Operators emit integer arithmetic, or step a pointer by elements."""
+    """An SSA value or a literal. Operators emit arithmetic, or step a pointer by elements."""
 
     function: Function
     type: Any  # A `Type` or a `PointerTo`.
@@ -76,21 +80,28 @@ class Value:
     def pointing_to(self, element: Type) -> Value:
         return Value(self.function, PointerTo(element), self.name)
 
+    def _arithmetic(self, opcode: str, other: Index) -> Value:
+        return self.function.binary(f"f{opcode}" if self.type.is_float else opcode, self, other)
+
     def __add__(self, other: Index) -> Value:
         if other == 0:
             return self
         if isinstance(self.type, PointerTo):
             return self.function.emit(self.type, f"getelementptr {self.type.element}, {self}, {typed(other)}")
-        return self.function.binary("add", self, other)
+        return self._arithmetic("add", other)
 
     def __sub__(self, other: Index) -> Value:
-        return self if other == 0 else self.function.binary("sub", self, other)
+        return self if other == 0 else self._arithmetic("sub", other)
 
     def __rsub__(self, other: int) -> Value:
         return self.function.binary("sub", self.function.literal(self.type, other), self)
 
+    @overload
+    def __mul__(self, other: Value) -> Value: ...
+    @overload
+    def __mul__(self, other: int) -> Index: ...
     def __mul__(self, other: Index) -> Index:
-        return 0 if other == 0 else self if other == 1 else self.function.binary("mul", self, other)
+        return 0 if other == 0 else self if other == 1 else self._arithmetic("mul", other)
 
     def __floordiv__(self, other: Index) -> Value:
         """Division of values that are not negative."""
@@ -100,7 +111,9 @@ class Value:
         return 0 if other == 1 else self.function.binary("urem", self, other)
 
     __radd__ = __add__
-    __rmul__ = __mul__
+
+    def __rmul__(self, other: int) -> Index:
+        return self * other
 
 
 Index: TypeAlias = Value | int
@@ -185,6 +198,10 @@ class Function:
     def intrinsic(self, name: str, *operands: Value) -> Value:
         """Calls an intrinsic whose result has its first operand's type; the parser declares it."""
         return self.emit(operands[0].type, f"call {operands[0].type} @llvm.{name}({', '.join(map(str, operands))})")
+
+    def multiply_add(self, x: Value, y: Value, addend: Value) -> Value:
+        """Fused, where the processor can."""
+        return self.intrinsic("fmuladd", x, y, addend) if x.type.is_float else x * y + addend
 
     def min(self, left: Index, right: Index) -> Index:
         if isinstance(left, int) and isinstance(right, int):
@@ -280,6 +297,14 @@ class Function:
         with self.loop(start, stop, step, nonempty=nonempty) as loop:
             yield loop.index
 
+    def vectors(self, count: int, lanes: int) -> Iterator[tuple[Index, int]]:
+        """Covers `count` elements with a loop of whole vectors and one shorter one, as (offset, lanes)."""
+        if count >= lanes:
+            with self.range(0, count - count % lanes, lanes) as offset:
+                yield offset, lanes
+        if count % lanes:
+            yield count - count % lanes, count % lanes
+
     def piece(self, start: Index, step: int, total: Index) -> Index:
         """The length of the piece at `start` when `total` is cut every `step`."""
         if isinstance(total, int) and total % step == 0:
@@ -322,6 +347,10 @@ class RoutineBuilder:
         self.declarations: list[str] = []
         self._tasks: list[Function] = []
         self._shared: dict[str, str] = {}
+
+    def lanes(self, element: Type) -> int:
+        """How many elements a vector register holds."""
+        return self.context.vector_bytes // element.itemsize
 
     def share(self, name: str, parameters: Sequence[Type | PointerTo], emit: Callable[[Function], None]) -> str:
         """Defines a function whose name says all about it, unless that is done, and returns its symbol."""

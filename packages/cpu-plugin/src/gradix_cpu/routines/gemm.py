@@ -101,7 +101,7 @@ class Gemm:
 
     @property
     def lanes(self) -> int:
-        return self.builder.context.vector_bytes // self.element.itemsize
+        return self.builder.lanes(self.element)
 
     @property
     def panel_width(self) -> int:
@@ -114,12 +114,7 @@ class Gemm:
         rows, columns, depth = shape
         packs_b = self._should_pack_b(b)
         streams_b = not packs_b and self.rows <= 2 * self.tile.rows and self._is_far_apart(b.row_stride, L2_BLOCK_BYTES)
-        block_depth = even_block(self.depth, STREAMED_DEPTH if streams_b else BLOCK_DEPTH, 4)
-        block_columns = even_block(
-            self.columns, L2_BLOCK_BYTES // (block_depth * self.element.itemsize), self.tile.columns
-        )
-        if isinstance(columns, int):
-            block_columns = min(block_columns, columns)
+        block_columns, block_depth = self._cache_block(columns, STREAMED_DEPTH if streams_b else BLOCK_DEPTH)
         with f.range(0, columns, block_columns, nonempty=True) as j, f.range(0, depth, block_depth, nonempty=True) as p:
             block = rows, f.piece(j, block_columns, columns), f.piece(p, block_depth, depth)
             if packs_b:
@@ -133,6 +128,20 @@ class Gemm:
                 self._sweep_packing_a(f, room, a.at(0, p), right, c.at(0, j), block, add + p)
             else:
                 self.sweep(f, self.a_in_place(a.at(0, p)), right, c.at(0, j), block, add + p)
+
+    def multiply_packed(self, f: Function, a: Matrix, b: Value, c: Matrix, rows: Index) -> None:
+        """Sets `rows` rows of C, where all of B has been through `pack_b`."""
+        block_columns, block_depth = self._cache_block(self.columns, 2 * BLOCK_DEPTH)
+        with f.range(0, self.columns, block_columns) as j, f.range(0, self.depth, block_depth) as p:
+            block = rows, f.piece(j, block_columns, self.columns), f.piece(p, block_depth, self.depth)
+            right = self.packed_b(b + (j * self.depth + p * self.panel_width), self.depth)
+            self.sweep(f, self.a_in_place(a.at(0, p)), right, c.at(0, j), block, p)
+
+    def _cache_block(self, columns: Index, max_depth: int) -> tuple[int, int]:
+        """The columns and depth of a block of B."""
+        depth = even_block(self.depth, max_depth, 4)
+        limit = L2_BLOCK_BYTES // (depth * self.element.itemsize)
+        return even_block(columns if isinstance(columns, int) else self.columns, limit, self.tile.columns), depth
 
     def sweep(self, f: Function, a: Panels, b: Panels, c: Matrix, shape: tuple[Index, ...], add: Index) -> None:
         """One block, with no copies: whole panels of B, then the narrow last one."""
@@ -203,8 +212,7 @@ class InnerProducts(Gemm):
 
     @staticmethod
     def of(builder: RoutineBuilder, element: Type, rows: int, columns: int, depth: int) -> Gemm:
-        lanes = builder.context.vector_bytes // element.itemsize
-        width = min(4, lanes, 1 << (columns.bit_length() - 1))
+        width = min(4, builder.lanes(element), 1 << (columns.bit_length() - 1))
         tile = Tile(min(SUMS_IN_FLIGHT // width, rows), width)
         return InnerProducts(builder, element, rows, columns, depth, tile)
 

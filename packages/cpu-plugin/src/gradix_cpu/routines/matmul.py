@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradix.backend import Call, View
-from gradix_cpu.routines.builder import Function, Index, RoutineBuilder, Type, Value, ceil_div
+from gradix_cpu.routines.builder import Function, RoutineBuilder, Type, Value, ceil_div
 from gradix_cpu.routines.gemm import BLOCK_DEPTH, Gemm, InnerProducts, Matrix, even_block
 from gradix_cpu.routines.interface import Routine, RoutineContext
 
@@ -33,8 +33,9 @@ def generate(call: Call, context: RoutineContext) -> Routine:
     if columns == 1 and a.row_stride == c.row_stride == 1:
         # Vectors can run down the columns of A instead of being one element wide.
         a, b, c, rows, columns = b.transposed(), a.transposed(), c.transposed(), columns, rows
-    lanes = context.vector_bytes // element.itemsize
-    is_thin = min(rows, columns) <= THIN and depth >= 2 * lanes and a.column_stride == b.row_stride == 1
+    is_thin = (
+        min(rows, columns) <= THIN and depth >= 2 * builder.lanes(element) and a.column_stride == b.row_stride == 1
+    )
     gemm = (InnerProducts if is_thin else Gemm).of(builder, element, rows, columns, depth)
     accumulate = int(bool(call.parameters.get("accumulate")))
     slices = _depth_slices(gemm)
@@ -115,17 +116,9 @@ def sum_rows(
     builder: RoutineBuilder, f: Function, terms: Matrix, shape: tuple[int, int], total: Value, accumulate: int
 ) -> None:
     """Adds up the rows of `terms`, in order, into `total`."""
-    element: Type = total.type.element
-    rows, columns = shape
-
-    def add(column: Index, lanes: int) -> None:
+    element, (rows, columns) = total.type.element, shape
+    for column, lanes in f.vectors(columns, 4 * builder.lanes(element)):
         first = f.load(total + column, lanes) if accumulate else f.zero(element.vector(lanes))
         with f.loop(0, rows, 1, [first]) as loop:
-            loop.carried = [f.binary("fadd", loop.carried[0], f.load(terms.at(loop.index, column).pointer, lanes))]
+            loop.carried = [loop.carried[0] + f.load(terms.at(loop.index, column).pointer, lanes)]
         f.store(total + column, loop.carried[0])
-
-    width = min(4 * builder.context.vector_bytes // element.itemsize, columns)
-    with f.range(0, columns - columns % width, width) as column:
-        add(column, width)
-    if columns % width:
-        add(columns - columns % width, columns % width)

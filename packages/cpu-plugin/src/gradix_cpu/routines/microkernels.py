@@ -30,7 +30,7 @@ def outer_product_kernel(builder: RoutineBuilder, element: Type, tile: Tile) -> 
     rows, columns, depth: all positive, and columns a multiple of tile.columns
     accumulate: whether to add to C
     """
-    pointer, lanes = PointerTo(element), min(builder.context.vector_bytes // element.itemsize, tile.columns)
+    pointer, lanes = PointerTo(element), min(builder.lanes(element), tile.columns)
     return builder.share(
         f"gemm.{element}.{tile.rows}x{tile.columns}",
         [pointer, I64, I64, I64, pointer, I64, I64, pointer, I64, I64, I64, I64, I64],
@@ -55,7 +55,7 @@ def _emit_outer_products(f: Function, tile: Tile, vector: Type, lanes: int) -> N
                 updated: list[Value] = []
                 for offset in a_offsets:
                     left = f.splat(f.load(a_column + offset), lanes)
-                    updated += [f.intrinsic("fmuladd", left, right, sums.pop(0)) for right in rights]
+                    updated += [f.multiply_add(left, right, sums.pop(0)) for right in rights]
                 steps.carried = [a_column + a_step, b_row + b_step, *updated]
             corners = [row + panels.index for row in c_rows]
             _write(f, [corner + start for corner in corners for start in starts], steps.carried[2:], accumulate)
@@ -72,7 +72,7 @@ def inner_product_kernel(builder: RoutineBuilder, element: Type, tile: Tile) -> 
 
     `tile.columns` is a power of two and at most one vector.
     """
-    pointer, lanes = PointerTo(element), builder.context.vector_bytes // element.itemsize
+    pointer, lanes = PointerTo(element), builder.lanes(element)
     return builder.share(
         f"dots.{element}.{tile.rows}x{tile.columns}",
         [pointer, I64, pointer, I64, pointer, I64, I64, I64, I64, I64],
@@ -91,10 +91,10 @@ def _emit_inner_products(f: Function, tile: Tile, vector: Type, lanes: int) -> N
         with f.range(0, columns, tile.columns, nonempty=True) as j:
             b_columns = [b + (j + column) * b_column for column in range(tile.columns)]
             lefts, rights = ([f.load(line, lanes) for line in lines] for lines in (a_rows, b_columns))
-            sums = [f.select(wanted, f.binary("fmul", x, y), f.zero(vector)) for x in lefts for y in rights]
+            sums = [f.select(wanted, x * y, f.zero(vector)) for x in lefts for y in rights]
             with f.loop(first, depth, lanes, sums) as steps:
                 lefts, rights = ([f.load(line + steps.index, lanes) for line in lines] for lines in (a_rows, b_columns))
-                steps.carried = [f.intrinsic("fmuladd", x, y, steps.carried.pop(0)) for x in lefts for y in rights]
+                steps.carried = [f.multiply_add(x, y, steps.carried.pop(0)) for x in lefts for y in rights]
             totals = [
                 _sum_each(f, steps.carried[start : start + tile.columns]) for start in range(0, len(sums), tile.columns)
             ]
@@ -114,7 +114,7 @@ def _sum_each(f: Function, vectors: list[Value]) -> Value:
 
 
 def _add_picks(f: Function, x: Value, y: Value, first: range, second: range) -> Value:
-    return f.binary("fadd", f.shuffle(x, y, first), f.shuffle(x, y, second))
+    return f.shuffle(x, y, first) + f.shuffle(x, y, second)
 
 
 def _clamped(f: Function, count: int, available: Value) -> list[Index]:
@@ -128,6 +128,6 @@ def _write(f: Function, pointers: list[Value], sums: list[Value], accumulate: Va
         for pointer, total in zip(pointers, sums, strict=True):
             f.store(pointer, total)
     with f.when(f.compare("ne", accumulate, 0)):
-        totals = [f.binary("fadd", x, f.load(at, x.type.lanes)) for at, x in zip(pointers, sums, strict=True)]
+        totals = [x + f.load(at, x.type.lanes) for at, x in zip(pointers, sums, strict=True)]
         for pointer, total in zip(pointers, totals, strict=True):
             f.store(pointer, total)

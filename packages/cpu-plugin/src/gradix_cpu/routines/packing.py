@@ -21,7 +21,7 @@ def pack(
 ) -> None:
     """Writes source[p, j] to panels[j // width, p, j % width]; the last panel may stay partly unwritten."""
     element = source.type.element
-    lanes = builder.context.vector_bytes // element.itemsize
+    lanes = builder.lanes(element)
     if strides[1] == 1:
         kind, emit = "rows", partial(_emit_row_copies, width=width)
     elif strides[0] == 1 and width % lanes == 0:
@@ -43,7 +43,7 @@ def _emit_row_copies(f: Function, width: int) -> None:
 
 
 def _emit_transposes(f: Function, width: int, lanes: int) -> None:
-    panels, source, _, stride, depth, columns = f.parameters
+    _, source, _, stride, depth, columns = f.parameters
     side = _SHUFFLE_BYTES // source.type.element.itemsize
     whole_columns, whole_depth = columns - columns % lanes, depth - depth % side
     with f.range(0, whole_columns, lanes) as j:
