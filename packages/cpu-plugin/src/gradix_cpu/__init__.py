@@ -1,0 +1,1 @@
+"""The CPU back end of gradix: kernels become native code through LLVM."""

@@ -1,0 +1,96 @@
+"""LLVM IR text to object code, and object code to callable addresses."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as binding
+
+from gradix_cpu.target import Target, current_target
+
+VERSION = ".".join(map(str, binding.llvm_version_info))
+
+# A fork waits for any compilation in progress, so that the child finds LLVM's own locks free.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_serial_numbers = itertools.count()
+
+
+@functools.cache
+def _target_machine(target: Target, optimise: bool) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    # JITLink keeps a library's sections together, as the small code model needs.
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _parse(ir: str, target: Target, machine: Any) -> Any:
+    header = f'target triple = "{target.triple}" target datalayout = "{machine.target_data}" '
+    # A context of its own lets the module's types and constants be freed with it.
+    module = binding.parse_assembly(header + ir, binding.create_context())
+    module.verify()  # The code generator aborts the process on invalid IR.
+    return module
+
+
+def assembly(ir: str, target: Target | None = None, *, optimise: bool = True) -> str:
+    """The assembly listing of what `compile_object` returns."""
+    target = target or current_target()
+    with lock:
+        machine = _target_machine(target, optimise)
+        with _parse(ir, target, machine) as module:
+            return str(machine.emit_assembly(module))
+
+
+def compile_object(ir: str, target: Target | None = None, *, optimise: bool = True) -> bytes:
+    """Verifies a module and generates its object code. No IR pass runs: write SSA with explicit vectors.
+
+    With `GRADIX_CPU_DUMP=folder`, the module's IR and assembly are written there.
+    """
+    target = target or current_target()
+    if folder := os.environ.get("GRADIX_CPU_DUMP"):
+        stem = Path(folder) / f"{os.getpid()}-{next(_serial_numbers):03}"
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        stem.with_suffix(".ll").write_text(ir)
+        stem.with_suffix(".s").write_text(assembly(ir, target, optimise=optimise))
+    with lock:
+        machine = _target_machine(target, optimise)
+        with _parse(ir, target, machine) as module:
+            return bytes(machine.emit_object(module))
+
+
+class Library:
+    """Loaded object code; `library[name]` is the address of an export until the library is dropped.
+
+    An external symbol is looked up in `imports`, and then in the process (libc, libm, CPython).
+    """
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        with lock:
+            self._tracker = builder.link(_linker(), f"gradix{next(_serial_numbers)}")
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def keep_forever(self) -> None:
+        """For code that threads may still be running while the interpreter shuts down."""
+        self._tracker.detach()
