@@ -1,0 +1,65 @@
+"""One side of one workload: reports the first call, then times a round for each line that it reads."""
+
+import json
+import os
+import resource
+import runpy
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+ROUND_S = 0.1
+SAMPLE_SIZE = 1 << 18
+MAXRSS_PER_MB = 1 << 20 if sys.platform == "darwin" else 1 << 10
+
+
+def sample(leaf: Any) -> np.ndarray:
+    """The whole of a small output, an even spread of a large one."""
+    values = np.asarray(leaf)
+    if values.size > SAMPLE_SIZE:
+        values = values.ravel()[:: values.size // SAMPLE_SIZE | 1]
+    return values.astype(np.float64)
+
+
+def serve(file: str, name: str, size: str, outputs: str, reply: Callable[[Any], None]) -> None:
+    import jax  # Which library this is depends on the side, so it cannot be imported sooner.
+
+    build = runpy.run_path(file)[name]
+    jax.config.update("jax_enable_x64", build.x64)
+    jax.block_until_ready(jax.jit(lambda x: x * 3)(np.ones(3, np.float32)))  # Starts the back end.
+    fn, args = build(**build.sizes[size])
+    jax.block_until_ready(args)
+
+    def timed(calls: int) -> tuple[float, Any]:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = fn(*args)
+        jax.block_until_ready(result)
+        return (time.perf_counter() - start) / calls, result
+
+    first_s, result = timed(1)
+    np.savez(outputs, *map(sample, jax.tree.leaves(result)))
+    del result
+    timed(1)
+    calls = max(1, int(ROUND_S / timed(2)[0]))
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / MAXRSS_PER_MB
+    reply({"first_s": first_s, "peak_mb": peak_mb, "tolerance": build.tolerance})
+    for _ in sys.stdin:
+        reply(timed(calls)[0])
+
+
+def main(side: str, file: str, name: str, size: str, outputs: str) -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever a workload prints must not be taken for a reply.
+    if side == "gradix":
+        import gradix.compat
+
+        gradix.compat.install()
+    serve(file, name, size, outputs, lambda value: print(json.dumps(value), file=replies, flush=True))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,22 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+RUN = Path(__file__).parents[1] / "benchmarks" / "run.py"
+
+
+def run(*arguments):
+    command = [sys.executable, RUN, "--only", "gradix", "--size", "small", "--rounds", "1", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_a_workload_written_for_jax_is_timed_on_gradix(tmp_path):
+    result = run("ensembles.escape_time", "--json", tmp_path / "figures.json")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert json.loads((tmp_path / "figures.json").read_text())["ensembles.escape_time"]["gradix"]["run_s"] > 0
+
+
+def test_a_misspelt_workload_is_refused():
+    result = run("loops.rk5")
+    assert result.returncode == 2 and "no group or workload loops.rk5" in result.stderr
