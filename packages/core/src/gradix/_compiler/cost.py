@@ -1,0 +1,65 @@
+"""The cost model. Its unit is one simple vector operation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gradix.backend.interface import Machine
+
+_SERIES = (
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "logistic", "tanh", "erf", "erfc", "cbrt"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"),
+)
+OPERATION_COSTS = {
+    **dict.fromkeys(("barrier", "pack", "low_word", "high_word", "bitcast"), 0),
+    **dict.fromkeys(("div", "sqrt"), 5),
+    **dict.fromkeys(("rsqrt", "rem"), 10),
+    **dict.fromkeys(_SERIES, 25),
+    **dict.fromkeys(("pow", "erf_inv", "lgamma", "digamma", "threefry"), 70),
+}
+HEAVY = 25  # From this cost on, even a few elements are worth a vector.
+STRIDED_ACCESS = 3  # For each element that lanes load or store one by one.
+INNER_LOOP = 6  # To start a short vector loop and reduce its lanes.
+ASSUMED_TRIPS = 32  # Of a while loop.
+MIN_LANES = 4
+REGISTER_LIMIT = 36  # The most elements of one array that are kept as scalars.
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where code runs."""
+
+    machine: Machine
+    in_lanes: bool = False
+    in_task: bool = False
+    repeated: bool = False  # Inside a loop, where speed matters more than the size of the code.
+
+    def inside(self, lanes: bool = False, task: bool = False) -> Context:
+        return replace(self, in_lanes=self.in_lanes or lanes, in_task=self.in_task or task, repeated=True)
+
+    def width(self, itemsize: int) -> int:
+        return max(self.machine.vector_bytes // max(itemsize, 4), 1)
+
+    def unrolls(self, sizes: Sequence[int], cost: float = 1, heavy: bool = False) -> bool:
+        """Whether a nest of loops is better written out as scalars."""
+        span = math.prod(sizes)
+        if span <= 1:
+            return True
+        if self.in_lanes:
+            return span <= 64 and span * cost <= 400
+        if heavy and span >= MIN_LANES:
+            return False
+        return max(sizes) < 8 and (span <= 128 and span * cost <= 1000 if self.repeated else span <= 12)
+
+    def holds_in_registers(self, sizes: Sequence[int]) -> bool:
+        return math.prod(sizes) <= REGISTER_LIMIT and self.inside().unrolls(sizes)
+
+    def task_count(self, size: int, time: float, lanes: bool) -> int:
+        """Into how many tasks to cut `size` iterations that take `time` in all."""
+        if self.in_task or self.in_lanes:
+            return 1
+        most = size // (self.machine.vector_bytes // 2) if lanes else size
+        count = max(min(int(time / self.machine.task_work), self.machine.max_tasks, most), 1)
+        return 1 << (count.bit_length() - 1)  # A power of two shares out evenly.

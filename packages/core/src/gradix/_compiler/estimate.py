@@ -1,0 +1,100 @@
+"""Estimates how long stages take, so that the scheduler can compare ways of running them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from gradix._compiler import cost
+from gradix._compiler.cost import Context
+from gradix._compiler.loop_axes import LoopAxis
+from gradix._compiler.stages import Kind, Stage, StageGraph
+from gradix._control.cond import Cond
+from gradix._ir.program import Var
+from gradix._primitives.dot import Dot
+
+
+class Estimate(NamedTuple):
+    """The time for one instance."""
+
+    alone: float  # With vectors along its own axes.
+    in_lanes: float  # As one of a full vector of instances; infinite if it calls a routine.
+
+
+def total(estimates: Iterable[Estimate]) -> Estimate:
+    alone = in_lanes = 0.0
+    for estimate in estimates:
+        alone, in_lanes = alone + estimate.alone, in_lanes + estimate.in_lanes
+    return Estimate(alone, in_lanes)
+
+
+def fixed_labels(stage: Stage, axes: Iterable[LoopAxis]) -> frozenset[int]:
+    """The labels of a stage inside a loop that the loop's own region has fixed."""
+    return frozenset([label for axis in axes if (label := stage.label_of(axis.inner)) is not None])
+
+
+def free_sizes(stage: Stage, fixed: Collection[int]) -> dict[int, int]:
+    return {label: size for label, size in stage.sizes.items() if label not in fixed}
+
+
+def estimate(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
+    if stage.kind is Kind.CONTROL:
+        program = stage.equation.primitive.programs[0]
+        return program.derived((estimate, stage, fixed, context.machine), lambda: _control(stage, fixed, context))
+    arrays = [*stage.equation.inputs, *stage.equation.outputs]
+    width = context.width(max([atom.aval.dtype.itemsize for atom in arrays]))
+    sizes = list(free_sizes(stage, fixed).values())
+    inside = _pinned_points(stage)
+    work = math.prod(sizes) * inside * (stage.cost + 1)
+    if stage.kind is Kind.ROUTINE:
+        return Estimate(work / width / 4 + 50, math.inf)
+    widest = max([*sizes, inside if stage.kind in (Kind.SCATTER, Kind.CONCATENATE) else 1])
+    if context.inside().unrolls([*sizes, inside], stage.cost, stage.heavy) or widest < cost.MIN_LANES:
+        return Estimate(work, work / width)
+    return Estimate(work / widest * math.ceil(widest / width) + cost.INNER_LOOP, work / width)
+
+
+def _pinned_points(stage: Stage) -> int:
+    """How many points the stage visits for each point of its labels."""
+    equation, primitive = stage.equation, stage.equation.primitive
+    if stage.kind in (Kind.POINTWISE, Kind.REDUCTION, Kind.CHECK):
+        return 1
+    if isinstance(primitive, Dot):
+        points = math.prod(primitive.sizes(*[atom.aval.shape for atom in equation.inputs]).values())
+    elif stage.kind is Kind.ROUTINE:  # Routines do tens of operations for each element, or more.
+        points = 32 * max([atom.aval.size for atom in (*equation.inputs, *equation.outputs)])
+    else:
+        points = (equation.inputs[1] if stage.kind is Kind.SCATTER else equation.outputs[0]).aval.size
+    return max(points // math.prod(stage.sizes.values()), 1)
+
+
+def _control(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
+    primitive, axes = stage.equation.primitive, [stage.loop_axes[label] for label in fixed]
+    inner = [inner for program in primitive.programs for inner in StageGraph.of(program).stages]
+    step = total([Estimate(1, 0.25), *[estimate(s, fixed_labels(s, axes), context) for s in inner]])
+    if isinstance(primitive, Cond) or any(axis.is_iteration for axis in axes):
+        return step
+    trips = getattr(primitive, "length", cost.ASSUMED_TRIPS)
+    is_map = trips >= cost.MIN_LANES and any(axis.is_iteration for axis in stage.loop_axes)
+    return Estimate(trips * (min(step) if is_map else step.alone), trips * step.in_lanes)
+
+
+def stride_penalty(
+    labels: Mapping[Stage, Sequence[int]], fixed: Mapping[Stage, Collection[int]], private: Collection[Var]
+) -> float:
+    """What one instance pays, if `labels` run across lanes, for memory that is not contiguous along them."""
+    penalties: dict[Var, float] = {}
+    for stage, own in labels.items():
+        taken = {*own, *fixed[stage]}
+        for var, axes in (*stage.reads, *stage.writes.items()):
+            if var in private:
+                continue
+            shape = var.aval.shape
+            count = math.prod([size for label, size in zip(axes, shape, strict=True) if label not in taken])
+            if own[-1] in axes:
+                stride = math.prod(shape[axes.index(own[-1]) + 1 :])
+                penalties[var] = count * (0 if stride == 1 else 0.5 if stride <= 4 else cost.STRIDED_ACCESS)
+            elif var in stage.writes and count > cost.REGISTER_LIMIT:
+                penalties[var] = count  # Lanes are summed for every element.
+    return sum(penalties.values())

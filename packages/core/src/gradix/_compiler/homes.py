@@ -1,0 +1,96 @@
+"""Decides which values share memory: a result overwrites an operand only if no old element is still to be read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gradix._compiler.loop_axes import carries
+from gradix._compiler.regions import Node, Region
+from gradix._compiler.stages import Kind, Stage, StageGraph
+from gradix._ir.program import Atom, Var
+
+
+@dataclass(eq=False)
+class Home:
+    """The memory of values that follow one another in it."""
+
+    first: Var
+    users: set[Stage]
+    outlives_program: bool
+    is_shared: bool = False
+
+
+class Homes(dict[Atom, Home]):
+    """The home of each stored value of a scheduled program.
+
+    The `owned` inputs may be overwritten; each comes with the output that should end up in its place, if any.
+    """
+
+    def __init__(self, graph: StageGraph, nodes: Sequence[Node], owned: Mapping[Var, Atom | None]) -> None:
+        self.graph, self.outputs = graph, set(graph.program.outputs)
+        self.owned, self.successors = owned, set(owned.values())
+        self.paths = dict(_paths(nodes, ()))
+        self.overwritten: set[Atom] = set()
+        for var in owned:
+            self[var] = Home(var, set(graph.readers[var]), True)
+        for stage in graph.stages:
+            for position, var in enumerate(stage.equation.outputs):
+                donor = next((x for x in self._donors(stage, position) if self._may_overwrite(stage, x, var)), None)
+                home = self[var] = Home(var, set(), False) if donor is None else self[donor]
+                home.users.update([stage, *graph.readers[var]])
+                home.outlives_program |= var in self.outputs
+                if donor is not None:
+                    home.is_shared = True
+                    self.overwritten.add(donor)
+
+    def _donors(self, stage: Stage, position: int) -> list[Atom]:
+        inputs, loop = stage.equation.inputs, stage.kind is Kind.CONTROL
+        if stage.kind is Kind.SCATTER or (loop and position < len(carries(stage.equation))):
+            x = inputs[carries(stage.equation)[position] if loop else 0]
+            is_only_read = inputs.count(x) == 1 and not any(self._reads_through(y, x) for y in inputs)
+            return [x] if is_only_read else []
+        if stage.kind is Kind.POINTWISE:  # Worth it only where it saves a second buffer for an input.
+            result = stage.equation.outputs[0]
+            donors: list[Atom] = [x for x, _ in stage.reads if x in self and self[x].first in self.owned]
+            return [x for x in donors if result not in self.successors or self.owned[self[x].first] is result]
+        return []
+
+    def _reads_through(self, operand: Atom, x: Atom) -> bool:
+        return operand in self.graph.inlined and x in self.graph.inlined[operand].leaves
+
+    def _may_overwrite(self, stage: Stage, donor: Atom, result: Var) -> bool:
+        if (
+            donor not in self
+            or donor in self.outputs
+            or donor in self.overwritten
+            or not donor.aval.matches(result.aval)
+        ):
+            return False
+        assert isinstance(donor, Var)
+        mine, written = self.paths[stage], stage.writes[result]
+        if stage.kind is Kind.POINTWISE and any(x is donor and axes != written for x, axes in stage.reads):
+            return False
+        for reader in self.graph.readers[donor]:
+            for (place, region), (my_place, _) in zip(self.paths[reader], mine, strict=False):
+                if place > my_place:
+                    return False
+                if place < my_place or region is None:
+                    break
+                # Within one loop, the reader may look only at what this very iteration writes.
+                for theirs, label in zip(region.labels[reader], region.labels[stage], strict=True):
+                    reads = [axes for x, axes in reader.reads if x is donor]
+                    if label not in written or any(axes[written.index(label)] != theirs for axes in reads):
+                        return False
+        return True
+
+
+Path = tuple[tuple[int, Region | None], ...]
+
+
+def _paths(nodes: Sequence[Node], outer: Path) -> Iterator[tuple[Stage, Path]]:
+    for place, node in enumerate(nodes):
+        if isinstance(node, Region):
+            yield from _paths(node.body, (*outer, (place, node)))
+        else:
+            yield node, (*outer, (place, None))

@@ -1,0 +1,253 @@
+"""Turns a scheduled program into kernel statements."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gradix._base.source import describe
+from gradix._compiler import control_flow, leaves, routines
+from gradix._compiler.cost import REGISTER_LIMIT, Context
+from gradix._compiler.elements import lazy_result
+from gradix._compiler.estimate import fixed_labels
+from gradix._compiler.homes import Home, Homes
+from gradix._compiler.index import Index, Point, unflatten
+from gradix._compiler.loop_axes import LoopAxis
+from gradix._compiler.regions import Node, Region, Scheduler
+from gradix._compiler.sources import Function, Memory, Part, Registers, Source, Variables, copy, filled
+from gradix._compiler.stages import Kind, Stage, StageGraph
+from gradix._compiler.unit import Unit
+from gradix._compiler.writer import Span
+from gradix._ir.program import Atom, Literal, Program, Var
+from gradix._primitives.reference import identity
+from gradix._tracing.primitive import Labels
+from gradix.backend.kernel import Value
+
+_EMITTERS: dict[Kind, Callable[[ProgramLowering, Stage], None]] = {
+    Kind.POINTWISE: leaves.pointwise,
+    Kind.REDUCTION: leaves.reduction,
+    Kind.CUMULATIVE: leaves.cumulative,
+    Kind.SCATTER: leaves.scatter,
+    Kind.CONCATENATE: leaves.concatenate,
+    Kind.CHECK: leaves.check,
+    Kind.ROUTINE: routines.call,
+    Kind.CONTROL: control_flow.emit,
+}
+
+
+class _Sum(NamedTuple):
+    """A result that a region combines over its axis."""
+
+    stage: Stage
+    var: Var
+    part: Part
+    combiner: str
+    in_registers: bool
+
+
+class ProgramLowering:
+    """One program, at the place where `axes`, the parallel axes of the loop that it is the body of, are fixed."""
+
+    def __init__(
+        self,
+        unit: Unit,
+        program: Program,
+        context: Context,
+        axes: Mapping[LoopAxis, Index] | None = None,
+        owned: Mapping[Var, Atom | None] | None = None,
+    ) -> None:
+        self.unit, self.writer, self.program, self.axes = unit, unit.writer, program, axes or {}
+        self.graph = StageGraph.of(program)
+        self.nodes = Scheduler(self.graph).schedule({s: fixed_labels(s, self.axes) for s in self.graph.stages}, context)
+        self.homes = Homes(self.graph, self.nodes, owned or {})
+        self.positions: dict[Stage, dict[int, Index]] = {}
+        self.values: dict[Atom, Source] = {}
+        self.memory: dict[Home, Memory] = {}
+        self.sums: dict[Var, Memory | Variables] = {}
+        self.levels: list[list[Home]] = [[]]  # For each open region, the homes that got their memory inside it.
+
+    def nested(
+        self,
+        program: Program,
+        context: Context,
+        axes: Mapping[LoopAxis, Index],
+        owned: Mapping[Var, Atom] | None = None,
+    ) -> ProgramLowering:
+        return ProgramLowering(self.unit, program, context, axes, owned)
+
+    def ends_in_place(self, var: Var, output: Atom) -> bool:
+        """Whether an output is computed in the memory of an owned input."""
+        return self.homes.get(output) is self.homes[var]
+
+    def emit(self, inputs: Sequence[Source], destinations: Sequence[Memory | None] = ()) -> list[Source]:
+        """Gives the outputs, computed in their destinations where that needs no copy."""
+        self.values = dict(zip(self.program.inputs, inputs, strict=True))
+        for var in self.homes.owned:
+            self.memory[self.homes[var]] = self.values[var]  # type: ignore[assignment]
+        for atom, destination in zip(self.program.outputs, destinations, strict=False):
+            if destination is not None and atom in self.graph.writer:
+                self.memory.setdefault(self.homes[atom], destination)
+        for stage in self.graph.stages:
+            labels = [(stage.label_of(axis.inner), index) for axis, index in self.axes.items()]
+            self.positions[stage] = {label: index for label, index in labels if label is not None}
+        self._emit_nodes(self.nodes)
+        return [self.source(atom) for atom in self.program.outputs]
+
+    def source(self, atom: Atom) -> Source:
+        if isinstance(atom, Literal):
+            return self.unit.literal(atom)
+        if atom not in self.graph.inlined:
+            return self.values[atom]
+        # It is rebuilt for each stage, since its operands move between registers and memory.
+        return self._lazy(atom, {})
+
+    def _lazy(self, atom: Atom, built: dict[Atom, Source]) -> Source:
+        if atom not in self.graph.inlined:
+            return self.source(atom)
+        if atom not in built:
+            equation = self.graph.producers[atom]  # type: ignore[index]
+            built[atom] = lazy_result(self.writer, equation, [self._lazy(x, built) for x in equation.inputs])
+        return built[atom]
+
+    def operands(self, stage: Stage) -> list[Source]:
+        built: dict[Atom, Source] = {}
+        return [self._lazy(atom, built) for atom in stage.equation.inputs]
+
+    def part(self, stage: Stage, atom: Atom, labels: Labels | None = None) -> Part:
+        """What the current instance covers of a result, or of an operand with the given labels."""
+        positions = self.positions[stage]
+        own = stage.writes[atom] if labels is None else labels  # type: ignore[index]
+        return Part(atom.aval, {axis: positions[label] for axis, label in enumerate(own) if label in positions})
+
+    def home_memory(self, stage: Stage, var: Var) -> Memory:
+        home = self.homes[var]
+        if home not in self.memory:
+            self.memory[home] = Memory.allocate(self.writer, self.part(stage, var))
+            self.levels[-1].append(home)
+        return self.memory[home]
+
+    def has_memory(self, var: Var) -> bool:
+        return self.homes[var] in self.memory or self.homes[var].is_shared
+
+    def finish(self, stage: Stage, var: Var, source: Source, combiner: str | None = "add") -> None:
+        """Takes the current instance's part of a result, which nothing else may write to."""
+        part = self.part(stage, var)
+        if var in self.sums:
+            copy(self.writer, source, self.sums[var], part, combiner)
+            return
+        if self.has_memory(var):
+            memory = self.home_memory(stage, var)
+            copy(self.writer, source, memory, part)
+            source = source if isinstance(source, Registers) else memory.settled(part)
+        self.values[var] = source
+
+    def _emit_nodes(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if isinstance(node, Region):
+                with self.unit.explaining(node):
+                    self._emit_region(node)
+                continue
+            try:
+                _EMITTERS[node.kind](self, node)
+            except Exception as error:
+                if not hasattr(error, "__notes__"):
+                    equation = node.equation
+                    error.add_note(f"While compiling {equation.primitive.name} from {describe(equation.location)}.")
+                raise
+
+    def _emit_region(self, region: Region) -> None:
+        stored, sums = [], []
+        for stage, labels in region.labels.items():
+            for var, axes in stage.writes.items():
+                home = self.homes[var]
+                if not home.outlives_program and home.users <= region.labels.keys():
+                    continue
+                if combiner := stage.combiner(var, labels[0]):
+                    part = self.part(stage, var)
+                    in_registers = part.size <= REGISTER_LIMIT and set(axes).isdisjoint(region.fixes(stage))
+                    sums.append(_Sum(stage, var, part, combiner, in_registers))
+                elif var not in self.sums:
+                    stored.append((var, self.home_memory(stage, var), self.part(stage, var)))
+        if region.tasks > 1:
+            self._emit_tasks(region, sums)
+        else:
+            with contextlib.ExitStack() as stack:
+                for total in sums:
+                    stack.enter_context(self._summing(total))
+                self._iterate(region, self.writer.whole(region.size))
+        for var, memory, part in stored:
+            self.values[var] = memory.settled(part)
+
+    def _iterate(self, region: Region, span: Span) -> None:
+        def body(index: Index) -> None:
+            point = unflatten(index, region.shape)
+            for stage, labels in region.labels.items():
+                self.positions[stage].update(zip(labels, point, strict=True))
+            self.levels.append([])
+            self._emit_nodes(region.body)
+            for home in self.levels.pop():
+                del self.memory[home]
+            for stage, labels in region.labels.items():
+                for label in labels:
+                    del self.positions[stage][label]
+
+        self.writer.iterate(span, body, region.lanes)
+
+    def _neutral(self, total: _Sum) -> Source:
+        return filled(self.writer.constant(identity(total.combiner, total.part.dtype), total.part.dtype))
+
+    @contextlib.contextmanager
+    def _collecting(self, total: _Sum, sink: Memory | Variables) -> Iterator[None]:
+        outer = self.sums.get(total.var)
+        self.sums[total.var] = sink
+        yield
+        del self.sums[total.var]
+        if outer is not None:
+            self.sums[total.var] = outer
+
+    @contextlib.contextmanager
+    def _summing(self, total: _Sum) -> Iterator[None]:
+        """Gives a result somewhere to accumulate during a loop, unless an outer loop's place serves as well."""
+        outer = self.sums.get(total.var)
+        if outer is not None and (isinstance(outer, Variables) or not total.in_registers):
+            yield
+            return
+        sink: Memory | Variables
+        if total.in_registers:
+            sink = Variables(self.writer, total.part, self._neutral(total))
+        else:
+            sink = self.home_memory(total.stage, total.var)
+            copy(self.writer, self._neutral(total), sink, total.part)
+        with self._collecting(total, sink):
+            yield
+        self.finish(total.stage, total.var, sink.settled(), total.combiner)
+
+    def _emit_tasks(self, region: Region, sums: Sequence[_Sum]) -> None:
+        """Each task sums by itself and the terms combine in a fixed order, so workers do not affect the result."""
+        writer = self.writer
+        count = writer.chunks(region.size, region.tasks, region.lanes)[1]
+        tables = [Memory.allocate_apart(writer, total.part, count) for total in sums]
+        with writer.tasks(region.size, region.tasks, region.lanes) as (task, span), contextlib.ExitStack() as stack:
+            for total, table in zip(sums, tables, strict=True):
+                copy(writer, self._neutral(total), table.row(task), total.part)
+                stack.enter_context(self._collecting(total, table.row(task)))
+                stack.enter_context(self._summing(total))
+            self._iterate(region, span)
+        for total, table in zip(sums, tables, strict=True):
+            combined = self._combined(table.settled(), count, total.combiner)
+            if total.in_registers:
+                combined = Registers.read(writer, combined, total.part)
+            elif total.var not in self.sums:
+                self.home_memory(total.stage, total.var)
+            self.finish(total.stage, total.var, combined, total.combiner)
+
+    def _combined(self, table: Memory, count: int, combiner: str) -> Source:
+        writer = self.writer
+
+        def element(point: Point) -> Value:
+            total = writer.variable(table.element((Index(0), *point)))
+            writer.iterate(writer.whole(count, 1), lambda k: writer.assign(total, table.element((k, *point)), combiner))
+            return writer.read(total)
+
+        return Function(element)

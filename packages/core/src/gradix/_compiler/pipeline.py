@@ -1,0 +1,108 @@
+"""The compiler from end to end: a program goes in and a kernel comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradix._base import dtypes
+from gradix._compiler.cost import Context
+from gradix._compiler.index import Index
+from gradix._compiler.legalise import legalise
+from gradix._compiler.lowering import ProgramLowering
+from gradix._compiler.simplify import simplify
+from gradix._compiler.sources import Memory, Part, copy
+from gradix._compiler.unit import IMMEDIATE_LIMIT as IMMEDIATE_LIMIT
+from gradix._compiler.unit import Unit
+from gradix._compiler.writer import Writer
+from gradix._ir.program import Program
+from gradix._ir.types import ArrayType, Shape
+from gradix._primitives.check import Check
+from gradix.backend.interface import Machine
+from gradix.backend.kernel import Buffer, Kernel, Store
+
+_PASSED = np.iinfo(np.int64).max  # The status of a check that never failed.
+
+
+@dataclass
+class Lowering:
+    """A kernel whose arguments are the program's inputs, the external literals, and then `constants`.
+
+    If there are `checks`, its last result is a status for `raise_failed_check`.
+    """
+
+    kernel: Kernel
+    result_types: list[ArrayType]
+    constants: list[np.ndarray]
+    checks: list[tuple[Check, Shape]]
+    explanation: str
+
+
+def lower_program(
+    program: Program,
+    machine: Machine,
+    *,
+    name: str,
+    external: Sequence[np.ndarray] = (),
+    donated: Collection[int] = (),
+) -> Lowering:
+    """`external` lists values of large literals, by identity, that the caller passes in that order."""
+    program = simplify(program)
+    is_huge = max(_sizes(program), default=0) >= 2**30
+    unit = Unit(Writer(Context(machine), dtypes.INT64 if is_huge else dtypes.INT32), external)
+    arguments = [_whole_buffer(unit.writer, aval) for aval in program.in_avals]
+    results = [_whole_buffer(unit.writer, aval) for aval in program.out_avals]
+    lowering, aliases = _with_donations(unit, program, donated)
+    for result, argument in aliases.items():
+        results[result] = arguments[argument]
+    for source, result_memory in zip(lowering.emit(arguments, results), results, strict=True):
+        copy(unit.writer, source, result_memory, result_memory.part)
+    inputs = [memory.buffer for memory in arguments] + [unit.buffers[id(value)] for value in unit.arrays]
+    kernel = Kernel(name, inputs, [memory.buffer for memory in results], unit.writer.body, aliases)
+    types = program.out_avals + _add_status(unit, kernel)
+    return Lowering(legalise(kernel), types, unit.arrays[len(external) :], [*unit.checks.values()], unit.explanation)
+
+
+def raise_failed_check(checks: Sequence[tuple[Check, Shape]], status: np.ndarray) -> None:
+    for (check, shape), position in zip(checks, status.tolist(), strict=True):
+        if position != _PASSED:
+            raise check.error([int(i) for i in np.unravel_index(position, shape)])
+
+
+def _sizes(program: Program) -> Iterator[int]:
+    for equation in program.equations:
+        yield from (atom.aval.size for atom in (*equation.inputs, *equation.outputs))
+        yield getattr(equation.primitive, "length", 0)
+        for inner in equation.primitive.programs:
+            yield from _sizes(inner)
+    yield from (aval.size for aval in program.out_avals)
+
+
+def _whole_buffer(writer: Writer, aval: ArrayType) -> Memory:
+    part = Part(aval)
+    return Memory(writer, part, Buffer(part.dtype, part.size), part.strides())
+
+
+def _with_donations(unit: Unit, program: Program, donated: Collection[int]) -> tuple[ProgramLowering, dict[int, int]]:
+    """Only a donated argument that becomes a result may be overwritten, as only then is its owner checked."""
+    candidates = list(donated)
+    while True:
+        owned = dict.fromkeys([program.inputs[k] for k in candidates])
+        lowering = ProgramLowering(unit, program, unit.writer.context, owned=owned)
+        results = {lowering.homes.get(atom): k for k, atom in enumerate(program.outputs)}
+        aliases = {results[home]: k for k in candidates if (home := lowering.homes[program.inputs[k]]) in results}
+        if len(aliases) == len(candidates):
+            return lowering, aliases
+        candidates = list(aliases.values())
+
+
+def _add_status(unit: Unit, kernel: Kernel) -> list[ArrayType]:
+    if not unit.checks:
+        return []
+    unit.status.size = len(unit.checks)
+    passed = unit.writer.constant(_PASSED, dtypes.INT64)
+    kernel.body[:0] = [Store(unit.status, unit.writer.address(Index(k)), passed) for k in range(len(unit.checks))]
+    kernel.results.append(unit.status)
+    return [ArrayType((len(unit.checks),), dtypes.INT64)]

@@ -1,0 +1,291 @@
+"""Finds regions, runs of stages that share a parallel axis, and decides how each one runs.
+
+Regions nest: once an axis is fixed, the stages of one instance are scheduled in the same way.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from gradix._compiler import cost
+from gradix._compiler.cost import Context
+from gradix._compiler.estimate import estimate, free_sizes, stride_penalty, total
+from gradix._compiler.stages import Kind, Stage, StageGraph
+from gradix._ir.program import Var
+
+Fixed: TypeAlias = Mapping[Stage, frozenset[int]]  # The labels that enclosing regions have taken.
+
+
+@dataclass(eq=False)
+class Region:
+    """One loop over the points of `shape`, which fixes some labels of each stage."""
+
+    shape: tuple[int, ...]
+    labels: dict[Stage, tuple[int, ...]]
+    lanes: bool = False
+    tasks: int = 1
+    body: list[Stage | Region] = field(default_factory=list)
+    apart_because: str = ""  # Why it is not part of a region whose results it reads.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def fixes(self, stage: Stage) -> Iterator[int]:
+        """The labels of a stage that this region and those inside it fix."""
+        yield from self.labels[stage]
+        for node in self.body:
+            if isinstance(node, Region) and stage in node.labels:
+                yield from node.fixes(stage)
+
+
+Node: TypeAlias = Stage | Region
+
+
+@dataclass(eq=False)
+class _Group:
+    """Stages that will share a loop, or one stage with none. Sets of stages are bit masks of their positions."""
+
+    labels: dict[Stage, int | None]
+    size: int
+    members: int
+    ancestors: int
+    apart_because: str = ""
+    has_readers: bool = False
+
+
+class Scheduler:
+    def __init__(self, graph: StageGraph) -> None:
+        self.graph, self.outputs = graph, set(graph.program.outputs)
+
+    def schedule(self, fixed: Fixed, context: Context) -> list[Node]:
+        """An order for the stages that are the keys of `fixed`."""
+        return [self._node(group, fixed, context) for group in _Grouping(self, fixed, context).groups()]
+
+    def _node(self, group: _Group, fixed: Fixed, context: Context) -> Node:
+        if not group.size:
+            return next(iter(group.labels))
+        region = Region((), dict.fromkeys(sorted(group.labels, key=lambda stage: stage.position), ()))
+        region.apart_because = group.apart_because
+        following: _Group | None = group
+        while following is not None:
+            region.shape += (following.size,)
+            region.labels = {s: (*own, following.labels[s]) for s, own in region.labels.items()}  # type: ignore[misc]
+            inner = {stage: fixed[stage].union(own) for stage, own in region.labels.items()}
+            following = self._collapsible(region, inner, context)
+        self.choose_mode(region, fixed, context)
+        region.body = self.schedule(inner, context.inside(region.lanes, region.tasks > 1))
+        return region
+
+    def _collapsible(self, region: Region, inner: Fixed, context: Context) -> _Group | None:
+        """The one loop directly inside a region, if the two are better as a single loop."""
+        frees = {stage: free_sizes(stage, fixed) for stage, fixed in inner.items()}
+        if context.in_lanes or not all(frees.values()):
+            return None
+        labels = {stage: next(iter(free)) for stage, free in frees.items()}
+        sizes = {frees[stage][label] for stage, label in labels.items()}
+        if len(sizes) > 1:
+            return None
+        group = _Group(dict(labels), sizes.pop(), 0, 0)
+        if all(_are_adjacent(stage, region.labels[stage][-1], label) for stage, label in labels.items()):
+            return group
+        # Too few iterations to share out; the next axis is not the last, which lanes will want.
+        is_short = region.size < context.machine.max_tasks and not context.in_task
+        for stage, label in labels.items():
+            outer = region.labels[stage][-1]
+            is_short &= len(frees[stage]) > 1 or stage.kind is Kind.ROUTINE
+            is_short &= all((outer in axes) == (label in axes) for axes in stage.writes.values())
+            is_short &= stage.kind is not Kind.CONTROL and not self.obstacle(stage, label, group)
+        return group if is_short else None
+
+    def choose_mode(self, region: Region, fixed: Fixed, context: Context) -> float:
+        """Sets whether the region runs in lanes and in tasks, and returns the estimated time on one worker."""
+        one = total(estimate(stage, fixed[stage].union(own), context) for stage, own in region.labels.items())
+        time, size = one.alone * region.size, region.size
+        if not context.in_lanes and size >= cost.MIN_LANES and one.in_lanes < math.inf:
+            private = {var for stage in region.labels for var in stage.writes if self._stays_inside(var, region)}
+            in_lanes = one.in_lanes * max(size, context.width(4)) + size * stride_penalty(region.labels, fixed, private)
+            region.lanes = in_lanes < time
+            time = min(time, in_lanes)
+        terms = sum([_summed_elements(stage, own[0], fixed[stage]) for stage, own in region.labels.items()])
+        region.tasks = context.task_count(size, time / (1 + 4 * terms / context.machine.task_work), region.lanes)
+        is_sequential = any(stage.kind in (Kind.CONTROL, Kind.CUMULATIVE, Kind.SCATTER) for stage in region.labels)
+        if size < 8 and not is_sequential and one.alone > 64 * context.machine.task_work:
+            region.tasks = 1  # Each instance can keep the workers busy by itself.
+        return time
+
+    def _stays_inside(self, var: Var, region: Region) -> bool:
+        return var not in self.outputs and all(stage in region.labels for stage in self.graph.readers[var])
+
+    def candidates(self, stage: Stage, fixed: frozenset[int], context: Context) -> list[int]:
+        """The labels of a stage that would be good as its next loop, best first."""
+        free = free_sizes(stage, fixed)
+        if not free:
+            return []
+        if stage.kind is Kind.CONTROL:
+            return [label for label in free if self._splits_well(stage, label, fixed, context)]
+        span = math.prod(free.values())
+        if stage.kind is not Kind.ROUTINE and (
+            context.unrolls(list(free.values()), stage.cost, stage.heavy)
+            or (stage.guarded and span <= cost.REGISTER_LIMIT)
+        ):
+            return []
+        with_loops = [label for label in free if (stage, label) in self.graph.loop_labels and not context.in_lanes]
+        if stage.kind in (Kind.SCATTER, Kind.CONCATENATE):
+            leading = next(iter(stage.writes.values()))[: len(stage.sizes)]
+            return with_loops + [label for label in list(free)[:1] if None not in leading[: 1 + len(fixed)]]
+        first, *others = free
+        best = [first]
+        if others and not context.in_lanes:
+            is_summed = any(first not in labels for labels in stage.writes.values())
+            if (span <= cost.MIN_LANES * free[others[0]] and free[first] < cost.MIN_LANES <= free[others[0]]) or (
+                is_summed and free[first] <= 32 and span >= 1024 * free[first]
+            ):
+                best = [others[0]]
+        return with_loops + best + [label for label in free if span <= cost.MIN_LANES * free[label]]
+
+    def _splits_well(self, stage: Stage, label: int, fixed: frozenset[int], context: Context) -> bool:
+        if context.in_lanes:
+            return False
+        region = Region((stage.sizes[label],), {stage: (label,)})
+        time = self.choose_mode(region, {stage: fixed}, context)
+        if stage.loop_axes[label].is_iteration:
+            return region.lanes or region.tasks > 1
+        # Each instance repeats the work that does not have the axis.
+        return (region.lanes or region.tasks > 1) and time <= 1.5 * estimate(stage, fixed, context).alone
+
+    def obstacle(self, stage: Stage, label: int, group: _Group) -> str:
+        """What keeps a stage from running in the same iteration as the group whose results it reads, if anything."""
+        if stage.sizes[label] != group.size:
+            return "their axes differ"
+        for var, axes in stage.reads:
+            writer = self.graph.writer.get(var)
+            theirs = group.labels.get(writer) if writer else None
+            if writer is None or theirs is None:
+                continue
+            if writer.combiner(var, theirs):
+                return f"{stage.equation.primitive.name} needs a finished reduction"
+            if theirs in writer.writes[var] and axes[writer.writes[var].index(theirs)] != label:
+                return f"{stage.equation.primitive.name} reads across the axis"
+        return ""
+
+
+class _Grouping:
+    """Joins each stage, in order, to the groups that it reads from, wherever that makes no cycle."""
+
+    def __init__(self, scheduler: Scheduler, fixed: Fixed, context: Context) -> None:
+        self.scheduler = scheduler
+        self.group_of: dict[Stage, _Group] = {}
+        self.live: dict[_Group, None] = {}
+        self.last_reader: dict[Var, tuple[Stage, int]] = {}  # With the axis that it loops over.
+        for stage in fixed:
+            self._place(stage, scheduler.candidates(stage, fixed[stage], context))
+
+    def _before(self, stages: Iterable[Stage]) -> list[_Group]:
+        found = {self.group_of[other] for stage in stages for other in stage.after if other in self.group_of}
+        return sorted(found, key=lambda group: -group.members)
+
+    def _place(self, stage: Stage, candidates: Sequence[int]) -> None:
+        before = self._before([stage])
+        indirect = 0
+        for group in before:
+            indirect |= group.ancestors
+        label, joined, reason = self._partners(stage, candidates, before, indirect)
+        group = _Group(
+            {stage: label}, 0 if label is None else stage.sizes[label], 1 << stage.position, indirect, reason
+        )
+        for other in before:
+            if other not in joined:
+                group.ancestors |= other.members
+                other.has_readers = True
+        self.group_of[stage], self.live[group] = group, None
+        for other in joined:
+            group = self._merge(other, group)
+        for var, axes in stage.reads if label is not None else ():
+            if label in axes:
+                self.last_reader[var] = stage, axes.index(label)
+
+    def _partners(
+        self, stage: Stage, candidates: Sequence[int], before: list[_Group], indirect: int
+    ) -> tuple[int | None, list[_Group], str]:
+        reason = ""
+        for label in candidates:
+            obstacles = {
+                group: "other work must come between"
+                if group.members & indirect
+                else self.scheduler.obstacle(stage, label, group)
+                for group in before
+                if group.size
+            }
+            if joined := [group for group, obstacle in obstacles.items() if not obstacle]:
+                return label, joined, ""
+            reason = reason or next(iter(obstacles.values()), "")
+        if not candidates:
+            return None, [], ""
+        for var, axes in stage.reads:  # Two passes over one array are better as one.
+            sibling, axis = self.last_reader.get(var, (None, 0))
+            if sibling is not None and axes[axis] == candidates[0] and Kind.CONTROL not in (stage.kind, sibling.kind):
+                group = self.group_of[sibling]
+                if group not in before and not group.members & indirect:
+                    return candidates[0], [group], ""
+        return candidates[0], [], reason
+
+    def _merge(self, first: _Group, second: _Group) -> _Group:
+        kept, gone = (first, second) if len(first.labels) >= len(second.labels) else (second, first)
+        stale = any(g.has_readers and other.ancestors & ~g.ancestors for g, other in ((kept, gone), (gone, kept)))
+        kept.labels |= gone.labels
+        kept.members |= gone.members
+        kept.ancestors |= gone.ancestors
+        kept.has_readers |= gone.has_readers
+        kept.apart_because = first.apart_because or second.apart_because
+        self.group_of.update(dict.fromkeys(gone.labels, kept))
+        del self.live[gone]
+        for group in self.live if stale else ():
+            if group.ancestors & kept.members:
+                group.ancestors |= kept.ancestors
+        return kept
+
+    def groups(self) -> list[_Group]:
+        """In an order that respects dependencies and stays close to the program's."""
+        waiting = {group: set(self._before(group.labels)) - {group} for group in self.live}
+        readers: dict[_Group, list[_Group]] = {group: [] for group in self.live}
+        for group, before in waiting.items():
+            for other in before:
+                readers[other].append(group)
+        ready = [(group.members & -group.members, group) for group, before in waiting.items() if not before]
+        heapq.heapify(ready)
+        ordered = []
+        while ready:
+            ordered.append(done := heapq.heappop(ready)[1])
+            for group in readers[done]:
+                waiting[group].discard(done)
+                if not waiting[group]:
+                    heapq.heappush(ready, (group.members & -group.members, group))
+        assert len(ordered) == len(waiting), "regions depend on each other in a cycle"
+        return ordered
+
+
+def _are_adjacent(stage: Stage, outer: int, inner: int) -> bool:
+    """Whether every array of a stage has the two labels side by side, or has neither."""
+    if stage.positional or stage.kind not in (Kind.POINTWISE, Kind.REDUCTION):
+        return False
+    for var, axes in (*stage.reads, *stage.writes.items()):
+        real = [label for label, size in zip(axes, var.aval.shape, strict=True) if size > 1]
+        if None in real or (outer in real) != (inner in real):
+            return False
+        if outer in real and real.index(inner) != real.index(outer) + 1:
+            return False
+    return True
+
+
+def _summed_elements(stage: Stage, label: int, fixed: frozenset[int]) -> int:
+    """How many elements each task would hold partial results for."""
+    return sum(
+        math.prod([size for own, size in zip(axes, var.aval.shape, strict=True) if own not in fixed])
+        for var, axes in stage.writes.items()
+        if stage.combiner(var, label)
+    )

@@ -1,0 +1,280 @@
+"""The forms that an array takes during lowering: memory, scalars, or a function of the index."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gradix._base import dtypes
+from gradix._compiler.index import ZERO, Index, Point, Symbol, row_major_strides, unflatten, weighted_sum
+from gradix._compiler.writer import Writer, constant_points
+from gradix._ir.types import ArrayType, Shape
+from gradix.backend.kernel import Buffer, LoopIndex, Value, View
+
+_SELECT_LIMIT = 8  # A computed index into more scalars than this goes through memory.
+
+
+class Part:
+    """The elements of an array that one instance of a region deals with: those at fixed positions on some axes."""
+
+    __slots__ = ("aval", "dtype", "fixed", "free", "shape", "size")
+
+    def __init__(self, aval: ArrayType, fixed: Mapping[int, Index] | None = None) -> None:
+        self.aval, self.fixed, self.dtype = aval, fixed or {}, dtypes.storage(aval.dtype)
+        self.free = [axis for axis in range(aval.ndim) if axis not in self.fixed]
+        self.shape = tuple([aval.shape[axis] for axis in self.free])
+        self.size = math.prod(self.shape)
+
+    def point(self, free: Sequence[Index]) -> Point:
+        """A point of the whole array, from positions along the free axes."""
+        if not self.fixed:
+            return tuple(free)
+        positions = iter(free)
+        return tuple([self.fixed[axis] if axis in self.fixed else next(positions) for axis in range(self.aval.ndim)])
+
+    def points(self) -> list[Point]:
+        return [self.point(free) for free in constant_points(self.shape)] if self.size else []
+
+    def strides(self, order: Sequence[int] | None = None) -> tuple[int, ...]:
+        """For storing this part alone, with its free axes in the given order, slowest first."""
+        order = self.free if order is None else order
+        strides = dict(zip(order, row_major_strides([self.aval.shape[axis] for axis in order]), strict=True))
+        return tuple([strides.get(axis, 0) for axis in range(self.aval.ndim)])
+
+    def stacked(self, count: int) -> Part:
+        aval = self.aval.with_shape((count, *self.aval.shape))
+        return Part(aval, {axis + 1: index for axis, index in self.fixed.items()})
+
+    def unstacked(self) -> Part:
+        fixed = {axis - 1: index for axis, index in self.fixed.items() if axis}
+        return Part(self.aval.with_shape(self.aval.shape[1:]), fixed)
+
+
+class Source(ABC):
+    """An array that can be read."""
+
+    @abstractmethod
+    def element(self, point: Point) -> Value: ...
+
+    def locate(self, point: Point) -> tuple[Buffer, Index] | None:
+        """Where an element lies, if it lies in memory."""
+        return None
+
+    def row(self, index: Index) -> Source:
+        return Mapped(self, lambda point: (index, *point))
+
+    def as_row_of(self, part: Part) -> Source:
+        """As a part of a stacked array whose first axis is fixed."""
+        return Mapped(self, lambda point: point[1:])
+
+
+@dataclass(eq=False)
+class Function(Source):
+    compute: Callable[[Point], Value]
+
+    def element(self, point: Point) -> Value:
+        return self.compute(point)
+
+
+class Undefined(Function):
+    """An array whose contents do not matter, so that copying it does nothing."""
+
+
+@dataclass(eq=False)
+class Mapped(Source):
+    """Another source, seen through a map of points."""
+
+    source: Source
+    move: Callable[[Point], Point]
+
+    def element(self, point: Point) -> Value:
+        return self.source.element(self.move(point))
+
+    def locate(self, point: Point) -> tuple[Buffer, Index] | None:
+        return self.source.locate(self.move(point))
+
+
+@dataclass(eq=False)
+class Memory(Source):
+    """A part of an array in a buffer. Its contents are settled from the block at depth `since` inwards."""
+
+    writer: Writer
+    part: Part
+    buffer: Buffer
+    strides: tuple[int, ...]
+    offset: Index = ZERO
+    since: int = 0
+    _transposed: dict[int, Memory] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def allocate(cls, writer: Writer, part: Part, order: Sequence[int] | None = None) -> Memory:
+        return cls(writer, part, writer.allocate(part.dtype, part.size), part.strides(order))
+
+    @classmethod
+    def allocate_apart(cls, writer: Writer, part: Part, count: int) -> Memory:
+        """Memory for `count` stacked parts, no two of which share a cache line."""
+        line = max(64 // part.dtype.itemsize, 1)
+        stride = -(-part.size // line) * line
+        return cls(writer, part.stacked(count), writer.allocate(part.dtype, count * stride), (stride, *part.strides()))
+
+    def settled(self, part: Part | None = None) -> Memory:
+        """For reading what has been written up to here, which may be a smaller part."""
+        return replace(self, part=part or self.part, since=self.writer.depth)
+
+    def locate(self, point: Point) -> tuple[Buffer, Index]:
+        return self.buffer, weighted_sum((self.offset, *point), (1, *self.strides))
+
+    def element(self, point: Point) -> Value:
+        writer, offset = self.writer, self.locate(point)[1]
+        found = writer.known.get((self, offset))
+        if found is None:
+            if writer.lane is not None and (axis := self._axis_to_transpose(point, offset)) is not None:
+                return self._with_last_axis(axis).element(point)
+            found = writer.load(self.buffer, writer.address(offset), self.since)
+            writer.remember((self, offset), found, found.depth)
+        return found
+
+    def _axis_to_transpose(self, point: Point, offset: Index) -> int | None:
+        """The axis along which lanes stride, if an outer loop makes them do so over and over."""
+        writer, lane = self.writer, self.writer.lane
+        assert lane is not None
+        assert lane.value is not None
+        if abs(offset.terms.get(lane, 0)) <= 1 or self.part.size * self.part.dtype.itemsize > 1 << 24:
+            return None
+        symbols = offset.symbols()
+        if not any(self.since < depth < lane.value.depth and i not in symbols for depth, i in writer.sequential):
+            return None
+        axes = [axis for axis in self.part.free if point[axis].terms.get(lane)]
+        return axes[0] if len(axes) == 1 and self.strides[axes[0]] != 1 else None
+
+    def _with_last_axis(self, axis: int) -> Memory:
+        if axis not in self._transposed:
+            with self.writer.outside(self.since):
+                target = Memory.allocate(self.writer, self.part, sorted(self.part.free, key=lambda a: a == axis))
+                copy(self.writer, self, target, self.part)
+                self._transposed[axis] = target.settled()
+        return self._transposed[axis]
+
+    def put(self, point: Point, value: Value, combine: str | None = None) -> None:
+        self.writer.store(self.buffer, self.writer.address(self.locate(point)[1]), value, combine)
+
+    def row(self, index: Index) -> Memory:
+        offset = self.offset + index * self.strides[0]
+        since = max([self.since, *[symbol.value.depth for symbol in index.symbols() if symbol.value]])
+        return Memory(self.writer, self.part.unstacked(), self.buffer, self.strides[1:], offset, since)
+
+    def window(self, part: Part, axis: int, start: int) -> Memory:
+        return replace(self, part=part, offset=self.offset + start * self.strides[axis])
+
+    def is_at(self, other: Source) -> bool:
+        place = self.buffer, self.offset, self.strides
+        return isinstance(other, Memory) and place == (other.buffer, other.offset, other.strides)
+
+
+class Registers(Source):
+    """A part of an array as scalar values."""
+
+    def __init__(self, writer: Writer, part: Part, values: Sequence[Value]) -> None:
+        self.writer, self.part, self.values, self.strides = writer, part, values, part.strides()
+        self._spilled: Memory | None = None
+
+    @classmethod
+    def read(cls, writer: Writer, source: Source, part: Part) -> Registers:
+        return cls(writer, part, [source.element(point) for point in part.points()])
+
+    def element(self, point: Point) -> Value:
+        position, writer = weighted_sum(point, self.strides), self.writer
+        if not position.terms:
+            return self.values[position.constant]
+        if len(set(self.values)) == 1:
+            return self.values[0]
+        if len(self.values) > _SELECT_LIMIT or any(isinstance(s.value, LoopIndex) for s in position.symbols()):
+            return self.spilled().element(point)
+        number, chosen = writer.value(position), self.values[0]
+        for i, value in enumerate(self.values[1:], 1):
+            chosen = writer.compute("select", writer.compute("eq", number, writer.integer(i)), value, chosen)
+        return chosen
+
+    def as_row_of(self, part: Part) -> Source:
+        return Registers(self.writer, part, self.values)
+
+    def spilled(self) -> Memory:
+        if self._spilled is None:
+            depth = max(value.depth for value in self.values)
+            with self.writer.outside(depth):
+                memory = Memory.allocate(self.writer, self.part)
+                for position, value in enumerate(self.values):
+                    self.writer.store(memory.buffer, self.writer.address(Index(position)), value)
+                self._spilled = memory.settled()
+        return self._spilled
+
+
+class Variables:
+    """A part of an array as mutable scalars, written at constant points."""
+
+    def __init__(self, writer: Writer, part: Part, initial: Source) -> None:
+        self.writer, self.part, self.strides = writer, part, part.strides()
+        self.variables = [writer.variable(initial.element(point)) for point in part.points()]
+
+    def put(self, point: Point, value: Value, combine: str | None = None) -> None:
+        position = weighted_sum(point, self.strides)
+        assert not position.terms
+        self.writer.assign(self.variables[position.constant], value, combine)
+
+    def settled(self) -> Registers:
+        return Registers(self.writer, self.part, [self.writer.read(variable) for variable in self.variables])
+
+
+def filled(value: Value) -> Source:
+    return Function(lambda _: value)
+
+
+def strided_view(writer: Writer, source: Source, shape: Shape, point: Callable[[Point], Point]) -> View | None:
+    """The elements at `point(p)` for each `p` in `shape` as a view, if they are evenly spaced in memory."""
+    probes = [Symbol(None, 0, size - 1) for size in shape]
+    place = source.locate(point(tuple([Index.of(probe) if probe.high else ZERO for probe in probes])))
+    if place is None:
+        return None
+    buffer, offset = place
+    start = Index(offset.constant, {term: factor for term, factor in offset.terms.items() if term not in probes})
+    if not start.symbols().isdisjoint(probes):
+        return None
+    pairs = zip(probes, row_major_strides(shape), strict=True)
+    strides = tuple([offset.terms.get(probe, 0) if probe.high else dense for probe, dense in pairs])
+    return View(buffer, writer.address(start), shape, strides)
+
+
+def dense_view(writer: Writer, source: Source, part: Part) -> View | None:
+    """The part as a view, if it lies in memory in row-major order with no gaps."""
+    view = strided_view(writer, source, part.shape, part.point)
+    return view if view and view.strides == row_major_strides(part.shape) else None
+
+
+def copy(writer: Writer, source: Source, target: Memory | Variables, part: Part, combine: str | None = None) -> None:
+    def move(point: Point) -> None:
+        target.put(point, source.element(point), combine)
+
+    if isinstance(source, Undefined) or not part.size or (isinstance(target, Memory) and target.is_at(source)):
+        return
+    if isinstance(source, Registers) or isinstance(target, Variables):
+        for point in part.points():
+            move(point)
+    elif len(part.shape) > 1 and dense_view(writer, target, part) and _is_flat(writer, source, part):
+        writer.for_each([part.size], lambda flat: move(part.point(unflatten(flat[0], part.shape))))
+    else:
+        writer.for_each(part.shape, lambda free: move(part.point(free)))
+
+
+def snapshot(writer: Writer, source: Source, part: Part) -> Source:
+    """A copy that later writes to the source's memory cannot change."""
+    if isinstance(source, Registers) or writer.context.holds_in_registers(part.shape):
+        return Registers.read(writer, source, part)
+    memory = Memory.allocate(writer, part)
+    copy(writer, source, memory, part)
+    return memory.settled()
+
+
+def _is_flat(writer: Writer, source: Source, part: Part) -> bool:
+    return not writer.context.unrolls(part.shape) and dense_view(writer, source, part) is not None

@@ -1,0 +1,305 @@
+"""Decides which equations are stages, which store their results, and which are recomputed where they are read."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradix._compiler import cost
+from gradix._compiler.elements import is_single_update, is_view
+from gradix._compiler.loop_axes import CONTROL, Classes, LoopAxis, axis_rule, calls_matmul, carries, loop_axes
+from gradix._control.scan import Scan
+from gradix._ir.program import Atom, Equation, Program, Var
+from gradix._primitives.check import Check
+from gradix._primitives.dot import Dot
+from gradix._primitives.elementwise import Elementwise
+from gradix._primitives.indexing import Gather, Scatter
+from gradix._primitives.reduction import Cumulative, Reduce
+from gradix._primitives.shape import Concatenate, Empty, Iota, Pad, Slice
+from gradix._tracing.primitive import Labels, LibraryPrimitive
+
+_CHEAP = 4  # A value that costs no more is recomputed by each reader.
+_MAX_DEPTH = 40  # Of a chain of recomputed equations, which lowering follows by recursion.
+_MANY = 1e9
+
+
+class Kind(enum.Enum):
+    POINTWISE = enum.auto()
+    REDUCTION = enum.auto()
+    CUMULATIVE = enum.auto()
+    SCATTER = enum.auto()
+    CONCATENATE = enum.auto()  # Of many parts, copied one by one.
+    CHECK = enum.auto()
+    ROUTINE = enum.auto()
+    CONTROL = enum.auto()
+
+
+@dataclass(eq=False)
+class Stage:
+    """An equation together with the recomputed equations that it reads through."""
+
+    equation: Equation
+    kind: Kind
+    position: int
+    operand_labels: Sequence[Labels]
+    writes: dict[Var, Labels]
+    sizes: dict[int, int] = field(default_factory=dict)  # Of the labels that can be loops, outermost first.
+    reads: list[tuple[Var, Labels]] = field(default_factory=list)  # Of stored values.
+    after: set[Stage] = field(default_factory=set)
+    cost: float = 0  # For each point of `sizes`.
+    heavy: bool = False
+    positional: bool = False  # It uses positions as numbers, so its axes do not merge for free.
+    guarded: bool = False
+
+    @property
+    def loop_axes(self) -> list[LoopAxis]:
+        return loop_axes(self.equation)
+
+    def combiner(self, var: Var, label: int) -> str | None:
+        """How a result combines over a label; None if it has the label or is the same all along it."""
+        if label in self.writes[var]:
+            return None
+        if self.kind is Kind.CONTROL:
+            return "add" if self.equation.outputs.index(var) in self.loop_axes[label].summed else None
+        return getattr(self.equation.primitive, "combiner", "add")
+
+    def label_of(self, axes: Mapping[Var, int]) -> int | None:
+        """The label of the axes, given by variable, that an enclosing region has fixed."""
+        for atom, labels in (*self.writes.items(), *zip(self.equation.inputs, self.operand_labels, strict=True)):
+            if atom in axes:
+                return labels[axes[atom]]  # type: ignore[index]
+        return None
+
+
+@dataclass
+class _Expression:
+    """What it takes to recompute one element."""
+
+    cost: float = 0
+    depth: int = 0
+    leaves: frozenset[Atom] = frozenset()
+
+
+class StageGraph:
+    """The stages of one program, in order."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.updated = {eq.inputs[0] for eq in program.equations if isinstance(eq.primitive, Scatter)}
+        self.producers = {var: equation for equation in program.equations for var in equation.outputs}
+        self.kinds = {equation: self._kind(equation) for equation in program.equations}
+        self.inlined = self._choose_inlined()
+        self.stages: list[Stage] = []
+        self.writer: dict[Var, Stage] = {}
+        self.readers: dict[Var, list[Stage]] = collections.defaultdict(list)
+        for equation in program.equations:
+            if not (equation.outputs and equation.outputs[0] in self.inlined):
+                self._add_stage(equation)
+        self.loop_labels = self._loop_labels()
+
+    @staticmethod
+    def of(program: Program) -> StageGraph:
+        return program.derived("stages", lambda: StageGraph(program))
+
+    def _kind(self, equation: Equation) -> Kind:
+        primitive = equation.primitive
+        if isinstance(primitive, Scatter):
+            return Kind.POINTWISE if self._rewrites_whole_array(equation) else Kind.SCATTER
+        if isinstance(primitive, Concatenate):
+            is_long = len(equation.inputs) > 3 and equation.outputs[0].aval.shape[primitive.axis] > cost.REGISTER_LIMIT
+            return Kind.CONCATENATE if is_long else Kind.POINTWISE
+        if isinstance(primitive, LibraryPrimitive) or (isinstance(primitive, Dot) and calls_matmul(equation)):
+            return Kind.ROUTINE
+        for kind, types in _KINDS:
+            if isinstance(primitive, types):
+                return kind
+        if is_view(primitive):
+            return Kind.POINTWISE
+        raise NotImplementedError(f"The compiler cannot lower {primitive.name}.")
+
+    def _rewrites_whole_array(self, scatter: Equation) -> bool:
+        """Whether an update is better done as one pass over the array than in place."""
+        x, pieces = scatter.inputs[:2]
+        source = self.producers.get(x)  # type: ignore[arg-type]
+        is_fill = source is not None and is_view(source.primitive) and source.inputs[0].aval.size == 1
+        is_small = math.prod(x.aval.shape[scatter.primitive.indexing.batch :]) <= 16
+        return is_single_update(scatter) and (is_fill or is_small or 2 * pieces.aval.size >= x.aval.size)
+
+    def _demands(self) -> tuple[dict[Atom, float], dict[Atom, float]]:
+        """For each value, how many places read it, and how often each of its elements is read."""
+        sites: dict[Atom, float] = collections.defaultdict(float)
+        reads: dict[Atom, float] = collections.defaultdict(float)
+        outputs = set(self.program.outputs)
+        for equation in reversed(self.program.equations):
+            if is_view(equation.primitive) and (result := equation.outputs[0]) not in outputs:
+                x = equation.inputs[0]
+                sites[x] += sites[result]
+                reads[x] += reads[result] * result.aval.size / max(x.aval.size, 1)
+                continue
+            is_elementwise = isinstance(equation.primitive, Elementwise)
+            for position, x in enumerate(dict.fromkeys(equation.inputs) if is_elementwise else equation.inputs):
+                count, times = self._demand(equation, position, x)
+                sites[x] += count
+                reads[x] += times
+        return sites, reads
+
+    def _demand(self, equation: Equation, position: int, x: Atom) -> tuple[float, float]:
+        kind, primitive = self.kinds[equation], equation.primitive
+        if kind is Kind.CONTROL and position in carries(equation):
+            return 1, 1
+        # A sequential reader would compute one element at a time what a stage computes in lanes.
+        if kind is Kind.CUMULATIVE or (isinstance(primitive, Scan) and position >= primitive.const_count):
+            return 2, 1
+        if kind in (Kind.CONTROL, Kind.ROUTINE):
+            return _MANY, _MANY
+        if isinstance(primitive, Dot):
+            points = math.prod(primitive.sizes(*[atom.aval.shape for atom in equation.inputs]).values())
+        elif isinstance(primitive, Scatter):
+            points = x.aval.size if position == 0 else equation.inputs[1].aval.size
+        elif kind is Kind.POINTWISE and not (isinstance(primitive, (Pad, Concatenate)) and x.aval.ndim):
+            points = equation.outputs[0].aval.size
+        else:
+            points = x.aval.size
+        return 1, points / max(x.aval.size, 1)
+
+    def _choose_inlined(self) -> dict[Atom, _Expression]:
+        (sites, reads), outputs = self._demands(), set(self.program.outputs)
+        inlined: dict[Atom, _Expression] = {}
+        for equation in self.program.equations:
+            if self.kinds[equation] is not Kind.POINTWISE or (result := equation.outputs[0]) in outputs:
+                continue
+            parts = [inlined.get(x) or _Expression(leaves=frozenset([x])) for x in dict.fromkeys(equation.inputs)]
+            expression = _Expression(
+                _own_cost(equation.primitive) + sum([part.cost for part in parts]),
+                1 + max([part.depth for part in parts], default=0),
+                frozenset().union(*[part.leaves for part in parts]),
+            )
+            if self._is_worth_inlining(equation, expression, sites[result], reads[result]):
+                inlined[result] = expression
+        return inlined
+
+    def _is_worth_inlining(self, equation: Equation, expression: _Expression, sites: float, reads: float) -> bool:
+        primitive, size = equation.primitive, equation.outputs[0].aval.size
+        if expression.depth > _MAX_DEPTH:
+            return False
+        # A piece of an array that gets updated is read at once, so that the update can be in place.
+        if any(x in self.updated and x.aval.size > max(2 * size, 16) for x in expression.leaves):
+            return not isinstance(primitive, (Gather, Slice))
+        if is_view(primitive) or isinstance(primitive, Empty):
+            return True
+        if isinstance(primitive, (Pad, Concatenate, Scatter)) and size <= cost.REGISTER_LIMIT:
+            return False
+        if sites <= 1 and reads <= 1:
+            return True
+        traffic = sum([x.aval.size for x in expression.leaves if x.aval.size > 1])
+        is_cheap = expression.cost <= _CHEAP and traffic <= 1.5 * size
+        return is_cheap and (reads <= 8 or (traffic == 0 and reads < _MANY and size > 1))
+
+    def _add_stage(self, equation: Equation) -> None:
+        kind, primitive = self.kinds[equation], equation.primitive
+        if kind is Kind.POINTWISE:
+            labels = _real(equation.outputs, [tuple(range(equation.outputs[0].aval.ndim))])
+            operands = _through(equation, labels[0])
+        else:
+            rule = axis_rule(equation)
+            operands, labels = _real(equation.inputs, rule.operands), _real(equation.outputs, rule.results)
+        stage = Stage(equation, kind, len(self.stages), operands, dict(zip(equation.outputs, labels, strict=True)))
+        self._note(stage, primitive)
+        self._collect_reads(stage, zip(equation.inputs, operands, strict=True))
+        stage.sizes = _ordered_sizes(stage)
+        stage.after = {self.writer[var] for var, _ in stage.reads if var in self.writer}
+        if kind is Kind.SCATTER:
+            stage.after.update(self.readers[equation.inputs[0]])  # type: ignore[index]
+        for var in dict(stage.reads):
+            self.readers[var].append(stage)
+        self.writer.update(dict.fromkeys(equation.outputs, stage))
+        self.stages.append(stage)
+
+    @staticmethod
+    def _note(stage: Stage, primitive: Any) -> None:
+        own = _own_cost(primitive)
+        stage.cost += own
+        stage.heavy |= own >= cost.HEAVY
+        stage.guarded |= isinstance(primitive, (Pad, Concatenate, Scatter))
+        stage.positional |= stage.guarded or isinstance(primitive, (Iota, Gather))
+
+    def _collect_reads(self, stage: Stage, operands: Iterable[tuple[Atom, Labels]]) -> None:
+        pending, seen = list(operands)[::-1], set()
+        while pending:
+            atom, labels = item = pending.pop()
+            if item in seen or not isinstance(atom, Var):
+                continue
+            seen.add(item)
+            if atom in self.inlined:
+                equation = self.producers[atom]
+                self._note(stage, equation.primitive)
+                pending += zip(equation.inputs, _through(equation, labels), strict=True)
+            else:
+                stage.reads.append((atom, labels))
+                stage.cost += 1
+
+    def _loop_labels(self) -> set[tuple[Stage, int]]:
+        """The labels that correspond to the leading parallel axis of some loop."""
+        loops = [stage for stage in self.stages if stage.kind is Kind.CONTROL and stage.sizes]
+        classes = Classes()
+        for stage in self.stages if loops else ():
+            for var, labels in (*stage.reads, *stage.writes.items()):
+                for axis, label in enumerate(labels):
+                    if label is not None:
+                        classes.join((var, axis), (stage, label))
+        roots = {classes.find((stage, next(iter(stage.sizes)))) for stage in loops}
+        return {item for item in list(classes.parents) if isinstance(item[0], Stage) and classes.find(item) in roots}
+
+
+_KINDS = (
+    (Kind.POINTWISE, (Elementwise, Iota, Empty, Pad, Gather)),
+    (Kind.REDUCTION, (Reduce, Dot)),
+    (Kind.CUMULATIVE, Cumulative),
+    (Kind.CHECK, Check),
+    (Kind.CONTROL, CONTROL),
+)
+
+
+def _own_cost(primitive: Any) -> float:
+    if is_view(primitive):
+        return 0
+    return 3 if isinstance(primitive, (Gather, Pad, Scatter)) else cost.OPERATION_COSTS.get(primitive.name, 1)
+
+
+def _real(atoms: Sequence[Atom], labels: Sequence[Labels]) -> list[Labels]:
+    """The labels without those of axes that have no second position."""
+    return [
+        tuple([label if size > 1 else None for label, size in zip(own, atom.aval.shape, strict=True)])
+        for atom, own in zip(atoms, labels, strict=True)
+    ]
+
+
+def _through(equation: Equation, labels: Labels) -> list[Labels]:
+    """The labels of the operands of a pointwise equation whose result has `labels`."""
+    rule = axis_rule(equation)
+    renamed: dict[int | None, int | None] = dict(zip(rule.results[0], labels, strict=True)) | {None: None}
+    return [tuple(map(renamed.get, own)) for own in rule.operands]
+
+
+def _ordered_sizes(stage: Stage) -> dict[int, int]:
+    """The labels in the order in which the largest array lies in memory."""
+    if stage.kind is Kind.CONTROL:
+        axes = list(enumerate(stage.loop_axes))
+        axes.sort(key=lambda item: (not item[1].is_iteration, min(item[1].inner.values(), default=0), -item[1].size))
+        return {label: axis.size for label, axis in axes}
+    direct = list(zip(stage.equation.inputs, stage.operand_labels, strict=True))
+    arrays = (
+        list(stage.writes.items()) if stage.kind is Kind.POINTWISE else [*stage.reads, *direct, *stage.writes.items()]
+    )
+    sizes: dict[int, int] = {}
+    for atom, labels in sorted(arrays, key=lambda item: -_labelled_size(*item)):
+        sizes |= {label: size for label, size in zip(labels, atom.aval.shape, strict=True) if label is not None}
+    return sizes
+
+
+def _labelled_size(atom: Atom, labels: Labels) -> int:
+    return math.prod([size for label, size in zip(labels, atom.aval.shape, strict=True) if label is not None])

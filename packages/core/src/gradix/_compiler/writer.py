@@ -1,0 +1,203 @@
+"""A kernel builder that understands index expressions and writes loop nests."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from gradix._base.dtypes import BOOL, DType
+from gradix._compiler.builder import Builder
+from gradix._compiler.cost import MIN_LANES, Context
+from gradix._compiler.index import ZERO, Index, Point, Symbol, Term
+from gradix.backend import kernel as ir
+from gradix.backend.kernel import Address, Constant, Value
+
+_SPLIT_LIMIT = 200  # A loop body with more statements is not copied to get rid of its guards.
+
+
+class Span(NamedTuple):
+    """The iterations that one task runs, out of `size`."""
+
+    size: int
+    start: Value
+    count: Value
+    multiple: int  # It divides `count`.
+
+
+@functools.cache
+def constant_points(shape: tuple[int, ...]) -> list[Point]:
+    return list(itertools.product(*[[Index(i) for i in range(size)] for size in shape]))
+
+
+class Writer(Builder):
+    def __init__(self, context: Context, index_dtype: DType) -> None:
+        super().__init__()
+        self.context, self.index_dtype = context, index_dtype
+        self.lane: Symbol | None = None  # The index of the enclosing `Lanes`.
+        self.sequential: list[tuple[int, Symbol | None]] = []  # The depth and index of each enclosing other loop.
+        self._cuts: set[int] = set()  # The values of `lane` at which some guard changes.
+
+    def integer(self, number: int) -> Constant:
+        return self.constant(number, self.index_dtype)
+
+    def value(self, index: Index) -> Value:
+        total: Value = self.integer(index.constant)
+        for value, factor in sorted(self.address(index).terms, key=lambda term: term[0].depth):
+            total = self.compute("add", total, self.compute("mul", value, self.integer(factor)))
+        return total
+
+    def address(self, index: Index) -> Address:
+        return Address(tuple([(self._term(term), factor) for term, factor in index.terms.items()]), index.constant)
+
+    def _term(self, term: Term) -> Value:
+        if isinstance(term, Symbol):
+            assert term.value is not None
+            return term.value
+        dividend, divisor = self.value(term.dividend), term.divisor
+        if divisor & (divisor - 1):
+            return self.compute("rem" if term.is_remainder else "div", dividend, self.integer(divisor))
+        if term.is_remainder:
+            return self.compute("and", dividend, self.integer(divisor - 1))
+        return self.compute("shift_right_logical", dividend, self.integer(divisor.bit_length() - 1))
+
+    def symbol(self, value: Value, low: int, high: int) -> Index:
+        """An integer value as an index; the range must hold wherever the index is used."""
+        if isinstance(value, Constant):
+            return Index(int(value.value))
+        key = Symbol, value, low, high
+        if key not in self.known:
+            self.remember(key, Index.of(Symbol(self.convert(value, self.index_dtype), low, high)))
+        return self.known[key]
+
+    def clamped(self, value: Value, limit: int) -> Index:
+        above_zero = self.compute("max", value, self.constant(0, value.dtype))
+        return self.symbol(self.compute("min", above_zero, self.constant(limit, value.dtype)), 0, limit)
+
+    def below(self, index: Index, bound: int) -> Value:
+        """Whether `index < bound`, as a constant if the ranges settle it."""
+        if index.high < bound or index.low >= bound:
+            return self.constant(index.high < bound, BOOL)
+        if len(index.terms) == 1 and self.lane is not None and abs(step := index.terms.get(self.lane, 0)) == 1:
+            self._cuts.add(bound - index.constant if step == 1 else index.constant - bound + 1)
+        return self.compute("lt", self.value(index + -index.constant), self.integer(bound - index.constant))
+
+    def within(self, index: Index, size: int) -> Value:
+        return self.all_of([self.compute("not", self.below(index, 0)), self.below(index, size)])
+
+    def all_of(self, conditions: Sequence[Value]) -> Value:
+        total: Value = self.constant(True, BOOL)
+        for condition in sorted(conditions, key=lambda value: value.depth):
+            total = self.compute("and", total, condition)
+        return total
+
+    def choose(
+        self, condition: Value, dtype: DType, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        """One of two values, of which only the chosen one may be safe to compute."""
+        if isinstance(condition, Constant):
+            return then() if condition.value else otherwise()
+        result = self.variable(self.constant(0, dtype))
+        self.either(condition, lambda: self.assign(result, then()), lambda: self.assign(result, otherwise()))
+        return self.read(result)
+
+    def when(self, condition: Value, body: Callable[[], None]) -> None:
+        if not isinstance(condition, Constant):
+            with self.branch(condition):
+                body()
+        elif condition.value:
+            body()
+
+    @contextlib.contextmanager
+    def running(self, context: Context) -> Iterator[None]:
+        outer, self.context = self.context, context
+        yield
+        self.context = outer
+
+    @contextlib.contextmanager
+    def repeating(self, depth: int, index: Symbol | None = None) -> Iterator[None]:
+        """Marks the body, at `depth`, of a sequential loop."""
+        self.sequential.append((depth, index))
+        with self.running(self.context.inside()):
+            yield
+        self.sequential.pop()
+
+    @contextlib.contextmanager
+    def outside(self, depth: int) -> Iterator[None]:
+        """Writes into an enclosing block that is not in lanes, ahead of the statements that are still open."""
+        saved = self.scopes, self.known, self.lane, self.sequential, self._cuts
+        self.scopes, self.known, self.lane, self.sequential, self._cuts = self.scopes[: depth + 1], {}, None, [], set()
+        with self.running(Context(self.context.machine, in_task=True)):
+            yield
+        self.scopes, self.known, self.lane, self.sequential, self._cuts = saved
+
+    def whole(self, size: int, start: int = 0) -> Span:
+        return Span(size, self.integer(start), self.integer(size - start), size - start)
+
+    @staticmethod
+    def chunks(size: int, tasks: int, lanes: bool) -> tuple[int, int]:
+        """The iterations in each task, and the number of tasks that this leaves."""
+        chunk = -(-size // tasks)
+        if lanes:
+            grain = min(64, 1 << (chunk.bit_length() - 1))
+            chunk = -(-chunk // grain) * grain
+        return chunk, -(-size // chunk)
+
+    @contextlib.contextmanager
+    def tasks(self, size: int, tasks: int, lanes: bool) -> Iterator[tuple[Index, Span]]:
+        """Shares `size` iterations among tasks, and gives the task's number and its share."""
+        chunk, count = self.chunks(size, tasks, lanes)
+        with self.parallel(count, self.index_dtype) as task, self.running(self.context.inside(task=True)):
+            start, share = self.compute("mul", task, self.integer(chunk)), self.integer(chunk)
+            rest = self.compute("sub", self.integer(size), start)
+            length = self.compute("min", share, rest) if size % chunk else share
+            yield self.symbol(task, 0, count - 1), Span(size, start, length, math.gcd(size, chunk))
+
+    def iterate(self, span: Span, body: Callable[[Index], None], lanes: bool = False) -> None:
+        if not lanes:
+            with self.loop(span.start, span.count) as counter:
+                symbol = Symbol(counter, 0, span.size - 1)
+                with self.repeating(self.depth, symbol):
+                    body(Index.of(symbol))
+            return
+        self._cuts = set()
+        self._lanes(span, body)
+        loop = self.scopes[-1].statements[-1]
+        if self._cuts and span.multiple == span.size and sum(1 for _ in ir.walk([loop])) <= _SPLIT_LIMIT:
+            # The longest stretch between cuts gets a loop of its own, in which those guards fold away.
+            self.scopes[-1].statements.pop()
+            low, high = max(itertools.pairwise(sorted({0, span.size, *self._cuts})), key=lambda s: s[1] - s[0])
+            for start, stop in ((0, low), (low, high), (high, span.size)):
+                if stop > start:
+                    self._lanes(self.whole(stop, start), body)
+
+    def _lanes(self, span: Span, body: Callable[[Index], None]) -> None:
+        low = int(span.start.value) if isinstance(span.start, Constant) else 0
+        with self.lanes(span.start, span.count, span.multiple) as counter:
+            self.lane = Symbol(counter, low, span.size - 1)
+            with self.running(self.context.inside(lanes=True)):
+                body(Index(low) if low == span.size - 1 else Index.of(self.lane))
+            self.lane = None
+
+    def for_each(self, shape: Sequence[int], visit: Callable[[Point], None], in_order: bool = False) -> None:
+        """Visits every point of a shape, with the loops that suit its size and the context."""
+        if 0 in shape or self.context.unrolls(shape):
+            for point in constant_points(tuple(shape)) if 0 not in shape else ():
+                visit(point)
+            return
+        size, rest = shape[0], shape[1:]
+
+        def body(index: Index) -> None:
+            self.for_each(rest, lambda point: visit((index, *point)), in_order)
+
+        if size == 1:
+            return body(ZERO)
+        lanes = not self.context.in_lanes and size >= MIN_LANES and math.prod(rest) < (2 if in_order else MIN_LANES)
+        tasks = 1 if in_order else self.context.task_count(size, math.prod(shape) / 2, lanes)
+        if tasks == 1:
+            return self.iterate(self.whole(size), body, lanes)
+        with self.tasks(size, tasks, lanes) as (_, span):
+            self.iterate(span, body, lanes)
