@@ -272,6 +272,8 @@ _COMPLEX_OF = {dtypes.FLOAT32: dtypes.COMPLEX64, dtypes.FLOAT64: dtypes.COMPLEX1
 
 # fmt: off
 stop_gradient = Row("stop_gradient", _same, ALL)
+# An identity that the compiler does not see through, so that a rematerialised value is really computed again.
+barrier = Row("barrier", _same, ALL, [_same], [_same])
 neg = Row("neg", np.negative, NUMBER, [_negated], [_negated])
 add = Row("add", np.add, NUMBER, [_same, _same], [_same, _same])
 sub = Row("sub", np.subtract, NUMBER, [_same, _negated], [_same, _negated])
@@ -358,6 +360,6 @@ lgamma = Row("lgamma", _special("gammaln"), FLOAT, _slope(lambda out, x: digamma
 digamma = Row("digamma", _special("digamma"), FLOAT, _slope(_trigamma))
 # fmt: on
 
-_EXACT_IN_ANY_WIDTH = (stop_gradient, nextafter)
+_EXACT_IN_ANY_WIDTH = (stop_gradient, barrier, nextafter)
 # The rows that reductions, scans and scatters combine with, by name.
 COMBINERS = {row.name: row for row in (add, mul, minimum, maximum, bitwise_and, bitwise_or, bitwise_xor)}
