@@ -1,0 +1,1 @@
+"""Every elementwise operation that back ends lack, written in terms of those that they have."""
