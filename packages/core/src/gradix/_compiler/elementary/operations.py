@@ -26,10 +26,7 @@ from gradix.backend.kernel import NATIVE_OPERATIONS
 Number: TypeAlias = Scalar | Complex
 Formulas: TypeAlias = dict[str, Callable[..., Number]]
 
-_ANY_KIND: Formulas = {"stop_gradient": lambda x: x, "square": lambda x: x * x}
-
 _INTEGER: Formulas = {
-    **_ANY_KIND,
     "sign": lambda x: floats.sign(x) if x.dtype.kind == "i" else x.ne(0).convert(x.dtype),
     "pow": integers.power,
     "mulhi": integers.multiply_high,
@@ -37,7 +34,6 @@ _INTEGER: Formulas = {
 }
 
 _FLOAT: Formulas = {
-    **_ANY_KIND,
     "complex": Complex,
     "pow": power.power,
     "cbrt": power.cbrt,
@@ -49,12 +45,19 @@ _FLOAT: Formulas = {
 }
 
 _COMPLEX: Formulas = {
-    **_ANY_KIND,
-    **{"neg": operator.neg, "add": operator.add, "sub": operator.sub, "div": operator.truediv},
-    **{"mul": operator.mul, "mul_rounded": operator.mul, "fma": lambda x, y, z: x * y + z},
-    **{"real": lambda z: z.real, "imag": lambda z: z.imag, "conj": Complex.conj, "abs": complex.modulus},
-    **{"eq": complex.equal, "ne": lambda z, w: ~complex.equal(z, w), "lt": complex.less, "le": complex.less_or_equal},
-    **{"min": complex.minimum, "max": complex.maximum, "select": complex.where, "pow": complex.power},
+    **{name: getattr(operator, name) for name in ("neg", "add", "sub", "mul")},
+    **{name: operator.attrgetter(name) for name in ("real", "imag")},
+    "div": operator.truediv,
+    "conj": Complex.conj,
+    "abs": complex.modulus,
+    "eq": complex.equal,
+    "ne": lambda z, w: ~complex.equal(z, w),
+    "lt": complex.less,
+    "le": complex.less_or_equal,
+    "min": complex.minimum,
+    "max": complex.maximum,
+    "select": complex.where,
+    "pow": complex.power,
     **{name: getattr(complex, name) for name in ("sign", "sqrt", "rsqrt", "logistic")},
     **{name: getattr(complex, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p")},
     **{name: getattr(complex, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
@@ -62,13 +65,15 @@ _COMPLEX: Formulas = {
 }
 
 # Their results fit the format of their operands, so narrow floats need no rounding.
-_EXACT = frozenset(
-    {"stop_gradient", "select", "neg", "abs", "sign", "min", "max", "floor", "ceil", "round_even", "round_away"}
-)
+_EXACT = frozenset({"select", "neg", "abs", "sign", "min", "max", "floor", "ceil", "round_even", "round_away"})
 
 
 def apply(operation: str, operands: Sequence[Any], source: DType, target: DType) -> Number:
     """`source` is the dtype that the last operand stands for, and `target` that of the result."""
+    if operation in ("stop_gradient", "barrier"):
+        return operands[0]
+    if operation == "square":
+        return apply("mul", [operands[0]] * 2, source, target)
     if operation == "convert":
         return _convert(operands[0], target)
     if operation == "bitcast":
