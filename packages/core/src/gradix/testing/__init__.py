@@ -1,0 +1,7 @@
+"""Seeded random programs that hold gradix against itself and against plain Python: `python -m gradix.testing`."""
+
+from gradix.testing.checks import CHECKS as CHECKS
+from gradix.testing.checks import ProgramFailure as ProgramFailure
+from gradix.testing.checks import check_seed as check_seed
+from gradix.testing.generator import generate as generate
+from gradix.testing.program import draw as draw
