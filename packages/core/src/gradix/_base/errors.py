@@ -9,6 +9,10 @@ class JAXIndexError(IndexError):
     """An index cannot be used."""
 
 
+class BroadcastError(TypeError, ValueError):
+    """Shapes do not broadcast together. JAX raises either base class, depending on the ranks."""
+
+
 class JaxRuntimeError(RuntimeError):
     """A running program failed."""
 

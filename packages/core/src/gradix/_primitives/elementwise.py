@@ -224,7 +224,7 @@ def _slope(derivative: Rule) -> list[Rule]:
     return [lambda dx, out, x: mul(dx, derivative(out, x))]
 
 
-def _one_minus_square(x: Array) -> Array:
+def one_minus_square(x: Array) -> Array:
     return mul(add(1, x), sub(1, x))  # Keeps its relative accuracy near 1.
 
 
@@ -342,17 +342,17 @@ pow = Row("pow", reference.power, NUMBER,
 sin = Row("sin", np.sin, INEXACT, _slope(lambda out, x: cos(x)))
 cos = Row("cos", np.cos, INEXACT, _slope(lambda out, x: neg(sin(x))))
 tan = Row("tan", np.tan, INEXACT, _slope(lambda out, x: add(1, square(out))))
-asin = Row("asin", np.arcsin, INEXACT, _slope(lambda out, x: rsqrt(_one_minus_square(x))))
-acos = Row("acos", np.arccos, INEXACT, _slope(lambda out, x: neg(rsqrt(_one_minus_square(x)))))
+asin = Row("asin", np.arcsin, INEXACT, _slope(lambda out, x: rsqrt(one_minus_square(x))))
+acos = Row("acos", np.arccos, INEXACT, _slope(lambda out, x: neg(rsqrt(one_minus_square(x)))))
 atan = Row("atan", np.arctan, INEXACT, [lambda dx, out, x: div(dx, add(1, square(x)))])
 atan2 = Row("atan2", np.arctan2, FLOAT, [lambda dy, out, y, x: mul(dy, div(x, _sum_of_squares(x, y))),
                                          lambda dx, out, y, x: mul(dx, div(neg(y), _sum_of_squares(x, y)))])
 sinh = Row("sinh", np.sinh, INEXACT, _slope(lambda out, x: cosh(x)))
 cosh = Row("cosh", np.cosh, INEXACT, _slope(lambda out, x: sinh(x)))
-tanh = Row("tanh", np.tanh, INEXACT, _slope(lambda out, x: _one_minus_square(out)))
+tanh = Row("tanh", np.tanh, INEXACT, _slope(lambda out, x: one_minus_square(out)))
 asinh = Row("asinh", np.arcsinh, INEXACT, _slope(lambda out, x: rsqrt(add(square(x), 1))))
 acosh = Row("acosh", np.arccosh, INEXACT, _slope(lambda out, x: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1)))))
-atanh = Row("atanh", np.arctanh, INEXACT, [lambda dx, out, x: div(dx, _one_minus_square(x))])
+atanh = Row("atanh", np.arctanh, INEXACT, [lambda dx, out, x: div(dx, one_minus_square(x))])
 erf = Row("erf", _special("erf"), FLOAT, _slope(lambda out, x: mul(_TWO_OVER_ROOT_PI, exp(neg(square(x))))))
 erfc = Row("erfc", _special("erfc"), FLOAT, _slope(lambda out, x: mul(-_TWO_OVER_ROOT_PI, exp(neg(square(x))))))
 erf_inv = Row("erf_inv", _special("erfinv"), FLOAT, _slope(lambda out, x: mul(1 / _TWO_OVER_ROOT_PI, exp(square(out)))))

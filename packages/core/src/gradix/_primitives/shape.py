@@ -11,7 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradix._base.dtypes import DType
+from gradix._base.dtypes import DType, storage
+from gradix._base.errors import BroadcastError
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._tracing.array import Array, scalar
@@ -37,6 +38,23 @@ class Iota(Primitive):
     def evaluate(self) -> np.ndarray:
         positions = np.arange(self.shape[self.axis]).astype(self.dtype)
         return np.broadcast_to(positions.reshape(positions.shape + (1,) * len(self.shape[self.axis + 1 :])), self.shape)
+
+    def axes(self) -> AxisRule:
+        return AxisRule.aligned(len(self.shape), operands=0)
+
+
+@dataclass(frozen=True)
+class Empty(Primitive):
+    """An array that is written before it is read, so compiled code leaves it uninitialised."""
+
+    shape: Shape
+    dtype: DType
+
+    def infer(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
+
+    def evaluate(self) -> np.ndarray:
+        return np.zeros(self.shape, storage(self.dtype))
 
     def axes(self) -> AxisRule:
         return AxisRule.aligned(len(self.shape), operands=0)
@@ -241,7 +259,7 @@ def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
         stretched = set(sizes) - {1}
         if len(stretched) > 1:
             given = ", ".join(map(str, shapes))
-            raise TypeError(located(f"{operation} got incompatible shapes for broadcasting: {given}."))
+            raise BroadcastError(located(f"{operation} got incompatible shapes for broadcasting: {given}."))
         result.append(stretched.pop() if stretched else 1)
     return tuple(reversed(result))
 

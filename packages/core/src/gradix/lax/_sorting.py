@@ -1,0 +1,79 @@
+"""Sorting and the greatest elements. NaN sorts after everything else, and every sort is stable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradix._base import dtypes
+from gradix._base.source import located
+from gradix._primitives import elementwise as ops
+from gradix._primitives import shape as shapes
+from gradix._primitives.sort import argsort
+from gradix._tracing.array import Array
+from gradix.lax._addressing import along_axis
+from gradix.lax._arguments import as_axis, static_int
+from gradix.lax._arguments import operand as as_operand
+from gradix.typing import ArrayLike
+
+
+def sorting_order(keys: Sequence[Array], axis: int, descending: bool = False) -> Array:
+    """The permutation along an axis that sorts by the keys, the most significant first."""
+    last = keys[0].ndim - 1
+    return shapes.move_axis(argsort([shapes.move_axis(key, axis, last) for key in keys], descending), last, axis)
+
+
+def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
+    """An array sorted along an axis, or a sequence of arrays all put in the order of the first `num_keys`."""
+    if not isinstance(operand, Sequence):
+        return sort((operand,), dimension, is_stable, num_keys)[0]
+    arrays = [as_operand("sort", x) for x in operand]
+    if len({x.shape for x in arrays}) != 1:
+        raise TypeError(located(f"sort needs one or more arrays of one shape, got {[x.shape for x in arrays]}."))
+    if not 1 <= num_keys <= len(arrays):
+        raise ValueError(located(f"sort needs `num_keys` between 1 and {len(arrays)}, got {num_keys}."))
+    axis = as_axis("sort", dimension, arrays[0].ndim)
+    return tuple(map(along_axis(sorting_order(arrays[:num_keys], axis), axis).read, arrays))
+
+
+def sort_key_val(keys: Array, values: ArrayLike, dimension: int = -1, is_stable: bool = True) -> tuple[Array, Array]:
+    """The keys sorted along an axis, and the values in the same order."""
+    return sort((keys, values), dimension, is_stable)
+
+
+def _first(name: str, operand: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array]:
+    x, count = as_operand(name, operand), static_int(k, f"the `k` of {name}")
+    axis = as_axis(name, axis, x.ndim)
+    if not 0 <= count <= x.shape[axis]:
+        raise ValueError(located(f"{name} needs `k` between 0 and the size of axis {axis} of {x.aval}, got {count}."))
+    order = shapes.slice_axis(sorting_order([x], axis, descending), axis, 0, count)
+    return along_axis(order, axis).read(x), ops.convert(order, dtypes.INT32)
+
+
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
+    """The `k` greatest elements along an axis in descending order, and their int32 positions."""
+    return _first("top_k", operand, k, axis, descending=True)
+
+
+def approx_max_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` greatest elements and their positions. The answer is exact, so it meets any recall target."""
+    return _first("approx_max_k", operand, k, reduction_dimension, descending=True)
+
+
+def approx_min_k(
+    operand: ArrayLike,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> tuple[Array, Array]:
+    """The `k` least elements and their positions. The answer is exact, so it meets any recall target."""
+    return _first("approx_min_k", operand, k, reduction_dimension, descending=False)

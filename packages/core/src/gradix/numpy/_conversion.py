@@ -1,0 +1,123 @@
+"""Arrays from Python and NumPy values, and from other arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradix._base import dtypes
+from gradix._base.dtypes import PYTHON_SCALARS, DType
+from gradix._base.source import located
+from gradix._ir.evaluate import QUIET
+from gradix._primitives import shape as shapes
+from gradix._tracing.array import Array, ConcreteArray, from_numpy, is_array_like
+from gradix.lax._arguments import as_dtype, cast, operand
+from gradix.lax._shapes import stack
+from gradix.typing import ArrayLike, DTypeLike
+
+
+def _survey(nested: Any, members: dict[tuple[DType, bool], None]) -> bool:
+    """Collects the types of the leaves of nested lists, and says whether all of them are Python numbers."""
+    if not isinstance(nested, (list, tuple)):
+        kind = type(nested)
+        aval = None if kind in PYTHON_SCALARS else asarray(nested).aval
+        member = (aval.dtype, aval.weak_type) if aval else (dtypes.canonicalize(PYTHON_SCALARS[kind]), kind is not bool)
+        members[member] = None
+        return aval is None
+    kinds = set(map(type, nested))
+    samples = [kind() for kind in kinds] if kinds <= PYTHON_SCALARS.keys() else nested
+    return all([_survey(item, members) for item in samples])  # noqa: C419  Every item must be visited.
+
+
+def _assemble(nested: Any, dtype: DType) -> Array:
+    if not isinstance(nested, (list, tuple)):
+        return asarray(nested, dtype)
+    if not nested:
+        return from_numpy(np.empty(0), dtype)
+    parts = [_assemble(item, dtype) for item in nested]
+    known = [part.live_buffer() for part in parts if type(part) is ConcreteArray]
+    if len(known) == len(parts) and len({part.shape for part in parts}) == 1:
+        return from_numpy(np.array(known), dtype)
+    return stack(parts)
+
+
+def _from_nested(nested: Any, dtype: DType | None) -> Array:
+    members: dict[tuple[DType, bool], None] = {}
+    plain = _survey(nested, members)
+    if dtype is None:
+        dtype = dtypes.promote(*members)[0] if members else as_dtype("array", None)
+    return from_numpy(QUIET.copy().run(np.array, nested, dtype), dtype) if plain else _assemble(nested, dtype)
+
+
+def asarray(a: Any, dtype: DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+    """An array from a number, nested lists, or anything that NumPy can read. Host data is always copied.
+
+    A bare Python number gives a weak type. Unlike JAX, an integer that does not fit raises OverflowError.
+    """
+    if order not in (None, "K", "C"):
+        raise NotImplementedError(located(f"Arrays are always stored by rows, so order={order!r} is not supported."))
+    target = None if dtype is None else as_dtype("array", dtype)
+    if isinstance(a, Array):
+        x = a if target is None else cast("array", a, target)
+        return ConcreteArray(x.aval, x.live_buffer().copy()) if copy and type(x) is ConcreteArray and x is a else x
+    if copy is False:
+        raise ValueError(located(f"Making an array from a {type(a).__name__} needs a copy, but `copy` is False."))
+    if isinstance(a, (list, tuple)):
+        return _from_nested(a, target)
+    if a is None:
+        raise ValueError(located("None is not a valid value for an array. Use NaN for a missing number."))
+    value = a if is_array_like(a) else np.asarray(a)
+    return operand("array", value) if target is None else cast("array", value, target)
+
+
+def array(
+    object: Any, dtype: DTypeLike | None = None, copy: bool = True, order: str | None = "K", ndmin: int = 0
+) -> Array:
+    """Like `asarray`, but a new array by default, with leading axes added until there are `ndmin`."""
+    x = asarray(object, dtype, order, copy=copy or None)
+    return shapes.pad_rank(x, ndmin) if ndmin > x.ndim else x
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Array:
+    """A new array with the same values, which outlives the donation or deletion of the first."""
+    return asarray(operand("copy", a), order=order, copy=True)
+
+
+def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False) -> Array:
+    """The elements as another dtype. Floats saturate when they become integers, and NaN becomes 0."""
+    result = cast("astype", x, as_dtype("astype", dtype))
+    return asarray(result, copy=True) if copy and result is x else result
+
+
+def from_dlpack(x: Any, /) -> Array:
+    """A copy of a host array of any library that supports DLPack."""
+    return from_numpy(np.from_dlpack(x))
+
+
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector of `count` elements copied from bytes, starting `offset` bytes in."""
+    return from_numpy(np.frombuffer(buffer, np.dtype(dtype), count, offset))  # type: ignore[arg-type]
+
+
+def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: str) -> Array:
+    """A vector of the numbers that `sep` separates in a text."""
+    return from_numpy(np.fromstring(string, np.dtype(dtype), count, sep=sep))  # type: ignore[arg-type]
+
+
+def fromiter(iter: Any, dtype: DTypeLike, count: int = -1) -> Array:
+    """A vector of the known numbers that an iterable yields."""
+    return from_numpy(np.fromiter(iter, np.dtype(dtype), count))  # type: ignore[arg-type]
+
+
+def fromfile(file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Array:
+    """A vector read from a file of raw elements, or of text if `sep` is given. Under `jit` it is read once."""
+    return from_numpy(np.fromfile(file, np.dtype(dtype), count, sep, offset))  # type: ignore[arg-type]
+
+
+def load(file: Any, *args: Any, **kwargs: Any) -> Any:
+    """The array in a `.npy` file, or NumPy's own view of a `.npz` archive."""
+    loaded = np.load(file, *args, **kwargs)
+    if not isinstance(loaded, np.ndarray):
+        return loaded
+    return from_numpy(loaded.view(dtypes.BFLOAT16) if loaded.dtype == "V2" else loaded)  # The format has no bfloat16.

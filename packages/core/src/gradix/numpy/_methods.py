@@ -1,0 +1,193 @@
+"""Gives `Array` its operators and NumPy-style methods."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradix._base import dtypes
+from gradix._base.source import located
+from gradix._primitives import elementwise as ops
+from gradix._primitives import shape as shapes
+from gradix._tracing.array import Array
+from gradix.lax._arguments import as_dtype, named
+from gradix.lax._elementwise import bitcast_convert_type
+from gradix.numpy import (
+    _conversion,
+    _floats,
+    _indexing,
+    _joining,
+    _logic,
+    _math,
+    _matrices,
+    _products,
+    _reductions,
+    _shapes,
+    _sorting,
+)
+from gradix.typing import DTypeLike
+
+_OPERANDS = (Array, float, int, np.ndarray, np.generic, complex)
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": _math.add,
+    "sub": _math.subtract,
+    "mul": _math.multiply,
+    "truediv": _math.true_divide,
+    "floordiv": _math.floor_divide,
+    "mod": _math.remainder,
+    "divmod": _math.divmod,
+    "pow": _math.power,
+    "matmul": _products.matmul,
+    "and": _logic.bitwise_and,
+    "or": _logic.bitwise_or,
+    "xor": _logic.bitwise_xor,
+    "lshift": _logic.left_shift,
+    "rshift": _logic.right_shift,
+}
+_COMPARISONS = {
+    "eq": _logic.equal,
+    "ne": _logic.not_equal,
+    "lt": _logic.less,
+    "le": _logic.less_equal,
+    "gt": _logic.greater,
+    "ge": _logic.greater_equal,
+}
+# Functions whose first argument is the array, by the module that has them.
+_FORWARDED = {
+    _conversion: "copy",
+    _floats: "round",
+    _indexing: "take",
+    _joining: "repeat",
+    _math: "clip conj conjugate",
+    _matrices: "diagonal trace",
+    _products: "dot",
+    _reductions: "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
+    _shapes: "ravel squeeze swapaxes",
+    _sorting: "argpartition argsort sort",
+}
+
+
+def _is_operand(name: str, other: Any) -> bool:
+    """Whether to take on an operand that is no array or number. Containers are refused, lest `x * [1]` repeat one."""
+    if type(other) in (list, tuple, dict, set):
+        fix = "Convert it with `gradix.numpy.array`."
+        raise TypeError(located(f"unsupported operand type for `{name}` with an array: {type(other).__name__}. {fix}"))
+    return hasattr(other, "__jax_array__")
+
+
+def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, other: Any) -> Any:
+        return function(self, other) if isinstance(other, _OPERANDS) or _is_operand(name, other) else NotImplemented
+
+    return named(method, f"__{name}__", function.__doc__ or "")
+
+
+def _reflected(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, other: Any) -> Any:
+        return function(other, self) if isinstance(other, _OPERANDS) or _is_operand(name, other) else NotImplemented
+
+    return named(method, f"__r{name}__", function.__doc__ or "")
+
+
+def _iterate(self: Array) -> Iterator[Array]:
+    if not self.ndim:
+        raise TypeError(located("iteration over a 0-d array"))
+    return (self[i] for i in range(self.shape[0]))
+
+
+def _contains(self: Array, value: Any) -> bool:
+    return bool(_reductions.any(_logic.equal(self, value)))
+
+
+def _refuse_assignment(self: Array, index: Any, value: Any) -> None:
+    fix = "Instead of `x[index] = y`, write `x = x.at[index].set(y)`."
+    raise TypeError(located(f"Arrays are immutable and do not support item assignment. {fix}"))
+
+
+def _round(self: Array, ndigits: int | None = None) -> Array:
+    return _floats.round(self).astype(int) if ndigits is None else _floats.round(self, ndigits)
+
+
+def astype(self: Array, dtype: DTypeLike | None, copy: bool = False) -> Array:
+    """The elements as another dtype."""
+    return _conversion.astype(self, dtype, copy=copy)
+
+
+def reshape(self: Array, *shape: Any, order: str = "C") -> Array:
+    """The same elements in a new shape, given as a tuple or as separate sizes, of which one may be -1."""
+    return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+
+def transpose(self: Array, *axes: Any) -> Array:
+    """The array with its axes in an order given as a tuple or one by one, by default reversed."""
+    return _shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def view(self: Array, dtype: DTypeLike | None = None) -> Array:
+    """The same bytes as another dtype, with the last axis resized to suit."""
+    x, target = self, as_dtype("view", dtype, self.dtype)
+    if x.dtype == target:
+        return x
+    length, rest = divmod((x.shape or (1,))[-1] * x.dtype.itemsize, target.itemsize)
+    if rest or (not x.ndim and length != 1):
+        raise ValueError(located(f"The last axis of {x.aval} does not hold a whole number of {target} elements."))
+    shape = (*x.shape[:-1], length) if x.ndim else ()
+    if x.dtype in dtypes.COMPLEX:
+        x = _joining.stack([x.real, x.imag], -1)
+    x = ops.convert(x, dtypes.UINT8) if x.dtype == dtypes.BOOL else x
+    part = dtypes.UINT8 if target == dtypes.BOOL else dtypes.real_part(target)
+    ratio = part.itemsize // x.dtype.itemsize
+    x = bitcast_convert_type(shapes.reshape(x, (x.size // ratio, ratio)) if ratio > 1 else x, part)
+    if target in dtypes.COMPLEX:
+        return ops.make_complex(*_joining.unstack(shapes.reshape(x, (*shape, 2)), axis=-1))
+    return ops.convert(shapes.reshape(x, shape), target)
+
+
+def _on_host(name: str, doc: str) -> Callable[..., Any]:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.known_value(f"`.{name}()`"), name)(*args, **kwargs)
+
+    return named(method, name, doc)
+
+
+def _dlpack(self: Array, **options: Any) -> Any:
+    # A consumer may write to what it gets, so it gets a copy.
+    return self.known_value("DLPack").copy().__dlpack__(**options)
+
+
+def bind_methods() -> None:
+    members: dict[str, Any] = {
+        "__getitem__": _indexing.getitem,
+        "__setitem__": _refuse_assignment,
+        "__iter__": _iterate,
+        "__contains__": _contains,
+        "__neg__": _math.negative,
+        "__pos__": _math.positive,
+        "__abs__": _math.absolute,
+        "__invert__": _logic.invert,
+        "__round__": _round,
+        "__array_namespace__": lambda self, api_version=None: importlib.import_module("gradix.numpy"),
+        "__dlpack__": _dlpack,
+        "__dlpack_device__": _on_host("__dlpack_device__", "The kind and number of the device, as DLPack codes them."),
+        "at": property(_indexing.Indexer, doc="`x.at[index].set(y)` and its kin give updated copies."),
+        "T": property(_shapes.transpose),
+        "mT": property(_shapes.matrix_transpose),
+        "real": property(_math.real),
+        "imag": property(_math.imag),
+        "itemsize": property(operator.attrgetter("dtype.itemsize"), doc="The bytes in one element."),
+        "nbytes": property(lambda self: self.size * self.itemsize, doc="The bytes in all the elements."),
+        "flatten": _shapes.ravel,
+        "item": _on_host("item", "One element as a Python number."),
+        "tolist": _on_host("tolist", "The elements as nested lists of Python numbers."),
+        "tobytes": _on_host("tobytes", "The raw bytes of the elements."),
+    }
+    members |= {method.__name__: method for method in (astype, reshape, transpose, view)}
+    members |= {name: getattr(module, name) for module, names in _FORWARDED.items() for name in names.split()}
+    members |= {f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()}
+    members |= {f"__r{name}__": _reflected(name, function) for name, function in _ARITHMETIC.items()}
+    for name, member in members.items():
+        setattr(Array, name, member)
