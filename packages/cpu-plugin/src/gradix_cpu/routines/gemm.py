@@ -20,7 +20,7 @@ L2_BLOCK_BYTES = 256 * 1024
 BLOCK_DEPTH = 256
 # Wide rows of B that are read in place are taken this many at a time, so that prefetching follows them.
 STREAMED_DEPTH = 16
-PACKED_STRIPS = 16
+PACKED_STRIPS = 8
 # Each row of a tile needs a general register for its address.
 MAX_TILE_ROWS = 8
 # Two multiply-add units with a latency of four cycles need this many independent sums.
@@ -199,8 +199,10 @@ class Gemm:
         return is_reused and b.row_stride > self.panel_width and self._is_far_apart(b.row_stride, L1_BYTES)
 
     def _should_pack_a(self, a: Matrix) -> bool:
-        is_reused = self.columns > 2 * self.tile.columns
-        return is_reused and abs(a.column_stride) > self.lanes and self._is_far_apart(a.column_stride, L1_BYTES)
+        sweeps = self.columns // self.tile.columns
+        # The fewer times a strip is used, the dearer its misses must be to repay a copy.
+        cache_bytes = L1_BYTES if sweeps > 4 else L2_BLOCK_BYTES
+        return sweeps > 1 and abs(a.column_stride) > self.lanes and self._is_far_apart(a.column_stride, cache_bytes)
 
     def _is_far_apart(self, step: int, cache_bytes: int) -> bool:
         """Whether one block of the summed axis spans more than a cache, so that its lines evict each other."""

@@ -48,6 +48,7 @@ def _emit_outer_products(f: Function, tile: Tile, vector: Type, lanes: int) -> N
         a_offsets = [row * a_row for row in tile_rows]
         c_rows = [c + (strips.index + row) * c_row for row in tile_rows]
         with f.loop(0, columns, tile.columns, [b], nonempty=True) as panels:
+            corners = [row + panels.index for row in c_rows]
             zeros = [f.zero(vector)] * (tile.rows * len(starts))
             with f.loop(0, depth, 1, [strip, *panels.carried, *zeros], nonempty=True) as steps:
                 a_column, b_row, *sums = steps.carried
@@ -57,7 +58,6 @@ def _emit_outer_products(f: Function, tile: Tile, vector: Type, lanes: int) -> N
                     left = f.splat(f.load(a_column + offset), lanes)
                     updated += [f.multiply_add(left, right, sums.pop(0)) for right in rights]
                 steps.carried = [a_column + a_step, b_row + b_step, *updated]
-            corners = [row + panels.index for row in c_rows]
             _write(f, [corner + start for corner in corners for start in starts], steps.carried[2:], accumulate)
             panels.carried = [panels.carried[0] + b_panel]
         strips.carried = [strip + a_strip]
