@@ -71,3 +71,9 @@ def test_random_geometries(seed):
 def test_convolutions_that_are_shared_out(shapes, stride, padding):
     rank = len(shapes[0]) - 2
     check(shapes, strides=(stride,) * rank, padding=(padding,) * rank, dilation=(1,) * rank, groups=1)
+
+
+@pytest.mark.parametrize(("examples", "channels", "stride", "dilation"), [(1, 43, 1, 1), (3, 5, 2, 1), (9, 32, 1, 2)])
+def test_depthwise(examples, channels, stride, dilation):
+    shapes = (examples, 60, 22, channels), (3, 4, 1, channels), (examples, 60 // stride, 22 // stride, channels)
+    check(shapes, strides=(stride,) * 2, padding=(1, 2), dilation=(dilation,) * 2, groups=channels)

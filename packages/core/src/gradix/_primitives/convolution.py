@@ -30,7 +30,9 @@ from gradix._tracing.primitive import BatchAxis, LibraryPrimitive, Tangent
 INPUT, KERNEL, OUTPUT = ROLES = range(3)
 Region = tuple[range, ...]
 
-# With one input channel a group there is no matrix product to speak of, and a fused stencil is faster.
+# With one input channel a group there is no matrix product to speak of, and a fused stencil is faster,
+# unless it is depthwise with enough channels for the routine's vectors.
+MIN_DEPTHWISE_CHANNELS = 8
 MAX_STENCIL_TAPS = 49
 MAX_STENCIL_OUTPUTS = 4
 
@@ -129,7 +131,8 @@ class Convolution(LibraryPrimitive):
             real, imag = elementwise.sub(self(a, c), self(b, d)), elementwise.add(self(a, d), self(b, c))
             return elementwise.make_complex(real, imag)
         *window, inputs, outputs = self._shapes(first.shape, second.shape)[KERNEL]
-        is_stencil = inputs == 1 and outputs <= MAX_STENCIL_OUTPUTS * self.groups
+        is_depthwise = outputs == self.groups >= MIN_DEPTHWISE_CHANNELS
+        is_stencil = inputs == 1 and outputs <= MAX_STENCIL_OUTPUTS * self.groups and not is_depthwise
         if math.prod(window) <= (MAX_STENCIL_TAPS if is_stencil else 1):
             return self._sum_of_taps(operands, result)
         return None

@@ -6,11 +6,30 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradix_cpu.routines.builder import Function, Index, Value
 from gradix_cpu.routines.gemm import Matrix
 
-Bounds = Sequence[tuple[Index, Index]]
+Range = tuple[Index, Index]
+
+
+class Pixels(NamedTuple):
+    """Consecutive pixels, whose windows may be confined to a band of the first spatial axis."""
+
+    first: Index
+    count: Index
+    band: Range | None = None
+
+
+class Piece(NamedTuple):
+    """A vector of a window."""
+
+    row: Index  # In the matrix of patches.
+    column: Index
+    channel: Index  # Unless the windows join taps.
+    image: Value
+    lanes: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +66,7 @@ class Windows:
     channels: int  # In a patch, for each tap.
     pitch: int  # From one input position to the next: the channels of all groups.
     lanes: int  # How many elements to move at once.
+    joins_taps: bool  # Whether a vector may span taps of the last axis, which must then be adjacent.
 
     @property
     def patch_size(self) -> int:
@@ -60,52 +80,44 @@ class Windows:
     def positions(self) -> int:
         return math.prod(axis.outputs for axis in self.axes)
 
-    def gather(self, f: Function, images: Value, patches: Matrix, first: Index, count: Index) -> None:
-        """Fills the patches of `count` pixels from `first`."""
-        for patch, image, lanes in self._pieces(f, images, patches, first, count, None, clear=True):
-            f.store(patch, f.load(image, lanes))
+    def gather(self, f: Function, images: Value, patches: Matrix, pixels: Pixels) -> None:
+        """Fills a patch for each of the pixels."""
+        for piece in self.pieces(f, images, pixels, zeroed=patches):
+            f.store(patches.at(piece.row, piece.column).pointer, f.load(piece.image, piece.lanes))
 
-    def scatter(
-        self, f: Function, images: Value, patches: Matrix, first: Index, count: Index, band: tuple[Index, Index]
-    ) -> None:
-        """Adds the patches into the images, but only within a `band` of the first spatial axis."""
-        for patch, image, lanes in self._pieces(f, images, patches, first, count, band, clear=False):
-            f.store(image, f.load(image, lanes) + f.load(patch, lanes))
+    def scatter(self, f: Function, images: Value, patches: Matrix, pixels: Pixels) -> None:
+        """Adds the patches into the images."""
+        for piece in self.pieces(f, images, pixels):
+            addend = f.load(patches.at(piece.row, piece.column).pointer, piece.lanes)
+            f.store(piece.image, f.load(piece.image, piece.lanes) + addend)
 
-    def _pieces(
-        self,
-        f: Function,
-        images: Value,
-        patches: Matrix,
-        first: Index,
-        count: Index,
-        band: tuple[Index, Index] | None,
-        clear: bool,
-    ) -> Iterator[tuple[Value, Value, int]]:
-        """Emits loops over the vectors that correspond, and yields inside each: (patch, image, lanes)."""
-        limits: list[tuple[Index, Index]] = [(0, axis.inputs) for axis in self.axes]
-        limits[0] = band or limits[0]
+    def pieces(self, f: Function, images: Value, pixels: Pixels, zeroed: Matrix | None = None) -> Iterator[Piece]:
+        """Emits loops over the parts of the pixels' windows that lie in the image, and yields inside each.
+
+        Where a window overhangs, its row of `zeroed` is cleared first.
+        """
+        limits: list[Range] = [(0, axis.inputs) for axis in self.axes]
+        limits[0] = pixels.band or limits[0]
         clipped = [k for k, axis in enumerate(self.axes) if axis.overhangs or limits[k] != (0, axis.inputs)]
-        all_taps: list[tuple[Index, Index]] = [(0, axis.taps) for axis in self.axes]
-        with f.range(0, count, nonempty=True) as row:
-            patch, (image, origins) = patches.at(row, 0).pointer, self._locate(f, images, first + row)
-            if not clipped:
-                yield from self._whole_window(f, patch, image)
-                return
+        with f.range(0, pixels.count, nonempty=True) as row:
+            image, origins = self._locate(f, images, pixels.first + row)
+            taps: list[Range] = [(0, axis.taps) for axis in self.axes]
             slack: Index = 0  # Negative where the window overhangs.
             for k in clipped:
                 low, high = limits[k]
                 slack = f.min(slack, f.min(origins[k] - low, high - (1 + self.axes[k].reach) - origins[k]))
             with f.when(f.compare("sge", slack, 0)):
-                yield from self._whole_window(f, patch, image)
+                yield from self._runs(f, row, image, taps[:-1] if self.joins_taps else taps)
+            if not clipped:
+                return
             with f.when(f.compare("slt", slack, 0)):
-                if clear:
-                    f.clear(patch, self.patch_size)
+                if zeroed:
+                    f.clear(zeroed.at(row, 0).pointer, self.patch_size)
                 for k in clipped:
                     axis = self.axes[k]
                     low, high = (steps_to_reach(f, end - origins[k], axis.dilation, axis.taps) for end in limits[k])
-                    all_taps[k] = low, high
-                yield from self._runs(f, patch, image, all_taps, self.channels)
+                    taps[k] = low, high
+                yield from self._runs(f, row, image, taps)
 
     def _locate(self, f: Function, images: Value, pixel: Index) -> tuple[Value, list[Index]]:
         """Where the first tap of a pixel's window falls, perhaps outside the image: its address and position."""
@@ -115,23 +127,16 @@ class Windows:
             images, pixel = images + origins[0] * step, pixel // axis.outputs
         return images + pixel * self.image_size, origins
 
-    def _whole_window(self, f: Function, patch: Value, image: Value) -> Iterator[tuple[Value, Value, int]]:
-        taps, last = [(0, axis.taps) for axis in self.axes], self.axes[-1]
-        if last.dilation == 1 and self.channels == self.pitch:
-            return self._runs(f, patch, image, taps[:-1], last.taps * self.channels)
-        return self._runs(f, patch, image, taps, self.channels)
-
-    def _runs(
-        self, f: Function, patch: Value, image: Value, taps: Bounds, length: int
-    ) -> Iterator[tuple[Value, Value, int]]:
-        """Loops over `taps` of the leading axes, within which `length` elements are contiguous."""
-        patch_step = self.patch_size
+    def _runs(self, f: Function, row: Index, image: Value, taps: Sequence[Range]) -> Iterator[Piece]:
+        """Loops over `taps` of the leading axes; all that lies within one of those is contiguous."""
+        length = self.patch_size
+        column: Index = 0
         with ExitStack() as loops:
             for axis, image_step, bounds in zip(self.axes, self._image_steps(), taps):
-                tap, patch_step = loops.enter_context(f.range(*bounds)), patch_step // axis.taps
-                patch, image = patch + tap * patch_step, image + tap * (axis.dilation * image_step)
+                tap, length = loops.enter_context(f.range(*bounds)), length // axis.taps
+                column, image = column + tap * length, image + tap * (axis.dilation * image_step)
             for offset, lanes in f.vectors(length, self.lanes):
-                yield patch + offset, image + offset, lanes
+                yield Piece(row, column + offset, offset, image + offset, lanes)
 
     def _image_steps(self) -> list[int]:
         return [math.prod(axis.inputs for axis in self.axes[k + 1 :]) * self.pitch for k in range(len(self.axes))]
