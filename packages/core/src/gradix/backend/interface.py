@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,18 @@ class Device:
     device_kind: str
 
 
+@dataclass(frozen=True)
+class CallPlan:
+    """How a function of arrays maps onto a kernel, whose arguments are the parameters and then the constants."""
+
+    array_type: type  # Built as `array_type(aval, buffer)`. Both are slots, and a deleted array's buffer is None.
+    parameters: Sequence[ArrayType]
+    constants: Sequence[Any]
+    outputs: Sequence[tuple[ArrayType, int]]  # Each with its position among the kernel's arguments and then results.
+    donated: Sequence[int] = ()  # The parameters that a call deletes.
+    check: Callable[[Any], None] | None = None  # Gets the last result, and raises if that reports a failure.
+
+
 class Executable(ABC):
     """A loaded kernel."""
 
@@ -43,6 +55,26 @@ class Executable(ABC):
         On the host, storage is a row-major NumPy array. An aliased argument is overwritten only
         if nothing else holds its memory, and is copied otherwise.
         """
+
+    def bind(self, plan: CallPlan) -> Callable[..., tuple[Any, ...] | None]:
+        """A function from arrays to a tuple of arrays. Back ends may override this with a faster equivalent.
+
+        It returns None, and does nothing, unless it is given live arrays of exactly the parameters' types.
+        """
+        parameters = list(plan.parameters)
+
+        def call(*arrays: Any) -> tuple[Any, ...] | None:
+            if [x.aval if type(x) is plan.array_type and x.buffer is not None else None for x in arrays] != parameters:
+                return None
+            storage = [*[x.buffer for x in arrays], *plan.constants]
+            for position in plan.donated:
+                arrays[position].buffer = None
+            storage += self.run(storage)
+            if plan.check:
+                plan.check(storage[-1])
+            return tuple([plan.array_type(aval, storage[position]) for aval, position in plan.outputs])
+
+        return call
 
 
 class Backend(ABC):
@@ -68,5 +100,3 @@ class Backend(ABC):
 
     @abstractmethod
     def to_host(self, storage: Any) -> np.ndarray[Any, Any]: ...
-
-

@@ -1,0 +1,66 @@
+"""From programs to loaded code, by way of a cache in memory and one on disk."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gradix
+from gradix._base.config import config
+from gradix._base.version import __version__
+from gradix._compiler import pipeline
+from gradix._ir.program import Program
+from gradix._jit.artefact import Artefact, Checks
+from gradix._jit.fingerprint import fingerprint
+from gradix.backend import disk_cache
+from gradix.backend.interface import Backend, Executable
+
+CAPACITY = 2048  # A loaded kernel takes about 50 KB and two memory maps.
+_COMPILER = f"{__version__} {np.__version__} {disk_cache.source_stamp(os.path.dirname(gradix.__file__))}"
+
+
+class LoadedCode(NamedTuple):
+    executable: Executable
+    constants: Sequence[np.ndarray]
+    checks: Checks
+    foreign: tuple[Any, ...]  # Kept alive, so that no other object takes an identity that is in the key.
+
+
+_loaded: collections.OrderedDict[Hashable, LoadedCode] = collections.OrderedDict()
+
+
+def clear() -> None:
+    _loaded.clear()
+
+
+def lower(program: Program, backend: Backend, name: str, donated: Sequence[int]) -> pipeline.Lowering:
+    external = fingerprint(program).external
+    return pipeline.lower_program(program, backend.machine, name=name, external=external, donated=donated)
+
+
+def load(program: Program, backend: Backend, name: str, donated: tuple[int, ...]) -> LoadedCode:
+    """The program's code, which is compiled only if that of no equivalent program is at hand."""
+    digest, _, foreign = fingerprint(program)
+    key = digest, donated, config.enable_x64, backend.fingerprint()
+    loaded = _loaded.pop(key, None)
+    if loaded is None:
+
+        def build() -> Artefact:
+            lowering = lower(program, backend, name, donated)
+            code = backend.compile(lowering.kernel)
+            return Artefact(code, lowering.result_types, lowering.constants, lowering.checks)
+
+        made = (
+            build() if foreign else Artefact.decode(disk_cache.cached(f"{key} {_COMPILER}", lambda: build().encode()))
+        )
+        loaded = LoadedCode(backend.load(made.code, made.result_types), made.constants, made.checks, foreign)
+    _loaded[key] = loaded
+    if len(_loaded) > CAPACITY:
+        with contextlib.suppress(KeyError):  # Another thread may have cleared the cache.
+            _loaded.popitem(last=False)
+    return loaded

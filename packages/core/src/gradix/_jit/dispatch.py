@@ -1,0 +1,154 @@
+"""Calls of compiled programs with pytrees. A repeated structure gets straight-line Python of its own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradix._base.config import OPTIONS, config
+from gradix._base.pytree import PyTreeDef
+from gradix._base.tree_nodes import DICT, LIST, NAMEDTUPLE, NONE, TUPLE
+from gradix._base.treedef import Skeleton
+from gradix._jit.arguments import Args, Kwargs, Static, borrow, static_key
+from gradix._jit.compiled_program import CompiledProgram
+from gradix._tracing.array import ConcreteArray, as_array
+from gradix._tracing.core import EAGER, state
+
+MISS: Any = object()
+Shortcut = Callable[[Args, Kwargs], Any]  # The result of the call, or MISS if the shortcut is for other arguments.
+
+CALLS_BEFORE_SHORTCUT = 8  # Writing one costs about as much as this many general calls.
+_SHORTCUTS_TRIED = 6
+
+
+class Dispatcher:
+    """A callable that tries its shortcuts, the latest first, and then the general path."""
+
+    __slots__ = ("_shortcuts",)
+
+    def __init__(self) -> None:
+        self._shortcuts: tuple[Shortcut, ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if state.trace is EAGER:
+            for shortcut in self._shortcuts:
+                result = shortcut(args, kwargs)
+                if result is not MISS:
+                    return result
+        return self._call_in_general(args, kwargs)
+
+    def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
+        raise NotImplementedError
+
+    def _run(self, call: TreeCall, leaves: Sequence[Any], arrays: list[Any]) -> Any:
+        """`arrays` are the `leaves`, borrowed."""
+        for position in call.program.forwarded:  # A result must not share memory that its owner can change.
+            arrays[position] = as_array(leaves[position])
+        result = call.out_tree.unflatten(call.program(arrays))
+        shortcut = call.shortcut(tuple(map(type, leaves)))
+        if shortcut and shortcut not in self._shortcuts:
+            self._shortcuts = (shortcut, *self._shortcuts[: _SHORTCUTS_TRIED - 1])
+        return result
+
+
+class TreeCall:
+    """A compiled program with the structures of its (args, kwargs) and its result."""
+
+    def __init__(self, program: CompiledProgram, in_tree: PyTreeDef, out_tree: PyTreeDef) -> None:
+        self.program, self.in_tree, self.out_tree = program, in_tree, out_tree
+        self._calls = 0
+        self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}
+
+    def shortcut(self, leaf_types: tuple[type, ...]) -> Shortcut | None:
+        """For leaves of these types under the present options, once there have been enough calls to pay for it."""
+        key = leaf_types, config.tracing_key()
+        self._calls += 1
+        if key not in self._shortcuts and self._calls >= CALLS_BEFORE_SHORTCUT:
+            self._shortcuts[key], self._calls = _ShortcutWriter().write(self, leaf_types), 0
+        return self._shortcuts.get(key)
+
+
+class _ShortcutWriter:
+    """Users' keys and metadata reach the generated function as named objects, never as text."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.scope: dict[str, Any] = {"MISS": MISS, "config": config, "static_key": static_key}
+        self.names = (f"v{number}" for number in itertools.count())
+
+    def write(self, call: TreeCall, leaf_types: Sequence[type]) -> Shortcut:
+        assert call.in_tree.skeleton is not None
+        for name, option in OPTIONS.items():
+            if option.affects_tracing:
+                self.miss_if(f"config.{name} is not {self.constant(getattr(config, name))}")
+        args, kwargs = call.in_tree.skeleton[2]
+        leaves = self.take_apart("args", args, type_is_known=True) + self.take_apart("kwargs", kwargs, True)
+        for position, (leaf, kind) in enumerate(zip(leaves, leaf_types, strict=True)):
+            if kind is not ConcreteArray:
+                self.miss_if(f"type({leaf}) is not {self.constant(kind)}")
+                self.lines.append(
+                    f"{leaf} = {self.constant(as_array if position in call.program.forwarded else borrow)}({leaf})"
+                )
+        guards, self.lines = self.lines, [f"results = {self.constant(call.program.call)}({', '.join(leaves)})"]
+        self.miss_if("results is None")
+        results = self.unpack("results", call.out_tree.num_leaves)
+        self.lines.append(f"return {self.put_together(call.out_tree.skeleton, iter(results).__next__)}")
+        # If the arguments are at fault, and not merely different, the general path will say how.
+        body = ["try:", *[f" {line}" for line in guards], "except Exception: return MISS", *self.lines]
+        exec(compile("\n ".join(["def shortcut(args, kwargs):", *body]), "<gradix shortcut>", "exec"), self.scope)
+        return self.scope.pop("shortcut")
+
+    def constant(self, value: Any) -> str:
+        name = next(self.names)
+        self.scope[name] = value
+        return name
+
+    def assign(self, expression: str) -> str:
+        name = next(self.names)
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        names = list(itertools.islice(self.names, count))
+        self.lines.append(f"[{', '.join(names)}] = {expression}")
+        return names
+
+    def miss_if(self, condition: str) -> None:
+        self.lines.append(f"if {condition}: return MISS")
+
+    def take_apart(self, node: str, skeleton: Skeleton, type_is_known: bool = False) -> list[str]:
+        """Checks that `node` has this structure, and returns the names of its leaves."""
+        if skeleton is None:
+            return [node]
+        kind, aux, children = skeleton
+        if kind.type is Static:
+            self.miss_if(f"{node} is not {self.constant(aux.value)} and static_key({node}) != {self.constant(aux.key)}")
+            return []
+        if not type_is_known:
+            self.miss_if(f"type({node}) is not {self.constant(aux if kind is NAMEDTUPLE else kind.type)}")
+        if kind is NONE:
+            return []
+        if kind is DICT:
+            self.miss_if(f"len({node}) != {len(aux)}" if aux else node)
+            names = [self.assign(f"{node}[{self.constant(key)}]") for key in aux]
+        else:
+            if kind not in (TUPLE, LIST, NAMEDTUPLE):
+                (node, found), expected = self.unpack(f"{self.constant(kind.flatten)}({node})", 2), self.constant(aux)
+                self.miss_if(f"{found} is not {expected} and not {found} == {expected}")
+            names = self.unpack(node, len(children))
+        return [leaf for name, child in zip(names, children) for leaf in self.take_apart(name, child)]
+
+    def put_together(self, skeleton: Skeleton, next_leaf: Callable[[], str]) -> str:
+        if skeleton is None:
+            return next_leaf()
+        kind, aux, children = skeleton
+        parts = [self.put_together(child, next_leaf) for child in children]
+        items = "".join(f"{part}, " for part in parts)
+        if kind is DICT:
+            return self.assign("{" + ", ".join(f"{self.constant(key)}: {part}" for key, part in zip(aux, parts)) + "}")
+        if kind is NONE:
+            return "None"
+        if kind is TUPLE or kind is LIST:
+            return self.assign(f"({items})" if kind is TUPLE else f"[{items}]")
+        return self.assign(f"{self.constant(kind.unflatten)}({self.constant(aux)}, ({items}))")

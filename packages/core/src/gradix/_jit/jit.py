@@ -1,0 +1,231 @@
+"""`jit`, and the functions that only trace."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar, overload
+
+from gradix._base.config import config
+from gradix._base.pytree import PyTreeDef, tree_flatten
+from gradix._base.source import located
+from gradix._ir.debug_info import DebugInfo
+from gradix._jit import code_cache, eager, traces
+from gradix._jit.arguments import NOTHING, Args, Kwargs, Selection, borrow, mark_static
+from gradix._jit.compiled_program import compiled
+from gradix._jit.dispatch import Dispatcher, TreeCall
+from gradix._jit.shapes import typeof
+from gradix._jit.stages import Jaxpr, Lowered, Traced
+from gradix._tracing.array import as_array
+from gradix._tracing.core import EAGER, state
+from gradix._transforms.call import Call
+from gradix.backend.interface import Device
+from gradix.backend.plugins import get_backend
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Numbers = int | Sequence[int] | None
+Names = str | Iterable[str] | None
+
+
+class _Options(NamedTuple):
+    static: Selection = NOTHING
+    donated: Selection = NOTHING
+    platform: str | None = None
+    is_builtin: bool = False  # See `fused`.
+
+
+class Jitted(Dispatcher):
+    """A function that is traced and compiled for each signature that it is called with."""
+
+    __slots__ = ("__dict__", "__weakref__", "_function", "_name", "_options", "_traces")
+
+    def __init__(self, function: Callable[..., Any], options: _Options) -> None:
+        super().__init__()
+        self._function, self._options, self._traces = function, options, traces.traces_of(function)
+        # A callable object's attributes are its state, and a copy of them would go stale.
+        functools.update_wrapper(self, function, updated=["__dict__"] * isinstance(function, types.FunctionType))
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        _all_jitted.add(self)
+
+    def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
+        if config.disable_jit:
+            return self._function(*args, **kwargs)
+        runs_now = state.trace is EAGER and not (self._options.is_builtin and eager.default_backend() is None)
+        leaves, in_tree, arrays = self._flatten(args, kwargs, borrow if runs_now else as_array)
+        trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays])
+        if runs_now and not captured:
+            return self._run(self._compile(trace), leaves, arrays)
+        return trace.out_tree.unflatten(Call(trace.program, self._name)(*captured, *arrays))
+
+    def _flatten(
+        self, args: Args, kwargs: Kwargs, convert: Callable[[Any], Any]
+    ) -> tuple[list[Any], PyTreeDef, list[Any]]:
+        """The leaves of the arguments that are not static, the structure of all, and the leaves converted."""
+        if self._options.static is not NOTHING:
+            args, kwargs = mark_static(self._options.static, args, kwargs, self._name, self._options.is_builtin)
+        leaves, in_tree = tree_flatten((args, kwargs))
+        converted = []
+        try:
+            for leaf in leaves:
+                converted.append(convert(leaf))
+        except TypeError:
+            name = DebugInfo.of("jit", self._function, in_tree).argument_names[len(converted)]
+            kind = type(leaf).__name__ + (f" with dtype {leaf.dtype}" if hasattr(leaf, "dtype") else "")
+            problem = f"Argument `{name}` of `{self._name}` is of type {kind}, which is not a valid array type"
+            fix = "Pass arrays and numbers, in registered pytrees, or mark the argument with `static_argnames`."
+            raise TypeError(located(f"{problem}. {fix}")) from None
+        return leaves, in_tree, converted
+
+    def _compile(self, trace: traces.Trace) -> TreeCall:
+        options = self._options
+        call = trace.calls.get(options)
+        if call is None:
+            donated = options.donated.leaves(trace.in_tree)
+            program = compiled(trace.program, get_backend(options.platform), self._name, donated)
+            call = trace.calls[options] = TreeCall(program, trace.in_tree, trace.out_tree)
+        return call
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
+        """Traces the function for these arguments, of which only shapes and dtypes count unless they are static."""
+        _, in_tree, avals = self._flatten(args, kwargs, typeof)
+        trace, captured = self._traces.get(self._function, in_tree, avals)
+
+        def compile_trace() -> Any:
+            if captured:
+                raise TypeError(located(f"`{self._name}` closes over traced values. Pass them as arguments instead."))
+            return self._compile(trace).program
+
+        return Traced(trace.program, in_tree, trace.out_tree, compile_trace)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """The program for these arguments, to be read or compiled ahead of time."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The result for these arguments, with a `ShapeDtypeStruct` for each array. Nothing is computed."""
+        return self.trace(*args, **kwargs).out_info
+
+    def clear_cache(self) -> None:
+        """Forgets the function's traces, so that the next call runs its Python code again."""
+        self._traces.clear()
+        for jitted in list(_all_jitted):
+            if jitted._traces is self._traces:
+                jitted._shortcuts = ()
+
+    def _cache_size(self) -> int:
+        return len(self._traces)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = getattr(self, "__qualname__", "")
+        found = functools.reduce(
+            lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if found is self else (Jitted, (self._function, self._options))
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._function!r}>"
+
+
+_all_jitted: weakref.WeakSet[Jitted] = weakref.WeakSet()
+
+
+def _platform(backend: str | None, device: Device | None) -> str | None:
+    if device is None:
+        return backend
+    if backend is not None:
+        raise ValueError(located(f"jit takes a device or a backend, but got both: {device} and {backend!r}."))
+    if not isinstance(device, Device):
+        raise TypeError(located(f"jit: `device` must be one of `gradix.devices()`, but got {device!r}."))
+    return device.platform
+
+
+@overload
+def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(  # type: ignore[misc]
+    fun: Any = NOTHING,
+    /,
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    keep_unused: bool = False,
+    device: Device | None = None,
+    backend: str | None = None,
+    inline: bool = False,
+    **unsupported: Any,
+) -> Any:
+    """Compiles a pure function of pytrees of arrays into one native call. Without `fun`, it is a decorator.
+
+    The function is traced once for each combination of argument structures, shapes and dtypes, and of the values of
+    the static arguments, which must be hashable. Donated arguments are deleted by the call, which may reuse their
+    memory. `backend` or `device` says where the code runs. gradix always inlines nested calls, and unused arguments
+    cost nothing, so both values of `inline` and `keep_unused` give the same code.
+    """
+    for name, value in unsupported.items():
+        if name not in ("in_shardings", "out_shardings", "compiler_options"):
+            raise TypeError(located(f"jit() got an unexpected keyword argument {name!r}."))
+        if value is not None:
+            raise NotImplementedError(located(f"jit: `{name}` is not supported."))
+    platform = _platform(backend, device)
+
+    def wrap(function: Callable[..., Any]) -> Jitted:
+        if not callable(function):
+            raise TypeError(located(f"Expected a callable value, got {function!r}."))
+        static = Selection.of(function, "static", static_argnums, static_argnames)
+        donated = Selection.of(function, "donate", donate_argnums, donate_argnames)
+        if both := {*static.numbers, *static.names} & {*donated.numbers, *donated.names}:
+            raise ValueError(located(f"jit: an argument cannot be both static and donated, but {both} is."))
+        return Jitted(function, _Options(static, donated, platform))
+
+    return wrap if fun is NOTHING else wrap(fun)
+
+
+def fused(*static_argnames: str) -> Callable[[Function], Function]:
+    """`jit` for gradix's own composite functions. They work without a back end, and take lists as static arguments."""
+
+    def wrap(function: Any) -> Any:
+        static = Selection.of(function, "static", None, static_argnames or None)
+        return Jitted(function, _Options(static, is_builtin=True))
+
+    return wrap
+
+
+def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The result of `fun`, with a `ShapeDtypeStruct` for each array, found without computing anything.
+
+    Anything with a `shape` and a `dtype` may stand in for an argument.
+    """
+    return (fun if isinstance(fun, Jitted) else jit(fun)).eval_shape(*args, **kwargs)
+
+
+def make_jaxpr(fun: Callable[..., Any], static_argnums: Numbers = (), *, return_shape: bool = False) -> Any:
+    """A function that takes the arguments of `fun` and returns the traced program.
+
+    With `return_shape` it returns a pair, whose second part is what `eval_shape` gives.
+    """
+    jitted = jit(fun, static_argnums=static_argnums)
+
+    def trace(*args: Any, **kwargs: Any) -> Jaxpr | tuple[Jaxpr, Any]:
+        traced = jitted.trace(*args, **kwargs)
+        return (traced.jaxpr, traced.out_info) if return_shape else traced.jaxpr
+
+    return functools.update_wrapper(trace, fun, updated=())
+
+
+def clear_caches() -> None:
+    """Forgets all traces and all compiled code in memory. The cache on disk stays."""
+    for jitted in list(_all_jitted):
+        jitted._traces.clear()
+        jitted._shortcuts = ()
+    traces.clear()
+    eager.clear()
+    code_cache.clear()

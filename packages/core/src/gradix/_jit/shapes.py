@@ -1,0 +1,93 @@
+"""Stand-ins for arrays, and the types of values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gradix._base import dtypes
+from gradix._base.source import located
+from gradix._ir.types import ArrayType, Shape
+from gradix._jit.arguments import borrow
+from gradix._tracing.array import is_array_like
+
+
+def _shape_and_dtype(shape: Iterable[int], dtype: Any, owner: str) -> tuple[Shape, dtypes.DType]:
+    sizes = tuple(map(operator.index, shape))
+    if dtype is None or any(size < 0 for size in sizes):
+        raise ValueError(located(f"{owner} needs a dtype and no negative size, but got {dtype} and {sizes}."))
+    return sizes, dtype if dtype is dtypes.KEY else np.dtype(dtype)
+
+
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, which stand in for it wherever no value is needed."""
+
+    __slots__ = ("dtype", "shape", "weak_type")
+    sharding = None
+
+    def __init__(self, shape: Iterable[int], dtype: Any, *, sharding: None = None, weak_type: bool = False) -> None:
+        if sharding is not None:
+            raise NotImplementedError(located("ShapeDtypeStruct: `sharding` is not supported."))
+        self.shape, self.dtype = _shape_and_dtype(shape, dtype, "ShapeDtypeStruct")
+        self.weak_type = weak_type
+
+    @classmethod
+    def like(cls, x: Any) -> ShapeDtypeStruct:
+        """The stand-in for anything that has a shape and a dtype."""
+        return cls(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def update(self, **changes: Any) -> ShapeDtypeStruct:
+        """A copy with some of `shape`, `dtype` and `weak_type` changed."""
+        return ShapeDtypeStruct(**{"shape": self.shape, "dtype": self.dtype, "weak_type": self.weak_type, **changes})
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ShapeDtypeStruct):
+            return NotImplemented
+        return (self.shape, self.dtype.name, self.weak_type) == (other.shape, other.dtype.name, other.weak_type)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype, self.weak_type))
+
+    def __repr__(self) -> str:
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"
+
+
+def _array_type(shape: Iterable[int], dtype: Any, weak_type: bool) -> ArrayType:
+    sizes, dtype = _shape_and_dtype(shape, dtype, "The type of an array")
+    return ArrayType(sizes, dtypes.canonicalize(dtype), weak_type)
+
+
+class _StandsForArrayType(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, ArrayType)
+
+    def __call__(cls, shape: Iterable[int], dtype: Any, weak_type: bool = False) -> ArrayType:
+        return _array_type(shape, dtype, weak_type)
+
+
+class ShapedArray(metaclass=_StandsForArrayType):
+    """The type of an array, as `typeof` gives it: `ShapedArray(shape, dtype, weak_type=False)`."""
+
+
+def typeof(x: Any) -> ArrayType:
+    """The shape, dtype and weakness that an array, a number or a stand-in has in a traced function."""
+    if is_array_like(x) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
+        return borrow(x).aval
+    return _array_type(x.shape, x.dtype, getattr(x, "weak_type", False))

@@ -1,0 +1,154 @@
+"""The stages of `jit`, for taking them one at a time: traced, lowered and compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gradix._base.pytree import PyTreeDef, tree_flatten
+from gradix._base.source import located
+from gradix._ir.printer import format_program
+from gradix._ir.program import Atom, Equation, Program, Var
+from gradix._ir.types import ArrayType
+from gradix._jit.arguments import Args, Kwargs, Static, borrow
+from gradix._jit.compiled_program import CompiledProgram
+from gradix._jit.dispatch import Dispatcher, TreeCall
+from gradix._jit.shapes import ShapeDtypeStruct
+from gradix._tracing.core import EAGER, state
+
+
+class JaxprEquation(NamedTuple):
+    """An equation, with JAX's names for its parts."""
+
+    primitive: Any
+    invars: Sequence[Atom]
+    outvars: Sequence[Var]
+    params: dict[str, Any]
+
+    @classmethod
+    def of(cls, equation: Equation) -> JaxprEquation:
+        def view(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(view, value))
+            return Jaxpr(value) if isinstance(value, Program) else value
+
+        params = {name: view(value) for name, value in equation.primitive.parameters.items()}
+        return cls(equation.primitive, equation.inputs, equation.outputs, params)
+
+
+class Jaxpr:
+    """A traced program, with JAX's names for its parts. Constants stand in the equations, so it is always closed."""
+
+    consts = constvars = ()
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.invars, self.outvars, self.debug_info = program.inputs, program.outputs, program.debug_info
+        self.in_avals, self.out_avals, self.effects = program.in_avals, program.out_avals, program.effects
+
+    @property
+    def jaxpr(self) -> Jaxpr:
+        return self
+
+    @property
+    def eqns(self) -> list[JaxprEquation]:
+        return list(map(JaxprEquation.of, self.program.equations))
+
+    def pretty_print(self, *, source_info: bool = False) -> str:
+        """The listing; with `source_info` it names arguments, results and source lines."""
+        return format_program(self.program, source_info)
+
+    def __repr__(self) -> str:
+        return self.pretty_print()
+
+
+@dataclass(frozen=True, eq=False)
+class _Stage:
+    _program: Program
+    _call_tree: PyTreeDef  # Of (args, kwargs), with the static ones.
+    out_tree: PyTreeDef
+    _compile: Callable[[], CompiledProgram]
+
+    @property
+    def in_tree(self) -> PyTreeDef:
+        """The structure of (args, kwargs), without the static arguments."""
+        args, kwargs = self._call_tree.children()
+
+        def is_dynamic(tree: PyTreeDef) -> bool:
+            return tree.skeleton is None or tree.skeleton[0].type is not Static
+
+        _, names = kwargs.node_data() or (dict, ())
+        named = {name: tree for name, tree in zip(names, kwargs.children()) if is_dynamic(tree)}
+        node = PyTreeDef.from_node_data_and_children
+        parts = node((tuple, None), filter(is_dynamic, args.children())), node((dict, named), named.values())
+        return node((tuple, None), parts)
+
+    @property
+    def out_info(self) -> Any:
+        """The result, with a `ShapeDtypeStruct` for each array."""
+        return self.out_tree.unflatten(map(ShapeDtypeStruct.like, self._program.out_avals))
+
+
+class Traced(_Stage):
+    """A function traced for certain arguments."""
+
+    @property
+    def jaxpr(self) -> Jaxpr:
+        return Jaxpr(self._program)
+
+    def lower(self) -> Lowered:
+        """The program, ready to be compiled."""
+        return Lowered(**vars(self))
+
+
+class Lowered(_Stage):
+    """A program that is ready to be compiled."""
+
+    def as_text(self, *, debug_info: bool = False) -> str:
+        """The listing; with `debug_info` it names arguments, results and source lines."""
+        return format_program(self._program, debug_info)
+
+    def compile(self) -> Compiled:
+        """Compiles the program, unless its code is in a cache."""
+        return Compiled(self, self._compile())
+
+
+class Compiled(Dispatcher):
+    """Native code for arguments of one structure, shape and dtype. It is called without the static arguments."""
+
+    def __init__(self, lowered: Lowered, program: CompiledProgram) -> None:
+        super().__init__()
+        self.in_tree, self.out_tree, self._lowered = lowered.in_tree, lowered.out_tree, lowered
+        self._call = TreeCall(program, self.in_tree, self.out_tree)
+
+    @property
+    def out_info(self) -> Any:
+        """The result, with a `ShapeDtypeStruct` for each array."""
+        return self._lowered.out_info
+
+    def explain(self) -> str:
+        """The program's regions, how each runs, and why neighbours were not merged."""
+        return self._call.program.explain()
+
+    def as_text(self) -> str:
+        """The same as `explain`."""
+        return self.explain()
+
+    def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
+        leaves, in_tree = tree_flatten((args, kwargs))
+        if in_tree != self.in_tree:
+            problem = f"This function was compiled for (args, kwargs) of structure {self.in_tree}, but got {in_tree}"
+            raise TypeError(located(f"{problem}. Leave out static arguments, and pass the others as to `lower`."))
+        arrays = list(map(borrow, leaves))
+        self._check_types([x.aval for x in arrays])
+        if state.trace is not EAGER:
+            raise TypeError(located("Compiled code cannot be traced or transformed. Use the jitted function instead."))
+        return self._run(self._call, leaves, arrays)
+
+    def _check_types(self, avals: Sequence[ArrayType]) -> None:
+        info = self._lowered._program.debug_info
+        for position, (expected, given) in enumerate(zip(self._call.program.parameters, avals, strict=True)):
+            if not expected.matches(given):
+                name = info.argument_names[position] if info else position
+                raise TypeError(located(f"Argument `{name}` was compiled as {expected}, but is called with {given}."))

@@ -1,0 +1,4 @@
+"""The types that stand for arrays while a function is traced."""
+
+from gradix._jit.shapes import ShapedArray as ShapedArray
+from gradix._tracing.core import Tracer as Tracer

@@ -1,0 +1,29 @@
+"""Random numbers from explicit keys, in the same streams as JAX's default generator."""
+
+from gradix.random._continuous import cauchy as cauchy
+from gradix.random._continuous import exponential as exponential
+from gradix.random._continuous import gumbel as gumbel
+from gradix.random._continuous import laplace as laplace
+from gradix.random._continuous import logistic as logistic
+from gradix.random._continuous import lognormal as lognormal
+from gradix.random._continuous import multivariate_normal as multivariate_normal
+from gradix.random._continuous import normal as normal
+from gradix.random._continuous import orthogonal as orthogonal
+from gradix.random._continuous import truncated_normal as truncated_normal
+from gradix.random._continuous import uniform as uniform
+from gradix.random._discrete import bernoulli as bernoulli
+from gradix.random._discrete import categorical as categorical
+from gradix.random._discrete import choice as choice
+from gradix.random._discrete import permutation as permutation
+from gradix.random._discrete import rademacher as rademacher
+from gradix.random._discrete import randint as randint
+from gradix.random._keys import PRNGKey as PRNGKey
+from gradix.random._keys import bits as bits
+from gradix.random._keys import clone as clone
+from gradix.random._keys import fold_in as fold_in
+from gradix.random._keys import key as key
+from gradix.random._keys import key_data as key_data
+from gradix.random._keys import key_dtype as key_dtype
+from gradix.random._keys import key_impl as key_impl
+from gradix.random._keys import split as split
+from gradix.random._keys import wrap_key_data as wrap_key_data
