@@ -94,6 +94,7 @@ def targets(bits: int) -> Iterator[tuple[str, Target | list[Target]]]:
     # cos(r) = 1 + r² P(r²)
     tail = lambda r: (mp.cos(r) - 1) / r**2
     yield "COS", Target(of_square(tail), 0, 0.618, of_square(lambda r: r**2 / mp.cos(r)), budget=0.7)
+    yield "TAN", odd_tail(mp.tan, 0.618)
     yield "ASIN", odd_tail(mp.asin, 0.25)
     yield "ATAN", odd_tail(mp.atan, 1)
 
@@ -106,7 +107,7 @@ def targets(bits: int) -> Iterator[tuple[str, Target | list[Target]]]:
         x = 3 * t / (1 - t)
         return ((1 + 2 * x) * mp.erfc(x) * mp.exp(x**2) - 1) / t
 
-    yield "ERFC", Target(correction, 0, 0.78 if single else 0.905, lambda t: t, centre=0.25)
+    yield "ERFC", Target(correction, 0, 0.78 if single else 0.905, lambda t: t, centre=0.5)
 
     # erf_inv(x) = x P(w) with w = -log(1 - x²), and further out x P(√w)
     def ratio(w: mp.mpf) -> mp.mpf:

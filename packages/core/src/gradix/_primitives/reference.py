@@ -66,6 +66,8 @@ def power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def sign(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind == "c":  # The modulus of a finite number may overflow.
+        x = np.where(np.isinf(np.abs(x)), make_complex(x.real / 2, x.imag / 2), x)
     return np.where(x == 0, x, np.sign(x))
 
 
@@ -76,13 +78,49 @@ def round_away(x: np.ndarray) -> np.ndarray:
 
 def logistic(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":
-        return 1 / (1 + np.exp(-x))
-    small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+        small = np.exp(np.where(x.real < 0, x, -x))
+    else:
+        small = np.exp(-np.abs(x))
+    return np.where(x.real < 0, small, 1) / (1 + small)
+
+
+def nextafter(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(x == y, y, np.nextafter(x, y))  # In float16, NumPy keeps the zero of `x`.
+
+
+def exp2(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.exp2(x)
+    return np.exp2(x.astype(np.complex128))  # NumPy rounds x ln 2, which is large, before it takes `exp`.
+
+
+def log1p(x: np.ndarray) -> np.ndarray:
+    plain = np.log1p(x)
+    if x.dtype.kind != "c":
+        return plain
+    # For complex numbers NumPy forms 1 + x, which loses a small real part.
+    near = np.log1p(x.real * (2 + x.real) + x.imag * x.imag) / 2
+    return make_complex(np.where(np.abs(x) < 0.5, near, plain.real), plain.imag)
 
 
 def special(name: str, x: np.ndarray) -> np.ndarray:
     return getattr(importlib.import_module("scipy.special"), name)(x.astype(np.float64))
+
+
+def erf_inv(x: np.ndarray) -> np.ndarray:
+    return np.copysign(special("erfinv", x), x)  # SciPy loses the sign of zero.
+
+
+def lgamma(x: np.ndarray) -> np.ndarray:
+    # SciPy overflows on subnormals, and has -inf at -inf.
+    return np.where(np.abs(x) < 1e-20, -np.log(np.abs(x)), np.where(np.isinf(x), np.inf, special("gammaln", x)))
+
+
+def digamma(x: np.ndarray) -> np.ndarray:
+    x = x.astype(np.float64)
+    fraction = x - np.rint(x)  # SciPy rounds π x, which is far off just above a negative pole.
+    reflected = special("digamma", 1 - x) - np.pi / np.tan(np.pi * fraction)
+    return np.where((x < -0.5) & (fraction != 0), reflected, special("digamma", x))
 
 
 def make_complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:

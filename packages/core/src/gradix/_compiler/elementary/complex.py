@@ -244,20 +244,22 @@ def tan(z: Complex) -> Complex:
 # The inverse functions follow Kahan, "Branch cuts for complex elementary functions" (1987).
 
 
-def _asinh_of_sum(a: Scalar, b: Scalar) -> Scalar:
-    """The terms have one sign, and their sum may overflow."""
-    huge = abs(a + b) > 2**60
-    return logarithm.asinh(select(huge, 0.5 * a + 0.5 * b, a + b)) + flip_sign(select(huge, a.like(LN2), 0), a + b)
+def _asinh_of_cross(s: Complex, t: Complex) -> Scalar:
+    """asinh(imag(conj(s) t)), where the product may overflow."""
+    plain, quarter = (s.conj() * t).imag, (s.conj().scaled(0.25) * t).imag
+    huge = abs(quarter) > 2**60
+    return logarithm.asinh(select(huge, quarter, plain)) + flip_sign(select(huge, plain.like(2 * LN2), 0), plain)
 
 
 def asin(z: Complex) -> Complex:
     s, t = sqrt((-z).shifted(1)), sqrt(z.shifted(1))
-    return Complex(atan2(z.real, (s * t).real), _asinh_of_sum(s.real * t.imag, -s.imag * t.real))
+    halved = select(_extent(z) > 2**60, z.real.like(0.5), 1)
+    return Complex(atan2(z.real * halved, (s.scaled(halved) * t).real), _asinh_of_cross(s, t))
 
 
 def acos(z: Complex) -> Complex:
     s, t = sqrt((-z).shifted(1)), sqrt(z.shifted(1))
-    return Complex(2 * atan2(s.real, t.real), _asinh_of_sum(s.imag * t.real, -s.real * t.imag))
+    return Complex(2 * atan2(s.real, t.real), _asinh_of_cross(t, s))
 
 
 def asinh(z: Complex) -> Complex:

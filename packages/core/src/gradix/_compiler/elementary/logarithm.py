@@ -27,7 +27,8 @@ def _decompose_normal(x: Scalar, scaled_by: Operand = 0) -> tuple[Scalar, Scalar
     # An integer put in the low bits of a large float becomes a float without a conversion.
     large = x.like(1 << fraction_bits)
     biased = ((shifted >> fraction_bits) | large.bits).bitcast(x.dtype)
-    return biased - (large + (x.format.maxexp - 1) + scaled_by), significand - 1
+    # Negating makes a zero k the -0.0 that leaves any sum as it is, which log1p(-0.0) needs.
+    return -(large + (x.format.maxexp - 1) + scaled_by - biased), significand - 1
 
 
 def decompose(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -60,6 +61,13 @@ def log(x: Scalar) -> Scalar:
     return _with_edges(x, k * LN2 + log1p_near_zero(f))
 
 
+def log_less_one(x: Scalar) -> Scalar:
+    """log(x) - 1 for a positive finite `x`, without rounding log(x) first."""
+    k, f = decompose(x)
+    high, low = split(LN2, half_precision(x))
+    return (k * high - 1) + (k * low + log1p_near_zero(f))
+
+
 def log2(x: Scalar) -> Scalar:
     k, f = decompose(x)
     return _with_edges(x, k + log1p_near_zero(f) * (1 / LN2))
@@ -72,7 +80,7 @@ def log1p(x: Scalar) -> Scalar:
     k_in_place = (total.bits - x.like(math.sqrt(0.5)).bits) & -(1 << x.format.nmant)
     scaled, four_scaled = ((y.bits - k_in_place).bitcast(x.dtype) for y in (x, x.like(4)))  # 4 / 2**k is normal.
     f = scaled - (1 - 0.25 * four_scaled)
-    return _with_edges(total, log1p_near_zero(f) - k * -LN2)  # Adding 0.0 would lose -0.0; subtracting it does not.
+    return _with_edges(total, k * LN2 + log1p_near_zero(f))
 
 
 def long_log(x: Scalar) -> tuple[Scalar, Scalar]:

@@ -11,7 +11,7 @@ from gradix._compiler.elementary import coefficients as fits
 from gradix._compiler.elementary.coefficients import Polynomial
 from gradix._compiler.elementary.exponential import bounded_expm1, exp_of_negative
 from gradix._compiler.elementary.floats import at_most, flip_sign, polynomial, power_series, split, sqrt, truncate
-from gradix._compiler.elementary.logarithm import log, log_of_normal
+from gradix._compiler.elementary.logarithm import log, log_less_one, log_of_normal
 from gradix._compiler.elementary.scalar import Scalar, rarely, select
 from gradix._compiler.elementary.trigonometric import half_turns
 
@@ -26,9 +26,8 @@ def erfc(x: Scalar) -> Scalar:
     a = at_most(abs(x), 3 * reach / (1 - reach))  # By then the result has underflowed.
     head, t = truncate(a), a / (a + 3)
     gaussian = exp_of_negative(-(head * head), (head - a) * (head + a))
-    # The correction to 1 / (1 + 2 a) goes into its denominator's rounding error too.
     denominator = 1 + 2 * a
-    lost = 2 * a - (denominator - 1)
+    lost = 2 * a - (denominator - 1)  # Its rounding error is made up for below, where 1 + t P(t) is about 1.2.
     rough = gaussian / denominator
     tail = rough + rough * (t * polynomial(t, fits.ERFC, careful=2) - 1.2 * lost / denominator)
     return select(x < 0, 2 - tail, tail)
@@ -70,11 +69,11 @@ def _gamma_ranges(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
 def lgamma(x: Scalar) -> Scalar:
     a = abs(x)
     small, large, y = _gamma_ranges(x)
-    logarithm, inverse = log(a), 1 / a
+    inverse = 1 / a
     zeros = select(small, x, a - 1) * select(small, x - 1, a - 2)
-    near = zeros * _piecewise(y, fits.LGAMMA[x.width]) - select(small, logarithm, 0)
+    near = zeros * _piecewise(y, fits.LGAMMA[x.width]) + select(small, -log(a), 0)
     series = (math.log(2 * math.pi) - 1) / 2 + inverse * polynomial(inverse * inverse, fits.LGAMMA_TAIL)
-    result = select(large, (a - 0.5) * (logarithm - 1) + series, near)
+    result = select(large, (a - 0.5) * log_less_one(a) + series, near)
 
     def reflected() -> list[Scalar]:
         sine = abs(half_turns(a).sin(a))

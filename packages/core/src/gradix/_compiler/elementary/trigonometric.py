@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from gradix._base.dtypes import FLOAT64, INT64, UINT64
-from gradix._compiler.elementary.coefficients import ASIN, ATAN, COS, PI, SIN, TURNS_PER_RADIAN, Polynomial
+from gradix._compiler.elementary.coefficients import ASIN, ATAN, COS, PI, SIN, TAN, TURNS_PER_RADIAN, Polynomial
 from gradix._compiler.elementary.floats import (
     flip_sign,
     half_precision,
@@ -50,8 +50,8 @@ class Angle(NamedTuple):
         return flip_sign(select(self.is_odd, sine, cosine), self.quadrant + 1 << sine.width - 2)
 
     def tan(self) -> Scalar:
-        sine, cosine = self.sines()
-        return select(self.is_odd, -cosine, sine) / select(self.is_odd, sine, cosine)
+        tangent = _odd_series(self.rest, TAN, careful=2)
+        return select(self.is_odd, -1 / tangent, tangent)
 
 
 def _odd_series(x: Scalar, tail: dict[int, Polynomial], careful: int = 0) -> Scalar:
@@ -165,17 +165,21 @@ def acos(x: Scalar) -> Scalar:
     return _reflected(~far, PI / 2, select(far, _reflected(x < 0, PI, angle + angle), flip_sign(angle, x)))
 
 
-def _first_quadrant(rise: Scalar, run: Operand) -> Scalar:
+def _shallow_angle(rise: Scalar, run: Operand) -> tuple[Scalar, Scalar]:
+    """Whether a slope is steep, and its angle with the nearer axis."""
     steep = rise > run
-    return _reflected(steep, PI / 2, _odd_series(select(steep, run, rise) / select(steep, rise, run), ATAN, careful=2))
+    return steep, _odd_series(select(steep, run, rise) / select(steep, rise, run), ATAN, careful=2)
 
 
 def atan(x: Scalar) -> Scalar:
-    return flip_sign(_first_quadrant(abs(x), 1), x)
+    steep, angle = _shallow_angle(abs(x), 1)
+    return flip_sign(_reflected(steep, PI / 2, angle), x)
 
 
 def atan2(y: Scalar, x: Scalar) -> Scalar:
     rise, run = abs(y), abs(x)
+    steep, angle = _shallow_angle(rise, run)
     # Where the slope is 0 / 0 or ∞ / ∞, C has the angle of 0 or of 1.
-    angle = select(rise.eq(run), select(rise.eq(0), rise, math.pi / 4), _first_quadrant(rise, run))
-    return flip_sign(_reflected(is_negative(x), PI, angle), y)
+    angle = select(rise.eq(run), select(rise.eq(0), rise, math.pi / 4), angle)
+    angle = select(steep, flip_sign(angle, x), _reflected(is_negative(x), PI, angle))
+    return flip_sign(_reflected(steep, PI / 2, angle), y)
