@@ -17,7 +17,7 @@ def _leaf_paths(tree: PyTreeDef) -> list[Any]:
     return [path for path, _ in tree_flatten_with_path(tree_unflatten(tree, range(tree.num_leaves)))[0]]
 
 
-def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
     if type(function) is FunctionType and not hasattr(function, "__wrapped__"):  # 50 times faster.
         return function.__code__.co_varnames[: function.__code__.co_argcount]
     try:
@@ -43,7 +43,7 @@ class DebugInfo:
         cls, transformation: str, function: Callable[..., Any], in_tree: PyTreeDef, omitted: Collection[int] = ()
     ) -> DebugInfo:
         """For a call whose (args, kwargs), less the positions in `omitted`, have the structure `in_tree`."""
-        parameters = tuple([name for i, name in enumerate(_positional_names(function)) if i not in omitted])
+        parameters = tuple([name for i, name in enumerate(positional_names(function)) if i not in omitted])
         while isinstance(function, functools.partial):
             function = function.func
         if hasattr(function, "__wrapped__"):

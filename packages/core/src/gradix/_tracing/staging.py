@@ -67,10 +67,23 @@ class StagingTrace(Trace):
         if x.owner is self:
             return x.var
         if id(x) not in self.captured:
-            if x.owner.finished:
+            if self.is_leak(x):
                 x.raise_leaked()
-            self.captured[id(x)] = x, Var(x.aval)
+            self.expect([x])
         return self.captured[id(x)][1]
+
+    def expect(self, tracers: Sequence[Array]) -> None:
+        """Captures tracers now. They are then no leaks here, or in traces within, even if their own has ended."""
+        for x in tracers:
+            self.captured[id(x)] = x, Var(x.aval)
+
+    def is_leak(self, x: Tracer) -> bool:
+        trace: Trace = self
+        while x.owner.finished and not (isinstance(trace, StagingTrace) and id(x) in trace.captured):
+            if trace.parent is trace:
+                return True
+            trace = trace.parent
+        return False
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
         inputs = [self.atom(x) for x in operands]

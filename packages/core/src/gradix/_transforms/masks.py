@@ -6,14 +6,16 @@ condition travels on with the cotangent through elementwise work, and is applied
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._tracing.array import Array
-from gradix._tracing.primitive import Primitive
+from gradix._tracing.primitive import Labels, Primitive
 
 _REARRANGEMENTS = (shape.Reshape, shape.Transpose, shape.Concatenate)
 
@@ -87,16 +89,31 @@ def _rearranged(primitive: Primitive, cotangent: Masked, operands: Sequence[Any]
     if type(primitive) is shape.Broadcast:
         primitive = shape.Reshape(value.shape)
     values = primitive.transpose(value, *operands)
-    conditions: Sequence[Any] = [condition] * len(values)
-    if condition.ndim:
-        conditions = primitive.transpose(shape.broadcast_to(condition, value.shape), *operands)
+    conditions = _rearranged_condition(primitive, condition, value, operands) if condition.ndim else repeat(condition)
     return [None if x is None else Masked(x, moved, sense, applied) for x, moved in zip(values, conditions)]
+
+
+def _rearranged_condition(
+    primitive: Primitive, condition: Array, value: Array, operands: Sequence[Any]
+) -> Iterable[Any]:
+    """It is stretched only along the axes that are taken apart, so that it can outlive a sum over the others."""
+    rule = primitive.axes(*[x if isinstance(x, ArrayType) else x.aval for x in operands])
+    sizes = zip(reversed(rule.results[0]), chain(reversed(condition.shape), repeat(1)))
+    constant = {label for label, size in sizes if size == 1 and label is not None}
+
+    def narrowed(labels: Labels, full: Shape) -> Shape:
+        return tuple([1 if label in constant else size for label, size in zip(labels, full)])
+
+    types = [ArrayType(narrowed(labels, x.shape), condition.dtype) for labels, x in zip(rule.operands, operands)]
+    return primitive.transpose(shape.broadcast_to(condition, narrowed(rule.results[0], value.shape)), *types)
 
 
 def _sum_to(cotangent: Masked, target: Shape) -> Cotangent:
     """The mask outlives a sum only over axes along which it does not vary."""
-    if cotangent.value.shape == target:
+    value, condition, sense, applied = cotangent
+    if value.shape == target:
         return cotangent
-    if shape.broadcast_shapes("select", cotangent.condition.shape, target) == target:
-        return cotangent._replace(value=shape.sum_to(cotangent.value, target))
+    kept = condition.shape[max(condition.ndim - len(target), 0) :]
+    if math.prod(kept) == condition.size and shape.broadcast_shapes("select", kept, target) == target:
+        return Masked(shape.sum_to(value, target), shape.reshape(condition, kept), sense, applied)
     return shape.sum_to(unmasked(cotangent), target)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gradix._base.dtypes import INEXACT
 from gradix._ir.program import Atom, Equation, Program, Var
 from gradix._ir.prune import prune
 from gradix._ir.verify import checked
@@ -13,7 +14,7 @@ from gradix._primitives import shape
 _CHEAP_KINDS = (shape.Broadcast, shape.Iota, shape.Reshape, shape.Slice, shape.Transpose, ops.Convert)
 _CHEAP_ROWS = frozenset(
     {ops.neg, ops.add, ops.sub, ops.mul, ops.square, ops.abs, ops.minimum, ops.maximum, ops.select}
-    | {ops.eq, ops.ne, ops.lt, ops.le, ops.bitwise_not, ops.bitwise_and, ops.bitwise_or}
+    | {ops.lt, ops.le, ops.bitwise_not, ops.bitwise_and, ops.bitwise_or}
 )
 
 
@@ -37,13 +38,20 @@ def recompute(known: Program, residual_count: int, chosen: Callable[[Equation], 
     return checked(saving), Program(list(saved), repeated[::-1], residuals)
 
 
+def is_cheap(equation: Equation) -> bool:
+    """Whether repeating the equation costs less than a trip through memory, and is safe."""
+    primitive = equation.primitive
+    if primitive in (ops.eq, ops.ne):  # A recomputed float may be contracted differently, and then equals no saved one.
+        return equation.inputs[0].aval.dtype not in INEXACT
+    return isinstance(primitive, _CHEAP_KINDS) or (isinstance(primitive, ops.Row) and primitive in _CHEAP_ROWS)
+
+
 def cheap_to_recompute(known: Program, residual_count: int) -> set[Equation]:
     """The equations that cost less than a trip through memory, and whose repetition needs no more to be saved."""
     at_hand = set(known.outputs[len(known.outputs) - residual_count :])
     chosen = set()
     for equation in known.equations:
-        primitive = equation.primitive
-        if isinstance(primitive, _CHEAP_KINDS) or (isinstance(primitive, ops.Row) and primitive in _CHEAP_ROWS):
+        if is_cheap(equation):
             (result,), missing = equation.outputs, set(_variables(*equation.inputs)) - at_hand
             if not missing:
                 at_hand.add(result)

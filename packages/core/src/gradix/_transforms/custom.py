@@ -1,0 +1,295 @@
+"""Functions with derivatives of their own: what `custom_jvp` and `custom_vjp` have in common.
+
+Such a function stays Python code for as long as it can, so that eager code may branch on values. It becomes a
+program when it is staged or batched, but its rule, which usually calls the function, is traced only on demand.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from gradix._base.dtypes import FLOAT0, INEXACT, DType
+from gradix._base.errors import UnexpectedTracerError
+from gradix._base.pytree import tree_flatten, tree_leaves
+from gradix._base.source import located
+from gradix._ir.debug_info import positional_names
+from gradix._ir.program import Program
+from gradix._ir.prune import prune
+from gradix._ir.types import ArrayType, Shape
+from gradix._primitives import elementwise as ops
+from gradix._primitives import shape
+from gradix._tracing.array import Array, as_array
+from gradix._tracing.core import EagerTrace, Tracer, running_under, state
+from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
+from gradix._tracing.staging import StagingTrace, replay
+from gradix._transforms.batching import BatchTrace, batch_program, stack_copies
+from gradix._transforms.call import Call, ProgramCall
+from gradix._transforms.flags import Flags, presence, present, spread
+from gradix._transforms.functions import FlatCall, check_callable, instantiate, integers, is_float0
+from gradix._transforms.jvp import CLOSED_OVER, JVPTrace
+from gradix._transforms.split import SplitTrace
+
+Rule: TypeAlias = Callable[[Sequence[Array], Sequence[Tangent]], tuple[list[Array], list[Tangent]]]
+
+
+@dataclass(frozen=True)
+class SymbolicZero:
+    """A tangent or cotangent that is known to be zero, as rules with `symbolic_zeros=True` see it."""
+
+    aval: ArrayType
+
+    @property
+    def shape(self) -> Shape:
+        return self.aval.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.aval.dtype if self.aval.dtype in INEXACT else FLOAT0
+
+    @property
+    def ndim(self) -> int:
+        return self.aval.ndim
+
+
+def as_tangent(value: Any, aval: ArrayType, what: str, mismatch: type[Exception]) -> Tangent:
+    """A tangent or cotangent that a user's rule gave for a value of type `aval`."""
+    if value is None or isinstance(value, SymbolicZero) or is_float0(value) or aval.dtype not in INEXACT:
+        return None
+    tangent = as_array(value, what)
+    if tangent.shape != aval.shape or not (tangent.dtype == aval.dtype or tangent.weak_type):
+        raise mismatch(located(f"{what} must have the shape and dtype of its primal, {aval}, but is {tangent.aval}."))
+    return tangent if tangent.dtype == aval.dtype else ops.convert(tangent, aval.dtype, aval.weak_type)
+
+
+def call_with_closure(
+    function: Callable[..., Sequence[Tangent]],
+    closure: Sequence[Array],
+    values: Sequence[Array],
+    arguments: Sequence[Tangent],
+) -> list[Tangent]:
+    """Calls a function with `values` in place of the tracers that it closes over, whose trace may have ended."""
+    with StagingTrace() as trace:
+        trace.expect(closure)
+        results = function(*[None if x is None else trace.new_input(x.aval) for x in arguments])
+        program, captured = trace.finish(present(results))
+    if len(captured) > len(closure):
+        problem = f"A custom derivative rule uses a traced {captured[-1].aval} that its function does not"
+        raise UnexpectedTracerError(located(f"{problem}. Pass the value to the function as an argument."))
+    return spread(presence(results), replay(program, [*values, *present(arguments)]))
+
+
+class CustomApplication(Primitive):
+    """One call of a function with a custom rule, before it is staged. Only a `JVPTrace` ever processes it."""
+
+    multiple_results: ClassVar[bool] = True
+
+    def __init__(
+        self, call: FlatCall, static: Sequence[Any], rules: Sequence[Callable[..., Any]], symbolic_zeros: bool
+    ) -> None:
+        self.call, self.static, self.rules, self.symbolic_zeros = call, static, rules, symbolic_zeros
+        self.staged_types: Sequence[ArrayType] | None = None
+
+    def differentiate(
+        self, primals: Sequence[Array], tangents: Sequence[Tangent], closure: Sequence[Array]
+    ) -> tuple[list[Array], list[Tangent]]:
+        """Runs the user's rule. Whatever it leaves for later must take the tracers in `closure` along."""
+        raise NotImplementedError
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[list[Array], list[Tangent]]:
+        return self.differentiate(primals, tangents, ())
+
+    def shown(self, tangent: Tangent, aval: ArrayType) -> Any:
+        """A tangent or cotangent as the user's rule sees it."""
+        return SymbolicZero(aval) if tangent is None and self.symbolic_zeros else instantiate(tangent, aval)
+
+    def rule_results(self, value: Any, rule: str) -> list[Array]:
+        """The leaves of the primal result that a rule gave, which must be like the function's own if that has run."""
+        call = self.call
+        leaves, tree = tree_flatten(value)
+        results = [as_array(leaf, f"Each result of {rule}") for leaf in leaves]
+        if self.staged_types is None:
+            call.info.out_tree = tree
+        elif tree != call.out_tree or not all(x.aval.matches(aval) for x, aval in zip(results, self.staged_types)):
+            found, expected = tree.unflatten([x.aval for x in results]), call.out_tree.unflatten(self.staged_types)
+            problem = f"{rule} must give a primal result like that of the function, {expected}"
+            raise TypeError(located(f"{problem}, but it gave {found}."))
+        return results
+
+    def __call__(self, *operands: Array) -> list[Array]:
+        trace = state.trace
+        if isinstance(trace, EagerTrace):
+            return self.call(*operands)
+        if isinstance(trace, (JVPTrace, SplitTrace)):
+            if not any(isinstance(x, Tracer) and x.owner is trace for x in operands):
+                with running_under(trace.parent):
+                    return self(*operands)
+            if isinstance(trace, JVPTrace):
+                return trace.process(self, operands)
+        return self._stage(operands)
+
+    def _stage(self, operands: Sequence[Array]) -> list[Array]:
+        with StagingTrace(self.call.info) as trace:
+            trace.expect([x for x in _reachable_tracers([self.static, self.rules]) if not trace.is_leak(x)])
+            program, closure = trace.finish(self.call(*[trace.new_input(x.aval) for x in operands]))
+        self.staged_types = program.out_avals
+        rule = functools.partial(self._staged_rule, program, closure)
+        return CustomCall(program, self.call.info.function_name, rule)(*closure, *operands)
+
+    def _staged_rule(
+        self, program: Program, closure: Sequence[Array], primals: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[list[Array], list[Tangent]]:
+        """The rule for operands that begin with the values of the closure."""
+        start, count = len(closure), len(primals) - len(closure)
+        if present(tangents[:start]) and any(
+            t is not None and read for t, read in zip(tangents[:start], prune(program)[1])
+        ):
+            raise UnexpectedTracerError(located(CLOSED_OVER))
+
+        def rule(*inputs: Any) -> list[Tangent]:
+            results, slopes = self.differentiate(inputs[:count], inputs[count:], closure)
+            return [*results, *slopes]
+
+        outputs = call_with_closure(rule, closure, primals[:start], [*primals[start:], *tangents[start:]])
+        return present(outputs[: len(program.outputs)]), outputs[len(program.outputs) :]
+
+
+def _reachable_tracers(roots: Any) -> Iterator[Tracer]:
+    """The tracers in a tree, and in the closures of the functions among its leaves."""
+    pending, seen = [roots], set()
+    while pending:
+        for leaf in tree_leaves(pending.pop(), is_leaf=_is_opaque):
+            if id(leaf) not in seen:
+                seen.add(id(leaf))
+                if isinstance(leaf, Tracer):
+                    yield leaf
+                elif isinstance(leaf, functools.partial):
+                    pending.append([leaf.func, leaf.args, leaf.keywords])
+                elif inspect.isfunction(leaf):
+                    for cell in leaf.__closure__ or ():
+                        with contextlib.suppress(ValueError):  # The variable has no value yet.
+                            pending.append(cell.cell_contents)
+
+
+def _is_opaque(node: Any) -> bool:
+    """Flattening a dict sorts its keys, which is not for us to demand of one that a rule merely closes over."""
+    return isinstance(node, dict) and not all(isinstance(key, str) for key in node)
+
+
+@dataclass(frozen=True)
+class CustomCall(ProgramCall):
+    """A program whose JVP is `rule`. Applied to tangents, it is transposed as the program is."""
+
+    label: str
+    rule: Rule
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"label": self.label, "program": self.program}
+
+    def bind_derived(self, program: Program, operands: Sequence[Array]) -> list[Array]:
+        return Call(program, self.label)(*operands)
+
+    def prune(self, used: Sequence[bool], operand_count: int) -> None:
+        return None  # The rule needs all the operands and gives all the results.
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[list[Array], list[Tangent]]:
+        return self.rule(primals, tangents)
+
+    def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[list[Array], Flags]:
+        # A result that is the same for all the examples may still get a tangent that is not.
+        force = [aval.dtype in INEXACT for aval in self.program.out_avals]
+        program, batched_results = batch_program(self.program, axis, batched, force)
+        rule = functools.partial(_batched_rule, self.rule, axis, tuple(batched), batched_results)
+        return CustomCall(program, self.label, rule)(*operands), batched_results
+
+
+def batch_optional(
+    function: Callable[..., Sequence[Tangent]],
+    axis: BatchAxis,
+    arguments: Sequence[Any],
+    batched: Sequence[bool],
+    wanted: Sequence[bool],
+) -> list[Tangent]:
+    """Batches a function whose arguments and results may be None. Exactly the `wanted` results get the axis."""
+    with BatchTrace(axis) as trace:
+        mapped = [flag and x is not None for x, flag in zip(arguments, batched, strict=True)]
+        results, flags = trace.unwrap(function(*trace.wrap(arguments, mapped)))
+
+    def placed(x: Tangent, has_axis: bool, needs_axis: bool) -> Tangent:
+        if x is None or has_axis == needs_axis:
+            return x
+        return stack_copies(x, axis.size) if needs_axis else shape.reshape(shape.slice_axis(x, 0, 0, 1), x.shape[1:])
+
+    return list(map(placed, results, flags, wanted))
+
+
+def _batched_rule(
+    rule: Rule, axis: BatchAxis, batched: Flags, wanted: Flags, primals: Sequence[Array], tangents: Sequence[Tangent]
+) -> tuple[list[Array], list[Tangent]]:
+    def joined(*inputs: Any) -> list[Tangent]:
+        results, slopes = rule(inputs[: len(batched)], inputs[len(batched) :])
+        return [*results, *slopes]
+
+    outputs = batch_optional(joined, axis, [*primals, *tangents], batched * 2, wanted * 2)
+    return present(outputs[: len(wanted)]), outputs[len(wanted) :]
+
+
+class CustomFunction:
+    """The part of the two decorators that deals with the function's signature."""
+
+    def __init__(
+        self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+    ) -> None:
+        kind = type(self).__name__
+        check_callable(kind, fun)
+        functools.update_wrapper(self, fun, updated=())
+        self.fun, self.name = fun, getattr(fun, "__name__", type(fun).__name__)
+        self._positional_names = positional_names(fun)
+        numbers = set(integers(nondiff_argnums, f"{kind}: nondiff_argnums"))
+        for name in [nondiff_argnames] if isinstance(nondiff_argnames, str) else nondiff_argnames:
+            if name not in self._positional_names:
+                raise ValueError(
+                    located(f"{kind}: nondiff_argnames has {name!r}, but `{self.name}` has no such argument.")
+                )
+            numbers.add(self._positional_names.index(name))
+        self.nondiff_argnums = tuple(sorted(numbers))
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """A rule gets every argument, defaults included, by position."""
+        if not kwargs and len(args) >= len(self._positional_names):
+            return args
+        bound = inspect.signature(self.fun).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if unresolved := [name for name in kwargs if name in bound.kwargs]:
+            problem = f"the keyword arguments {unresolved} of `{self.name}` could not be resolved to positions"
+            raise TypeError(located(f"{type(self).__name__}: {problem}. Make them positional parameters."))
+        return bound.args
+
+    def application(self, call: FlatCall, static: Sequence[Any]) -> CustomApplication:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args, positions = self._by_position(args, kwargs), None
+        static: list[Any] = []
+        if self.nondiff_argnums:
+            if not all(-len(args) <= number < len(args) for number in self.nondiff_argnums):
+                problem = f"nondiff_argnums is {self.nondiff_argnums}, but `{self.name}` got {len(args)} arguments"
+                raise ValueError(located(f"{type(self).__name__}: {problem}."))
+            fixed = {number % len(args) for number in self.nondiff_argnums}
+            args = tuple([_without_derivatives(x) if i in fixed else x for i, x in enumerate(args)])
+            positions, static = [i for i in range(len(args)) if i not in fixed], [args[i] for i in sorted(fixed)]
+        call = FlatCall(type(self).__name__, self.fun, args, positions=positions)
+        results = self.application(call, static)(*call.arguments())
+        return call.out_tree.unflatten(results)
+
+
+def _without_derivatives(tree: Any) -> Any:
+    leaves, structure = tree_flatten(tree, _is_opaque)
+    if not any(isinstance(x, Tracer) for x in leaves):
+        return tree
+    return structure.unflatten([ops.stop_gradient(x) if isinstance(x, Tracer) else x for x in leaves])

@@ -1,0 +1,113 @@
+"""`vmap`: finding the mapped axes of a user's arguments, and placing those of the results."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradix._base.pytree import broadcast_prefix, tree_leaves
+from gradix._base.source import located
+from gradix._primitives.shape import move_axis
+from gradix._tracing.primitive import BatchAxis
+from gradix._transforms.batching import batch_flat, stack_copies
+from gradix._transforms.functions import FlatCall, check_callable, is_float0, wraps
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
+    spmd_axis_name: Hashable = None,
+) -> Callable[..., Any]:
+    """The function that applies `fun` to every slice of its arguments along an axis, and stacks the results.
+
+    `in_axes` gives the mapped axis, or None for a value that all the examples share: one for all the positional
+    arguments, or a tuple with a tree prefix of each. Keyword arguments are mapped along axis 0. `out_axes` is a
+    prefix of the result. `axis_name` names the axis for collectives such as `gradix.lax.psum`, and `axis_size`
+    gives the number of examples, which is needed if no argument is mapped.
+    """
+    check_callable("vmap", fun)
+    if spmd_axis_name is not None:
+        raise NotImplementedError(located("vmap: spmd_axis_name is not supported."))
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    if not (in_axes is None or isinstance(in_axes, tuple) or _is_integer(in_axes)):
+        problem = "in_axes must be an int, None, or a tuple with an entry for each positional argument"
+        raise TypeError(located(f"vmap {problem}, but got {in_axes!r}."))
+    for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(map(_is_integer, tree_leaves(axes))):
+            raise TypeError(located(f"vmap {option} must be an int, None, or a tree of those, but got {axes!r}."))
+    if axis_size is not None and operator.index(axis_size) < 0:
+        raise ValueError(located(f"vmap axis_size must not be negative, but got {axis_size}."))
+
+    @wraps(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        call = FlatCall("vmap", fun, args, kwargs)
+        axes = _leaf_axes(call, in_axes)
+        values = [x if axis is None else _in_front(call, i, axis) for i, (x, axis) in enumerate(zip(call.leaves, axes))]
+        size = _common_size(call, values, axes, axis_size)
+        batched = [axis is not None for axis in axes]
+        results, flags = batch_flat(call.result_leaves, BatchAxis(size, axis_name), values, batched, call.info)
+        places = zip(results, flags, broadcast_prefix(out_axes, call.out_tree, "vmap out_axes"))
+        return call.out_tree.unflatten([_placed(call, i, *place, size) for i, place in enumerate(places)])
+
+    return mapped
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
+
+
+def _leaf_axes(call: FlatCall, in_axes: Any) -> list[int | None]:
+    if isinstance(in_axes, tuple) and len(in_axes) != len(call.args):
+        problem = f"in_axes has {len(in_axes)} entries, but `{call.info.function_name}` got {len(call.args)}"
+        raise ValueError(located(f"vmap {problem} positional arguments. Give one entry for each."))
+    positional, keywords = call.info.in_tree.children()
+    return broadcast_prefix(in_axes, positional, "vmap in_axes") + [0] * keywords.num_leaves
+
+
+def _in_front(call: FlatCall, position: int, axis: int) -> Any:
+    x = call.argument(position)
+    if not -x.ndim <= axis < x.ndim:
+        problem = f"map {call.describe(position)} along axis {axis}, which needs a rank of at least"
+        fix = "Give it the axis None in in_axes if all the examples share it."
+        needed = axis + 1 if axis >= 0 else -axis
+        raise ValueError(located(f"vmap was requested to {problem} {needed}, but it is {x.aval}. {fix}"))
+    return move_axis(x, int(axis) % x.ndim, 0)
+
+
+def _common_size(call: FlatCall, values: Sequence[Any], axes: Sequence[int | None], axis_size: int | None) -> int:
+    sizes = {position: values[position].shape[0] for position, axis in enumerate(axes) if axis is not None}
+    distinct = set(sizes.values()) | (set() if axis_size is None else {operator.index(axis_size)})
+    if len(distinct) == 1:
+        return distinct.pop()
+    if not distinct:
+        raise ValueError(located("vmap must have at least one non-None value in in_axes, or an axis_size."))
+    lines = [] if axis_size is None else [f"  * axis_size is {axis_size}"]
+    for size in dict.fromkeys(sizes.values()):
+        first, *others = [position for position in sizes if sizes[position] == size]
+        more = f", as for {len(others)} more" if others else ""
+        lines.append(
+            f"  * axis {axes[first]} of {call.describe(first)}, {call.argument(first).aval}, has size {size}{more}"
+        )
+    raise ValueError(located("vmap got inconsistent sizes for array axes to be mapped:\n" + "\n".join(lines)))
+
+
+def _placed(call: FlatCall, position: int, result: Any, batched: bool, axis: int | None, size: int) -> Any:
+    """A result with the mapped axis where `out_axes` wants it."""
+    if axis is None:
+        if batched:
+            problem = f"{call.describe_result(position)} differs between the examples, but its out_axes is None"
+            raise ValueError(located(f"vmap: {problem}. Give it an axis."))
+        return result
+    if is_float0(result):
+        return np.stack([result] * size, axis)
+    stacked = result if batched else stack_copies(call.result(position, result), size)
+    if not -stacked.ndim <= axis < stacked.ndim:
+        problem = f"axis {axis} is out of bounds for {call.describe_result(position)}, which stacks to {stacked.aval}"
+        raise ValueError(located(f"vmap out_axes: {problem}."))
+    return move_axis(stacked, 0, int(axis) % stacked.ndim)
