@@ -77,10 +77,7 @@ def round_away(x: np.ndarray) -> np.ndarray:
 
 
 def logistic(x: np.ndarray) -> np.ndarray:
-    if x.dtype.kind == "c":
-        small = np.exp(np.where(x.real < 0, x, -x))
-    else:
-        small = np.exp(-np.abs(x))
+    small = np.exp(np.where(x.real < 0, x, -x) if x.dtype.kind == "c" else -np.abs(x))
     return np.where(x.real < 0, small, 1) / (1 + small)
 
 
