@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradix.backend import ArrayType, CallPlan, disk_cache
+from gradix.backend import ArrayType, CallPlan, disk_cache, storage
 from gradix_cpu import llvm, result_memory
 from gradix_cpu.target import host_target
 
@@ -354,7 +354,7 @@ def _native() -> _Native | None:
 
 
 def _result(aval: ArrayType, alias: int, plan: CallPlan, handler: object) -> Any:
-    dtype = aval.dtype if isinstance(aval.dtype, np.dtype) else np.dtype(f"u{aval.dtype.itemsize}")
+    dtype = storage(aval.dtype)
     size, same_type = aval.size * dtype.itemsize, alias >= 0 and aval.matches(plan.parameters[alias])
     chosen = id(handler) if size >= result_memory.LARGE_BYTES else None
     return _Result(dtype, aval.ndim, (c_int64 * aval.ndim)(*aval.shape), size, chosen, alias, same_type)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> tuple[Any, ...]:
     """Tells apart values that are equal but trace differently, such as 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(value)
     if isinstance(value, tuple):

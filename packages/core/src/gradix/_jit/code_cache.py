@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +32,16 @@ class LoadedCode(NamedTuple):
     foreign: tuple[Any, ...]  # Kept alive, so that no other object takes an identity that is in the key.
 
 
-_loaded: collections.OrderedDict[Hashable, LoadedCode] = collections.OrderedDict()
+_loaded: collections.OrderedDict[str, LoadedCode] = collections.OrderedDict()
 
 
 def clear() -> None:
     _loaded.clear()
+
+
+@functools.cache
+def _backend_fingerprint(backend: Backend) -> str:
+    return backend.fingerprint()
 
 
 def lower(program: Program, backend: Backend, name: str, donated: Sequence[int]) -> pipeline.Lowering:
@@ -46,18 +52,15 @@ def lower(program: Program, backend: Backend, name: str, donated: Sequence[int])
 def load(program: Program, backend: Backend, name: str, donated: tuple[int, ...]) -> LoadedCode:
     """The program's code, which is compiled only if that of no equivalent program is at hand."""
     digest, _, foreign = fingerprint(program)
-    key = digest, donated, config.enable_x64, backend.fingerprint()
+    key = f"{digest} {donated} {config.enable_x64} {_backend_fingerprint(backend)}"
+
+    def build() -> Artefact:
+        lowering = lower(program, backend, name, donated)
+        return Artefact(backend.compile(lowering.kernel), lowering.result_types, lowering.constants, lowering.checks)
+
     loaded = _loaded.pop(key, None)
     if loaded is None:
-
-        def build() -> Artefact:
-            lowering = lower(program, backend, name, donated)
-            code = backend.compile(lowering.kernel)
-            return Artefact(code, lowering.result_types, lowering.constants, lowering.checks)
-
-        made = (
-            build() if foreign else Artefact.decode(disk_cache.cached(f"{key} {_COMPILER}", lambda: build().encode()))
-        )
+        made = build() if foreign else Artefact.decode(disk_cache.cached(key + _COMPILER, lambda: build().encode()))
         loaded = LoadedCode(backend.load(made.code, made.result_types), made.constants, made.checks, foreign)
     _loaded[key] = loaded
     if len(_loaded) > CAPACITY:

@@ -5,6 +5,7 @@ The choice depends only on the operation and its operands' types, so a repeated 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -20,8 +21,8 @@ from gradix._primitives import indexing, shape
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import EAGER, buffers_of, evaluate_on_numpy
 from gradix._tracing.primitive import Primitive
-from gradix._tracing.staging import stage_closed
-from gradix._transforms.call import Call
+from gradix._tracing.staging import replay, stage_closed
+from gradix._transforms.call import Call, ProgramCall
 from gradix.backend.interface import Backend
 from gradix.backend.plugins import get_backend
 
@@ -75,6 +76,8 @@ def _remembered_runner(key: tuple[Any, ...]) -> Runner:
 
 def _runner(primitive: Primitive, avals: Sequence[ArrayType]) -> Runner:
     results = primitive.result_types(avals)
+    if isinstance(primitive, ProgramCall) and not isinstance(primitive, Call):  # Nobody asked for it to be compiled.
+        return functools.partial(replay, primitive.program)
     backend = default_backend() if _is_worth_compiling(primitive, avals, results) else None
     if backend is not None:
         return _on_backend(primitive, avals, backend)

@@ -123,7 +123,7 @@ class Jitted(Dispatcher):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
+        found: Any = functools.reduce(
             lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__)
         )
         return name if found is self else (Jitted, (self._function, self._options))
@@ -149,7 +149,7 @@ def _platform(backend: str | None, device: Device | None) -> str | None:
 def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
 @overload
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(  # type: ignore[misc]
+def jit(
     fun: Any = NOTHING,
     /,
     *,

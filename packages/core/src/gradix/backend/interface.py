@@ -37,7 +37,7 @@ class Device:
 class CallPlan:
     """How a function of arrays maps onto a kernel, whose arguments are the parameters and then the constants."""
 
-    array_type: type  # Built as `array_type(aval, buffer)`. Both are slots, and a deleted array's buffer is None.
+    array_type: Any  # Built as `array_type(aval, buffer)`. Both are slots, and a deleted array's buffer is None.
     parameters: Sequence[ArrayType]
     constants: Sequence[Any]
     outputs: Sequence[tuple[ArrayType, int]]  # Each with its position among the kernel's arguments and then results.
