@@ -25,6 +25,10 @@ def _is_differentiable(leaf: Any) -> bool:
     return not is_float0(leaf) and as_array(leaf).dtype in INEXACT
 
 
+def _differentiable(tree: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(tree) if _is_differentiable(leaf)]
+
+
 def _random_like(tree: Any, generator: np.random.Generator) -> Any:
     def draw(leaf: Any) -> np.ndarray:
         if not _is_differentiable(leaf):
@@ -38,7 +42,7 @@ def _random_like(tree: Any, generator: np.random.Generator) -> Any:
 
 def _values(tree: Any) -> list[np.ndarray]:
     """The differentiable leaves, in double precision."""
-    leaves = [np.asarray(leaf) for leaf in tree_leaves(tree) if _is_differentiable(leaf)]
+    leaves = map(np.asarray, _differentiable(tree))
     return [leaf.astype(np.complex128 if leaf.dtype.kind == "c" else np.float64) for leaf in leaves]
 
 
@@ -59,7 +63,7 @@ def _pairing(xs: Sequence[np.ndarray], ys: Sequence[np.ndarray]) -> np.ndarray:
 
 def _comparison(tree: Any, atol: float | None, rtol: float | None, context: str) -> Callable[..., None]:
     """Tolerances are for each element, and add up over an array."""
-    widths = [ml_dtypes.finfo(as_array(leaf).dtype).bits for leaf in tree_leaves(tree) if _is_differentiable(leaf)]
+    widths = [ml_dtypes.finfo(as_array(leaf).dtype).bits for leaf in _differentiable(tree)]
     default = _TOLERANCES[min(widths, default=64)]
     absolute, relative = default if atol is None else atol, default if rtol is None else rtol
 
@@ -127,11 +131,11 @@ def check_grads(
             check_jvp(f, functools.partial(jvp, f), args, atol, rtol, step, f"JVP of {name}")
             if order > 1:
                 direction = _random_like(args, np.random.default_rng(order))
-                check(lambda *xs: jvp(f, xs, direction)[1], args, order - 1, f"JVP of {name}")
+                check(lambda *xs: _differentiable(jvp(f, xs, direction)[1]), args, order - 1, f"JVP of {name}")
         if "rev" in modes:
             check_vjp(f, functools.partial(vjp, f), args, atol, rtol, step, f"VJP of {name}")
             if order > 1:
                 cotangent = _random_like(f(*args), np.random.default_rng(order))
-                check(lambda *xs: vjp(f, *xs)[1](cotangent), args, order - 1, f"VJP of {name}")
+                check(lambda *xs: _differentiable(vjp(f, *xs)[1](cotangent)), args, order - 1, f"VJP of {name}")
 
     check(f, tuple(args), order, "the function")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -112,13 +113,15 @@ class Row(Elementwise):
 
     def transpose_unreduced(self, cotangent: Array, *operands: Any) -> list[Tangent]:
         """The transpose before each cotangent is summed over the axes along which its operand was broadcast."""
-        linear = [isinstance(x, ArrayType) for x in operands]
-        rules = [*self.transpose_rules, None, None][: len(operands)]
-        if any(flag and rule is None for flag, rule in zip(linear, rules, strict=True)) or (
-            self is mul and all(linear)
-        ):
-            raise NotImplementedError(located(f"{self.name} is not linear here, so it cannot be transposed."))
-        return [rule(cotangent, *operands) if flag and rule else None for flag, rule in zip(linear, rules, strict=True)]
+        parts: list[Tangent] = []
+        for x, rule in itertools.zip_longest(operands, self.transpose_rules):
+            if type(x) is not ArrayType:
+                parts.append(None)
+            elif rule is None or (self is mul and type(operands[0]) is type(operands[1])):
+                raise NotImplementedError(located(f"{self.name} is not linear here, so it cannot be transposed."))
+            else:
+                parts.append(rule(cotangent, *operands))
+        return parts
 
     def transpose(self, cotangent: Array, *operands: Any) -> list[Tangent]:
         parts = self.transpose_unreduced(cotangent, *operands)
@@ -234,6 +237,14 @@ def _abs_tangent(dx: Array, out: Array, x: Array) -> Array:
     return mul(dx, select(ge(x, 0), 1, scalar(-1, x.dtype, True)))
 
 
+def _sign_tangent(dx: Array, out: Array, x: Array) -> Tangent:
+    """A real sign is flat. A complex one turns with the phase."""
+    if x.dtype not in COMPLEX:
+        return None
+    turn = div(imag(mul(dx, conj(out))), select(eq(x, 0), 1, abs(x)))
+    return mul(out, make_complex(0, turn))
+
+
 def _share(x: Array, out: Array, other: Array) -> Array:
     """How much of the slope of a minimum or maximum goes to `x`: at a tie, half."""
     return select(eq(x, out), select(eq(other, out), 0.5, scalar(1, x.dtype, True)), 0)
@@ -286,7 +297,7 @@ rem = Row("rem", reference.remainder, INTEGER | FLOAT,
           [_same, lambda dy, out, x, y: mul(dy, round_even(div(sub(out, x), y)))])
 square = Row("square", lambda x: x * x, NUMBER, _slope(lambda out, x: mul(2, x)))
 abs = Row("abs", np.abs, NUMBER, [_abs_tangent], result=dtypes.real_part)
-sign = Row("sign", reference.sign, NUMBER)
+sign = Row("sign", reference.sign, NUMBER, [_sign_tangent])
 minimum = Row("min", np.minimum, NUMBER_OR_BOOL, _EXTREME)
 maximum = Row("max", np.maximum, NUMBER_OR_BOOL, _EXTREME)
 floor = Row("floor", np.floor, FLOAT)

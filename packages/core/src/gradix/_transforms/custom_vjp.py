@@ -140,7 +140,10 @@ class CustomLinear(Primitive):
         problem = f"can't apply forward-mode autodiff (jvp) to a custom_vjp function, and `{self.label}` is one"
         raise TypeError(located(f"{problem}. Use reverse mode, or give it a rule with `custom_jvp` instead."))
 
-    decompose = jvp = evaluate
+    decompose = evaluate
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> NoReturn:
+        self.evaluate()
 
     def transpose(self, cotangent: Sequence[Tangent], *operands: Any) -> list[Tangent]:
         return [*[None] * self.residual_count, *self.backward(*operands[: self.residual_count], *cotangent)]

@@ -71,8 +71,8 @@ class LinearMap:
             raise TypeError(located(f"{problem}, but got {len(cotangent)}. Pass several cotangents as one tuple."))
         assert info.out_tree is not None
         what, exact = f"{info.transformation}: the cotangent", info.transformation == "linear_transpose"
-        errors = (TypeError, TypeError) if exact else (ValueError, ValueError)
-        given = _tangents(cotangent[0], info.out_tree, self.out_avals, what, result, *errors, integers_count=exact)
+        error = TypeError if exact else ValueError
+        given = _tangents(cotangent[0], info.out_tree, self.out_avals, what, result, error, error, integers_count=exact)
         results = self.backward(list(map(as_array, residuals)), given)
         filled = [zeros(a) if exact and x is None else x for x, a in zip(results, self.in_avals)]
         return self._arguments_tree.unflatten(filled if exact else map(instantiate, results, self.in_avals))

@@ -151,7 +151,7 @@ def checkpoint(
     `prevent_cse`, the compiler may merge the recomputation with the forward pass. Effects happen only once.
     """
     if fun is None:
-        options = {"static_argnums": static_argnums, "static_argnames": static_argnames}
+        options: dict[str, Any] = {"static_argnums": static_argnums, "static_argnames": static_argnames}
         return functools.partial(checkpoint, prevent_cse=prevent_cse, policy=policy, **options)
     check_callable("checkpoint", fun)
     if policy is not None:
