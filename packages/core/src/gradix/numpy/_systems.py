@@ -1,0 +1,38 @@
+"""What the solvers of `numpy.linalg` and `scipy.linalg` share: promotion, and vectors as matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gradix._base import dtypes
+from gradix._base.source import located
+from gradix._primitives import elementwise as ops
+from gradix._primitives import shape
+from gradix._tracing.array import Array, as_array
+
+
+def inexact(operation: str, *values: Any) -> list[Array]:
+    """The arguments as strongly typed arrays of one float or complex dtype."""
+    arrays = [as_array(value, f"Each argument of {operation}") for value in values]
+    dtype, _ = dtypes.promote(*[(x.dtype, x.weak_type) for x in arrays])
+    if dtype not in dtypes.INEXACT:
+        dtype = dtypes.FLOAT64 if dtype.itemsize == 8 else dtypes.FLOAT32
+    return [ops.convert(x, dtype) for x in arrays]
+
+
+def square(operation: str, a: Array) -> Array:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(located(f"{operation} needs square matrices on the last two axes, got {a.aval}."))
+    return a
+
+
+def solve_columns(operation: str, solve: Callable[[Array, Array], Array], a: Array, b: Array, vectors: bool) -> Array:
+    """Calls `solve` on matrices with equal leading axes; with `vectors`, each right-hand side is one column."""
+    given = f"the matrix {square(operation, a).aval} with the right-hand side {b.aval}"
+    columns = shape.reshape(b, (*b.shape, 1)) if vectors else b
+    if columns.ndim < 2 or columns.shape[-2] != a.shape[-1]:
+        raise ValueError(located(f"{operation} cannot take {given}: their numbers of rows differ."))
+    batch = shape.broadcast_shapes(operation, a.shape[:-2], columns.shape[:-2])
+    x = solve(*[shape.broadcast_to(m, batch + m.shape[-2:]) for m in (a, columns)])
+    return shape.reshape(x, x.shape[:-1]) if vectors else x

@@ -1,0 +1,138 @@
+"""Linear algebra with SciPy's names, over the last two axes.
+
+`overwrite_*` and `check_finite` only permit SciPy to skip work, so either value gives the same result here.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gradix.numpy as gnp
+from gradix._base import dtypes
+from gradix._base.source import located
+from gradix._primitives import linalg
+from gradix._primitives.unrolled_linalg import conjugate
+from gradix._tracing.array import Array
+from gradix.lax import linalg as lax_linalg
+from gradix.lax._loops import scan
+from gradix.numpy import linalg as numpy_linalg
+from gradix.numpy._systems import inexact, solve_columns, square
+
+__all__ = [
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "det",
+    "inv",
+    "lu",
+    "lu_factor",
+    "lu_solve",
+    "solve",
+    "solve_triangular",
+]
+
+
+def _holds_vectors(a: Array, b: Array) -> bool:
+    return b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1])
+
+
+def _transposition(operation: str, trans: int | str) -> tuple[bool, bool]:
+    """Whether to transpose, and whether to conjugate."""
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(located(f"The `trans` of {operation} must be 0, 1, 2, 'N', 'T' or 'C', got {trans!r}."))
+    return trans not in (0, "N"), trans in (2, "C")
+
+
+def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    """The upper, or `lower`, Cholesky factor, from that triangle of `a` alone."""
+    return numpy_linalg.cholesky(a, upper=not lower, symmetrize_input=False)
+
+
+def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
+    """The Cholesky factor together with `lower`, as `cho_solve` takes them."""
+    return cholesky(a, lower), lower
+
+
+def cho_solve(c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+    """Solves a @ x = b, given the Cholesky factor of `a` and whether it is the lower one."""
+    factor, lower = c_and_lower
+    half = solve_triangular(factor, b, trans=0 if lower else 2, lower=lower)
+    return solve_triangular(factor, half, trans=2 if lower else 0, lower=lower)
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    *,
+    check_finite: bool = True,
+) -> Array:
+    """Solves a @ x = b from one triangle of `a`; `trans` 1 or "T" transposes `a`, and 2 or "C" also conjugates it."""
+    (a, b), (transposed, conjugated) = inexact("solve_triangular", a, b), _transposition("solve_triangular", trans)
+    solver = linalg.TriangularSolve(bool(lower), transposed, bool(unit_diagonal))
+    return solve_columns("solve_triangular", solver, conjugate(a) if conjugated else a, b, _holds_vectors(a, b))
+
+
+def solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    debug: bool = False,
+    check_finite: bool = True,
+    assume_a: str = "gen",
+) -> Array:
+    """Solves a @ x = b. With `assume_a="pos"` it uses the Cholesky factor of the triangle that `lower` names."""
+    if assume_a not in ("gen", "sym", "her", "pos"):
+        raise ValueError(located(f"`assume_a` must be 'gen', 'sym', 'her' or 'pos', got {assume_a!r}."))
+    a, b = inexact("solve", a, b)
+    if assume_a == "pos":
+        return cho_solve(cho_factor(a, lower), b)
+    return solve_columns("solve", linalg.solve, a, b, _holds_vectors(a, b))
+
+
+def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    """The inverses of square matrices."""
+    return numpy_linalg.inv(a)
+
+
+def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    """The determinants of square matrices."""
+    return numpy_linalg.det(a)
+
+
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+    """Both LU factors in one matrix, and the row swaps, as `lu_solve` takes them."""
+    return lax_linalg.lu(*inexact("lu_factor", a))[:2]
+
+
+def lu_solve(
+    lu_and_piv: tuple[Any, Any], b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
+    """Solves a @ x = b from the results of `lu_factor`; `trans` 1 transposes `a`, and 2 also conjugates it."""
+    (factors, b), swaps = inexact("lu_solve", lu_and_piv[0], b), gnp.asarray(lu_and_piv[1], dtypes.INT32)
+    transposed, conjugated = _transposition("lu_solve", trans)
+    positions = gnp.arange(square("lu_solve", factors).shape[-1], dtype=dtypes.INT32)
+    steps = positions, gnp.moveaxis(swaps, -1, 0)
+    order, _ = scan(lambda rows, step: (lax_linalg.swap_rows(rows, *step), None), positions + 0 * swaps, steps)
+
+    def solver(factors: Array, columns: Array) -> Array:
+        return linalg.lu_solve(factors, gnp.broadcast_to(order, factors.shape[:-1]), columns, transposed)
+
+    return solve_columns(
+        "lu_solve", solver, conjugate(factors) if conjugated else factors, b, _holds_vectors(factors, b)
+    )
+
+
+def lu(a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, ...]:
+    """P, L and U with a = P @ L @ U; or with `permute_l`, P @ L and U."""
+    factors, order = linalg.Lu()(*inexact("lu", a))
+    m, n = factors.shape[-2:]
+    lower = gnp.tril(factors, -1)[..., : min(m, n)] + gnp.eye(m, min(m, n), dtype=factors.dtype)
+    upper = gnp.triu(factors)[..., : min(m, n), :]
+    permutation = (order[..., None, :] == gnp.arange(m)[:, None]).astype(dtypes.real_part(factors.dtype))
+    return (permutation @ lower, upper) if permute_l else (permutation, lower, upper)

@@ -1,0 +1,133 @@
+"""Factorisations and solves against NumPy and SciPy: unrolled, through LAPACK, and on the evaluator."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import gradix as gx
+import gradix.numpy as gnp
+from gradix.test_util import check_grads
+
+ORDERS = [1, 3, 9]
+DTYPES = [np.float64, np.complex128]
+
+
+@pytest.fixture(autouse=True)
+def x64():
+    with gx.enable_x64():
+        yield
+
+
+@pytest.fixture(params=["eager", "jit"])
+def run(request):
+    return gx.jit if request.param == "jit" else lambda function: function
+
+
+def normal(*shape, dtype=np.float64, seed=0):
+    real, imag = np.random.default_rng([seed, *shape]).standard_normal((2, *shape))
+    return (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def adjoint(a):
+    return np.conj(np.swapaxes(a, -1, -2))
+
+
+def positive_definite(*shape, dtype=np.float64):
+    a = normal(*shape, dtype=dtype)
+    return a @ adjoint(a) + np.eye(shape[-1], dtype=dtype)
+
+
+def assert_close(actual, expected, tolerance=1e-9):
+    for got, want in zip(gx.tree.leaves(actual), gx.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", ORDERS)
+def test_batched_functions_match_numpy(run, n, dtype):
+    def everything(xp, a, spd, b):
+        la = xp.linalg
+        return la.solve(a, b), la.solve(a, b[0, :, 0]), la.inv(a), la.det(a), tuple(la.slogdet(a)), la.cholesky(spd)
+
+    args = normal(5, n, n, dtype=dtype), positive_definite(5, n, n, dtype=dtype), normal(5, n, 2, dtype=dtype)
+    assert_close(run(lambda *args: everything(gnp, *args))(*args), everything(np, *args))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize(("n", "columns"), [(3, 2), (12, 1), (150, 141)])
+def test_triangular_solve_reads_one_triangle(run, n, columns, dtype):
+    a, b = normal(n, n, dtype=dtype) / n + 2 * np.eye(n, dtype=dtype), normal(n, columns, dtype=dtype, seed=1)
+    cases = [(trans, lower, unit) for trans in (0, 1, 2) for lower, unit in ((False, False), (True, True))]
+    actual = run(lambda a, b: [gx.scipy.linalg.solve_triangular(a, b, *case) for case in cases])(a, b)
+    assert_close(actual, [scipy.linalg.solve_triangular(a, b, *case) for case in cases], 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (5, 3), (3, 5), (20, 20), (40, 17), (17, 40)])
+def test_lu_matches_scipy(run, shape):
+    a = normal(*shape)
+    actual = run(lambda a: (gx.scipy.linalg.lu(a), gx.scipy.linalg.lu_factor(a)))(a)
+    assert_close(actual, (scipy.linalg.lu(a), scipy.linalg.lu_factor(a)))
+
+
+@pytest.mark.parametrize("n", [4, 11])
+def test_solves_from_factors(run, n):
+    a, b = positive_definite(n, n, dtype=np.complex128), normal(n, dtype=np.complex128)
+    skewed = a + normal(n, n)
+
+    def solves(la):
+        from_lu = [la.lu_solve(la.lu_factor(skewed), b, trans) for trans in (0, 1, 2)]
+        return from_lu, [la.cho_solve(la.cho_factor(a, lower), b) for lower in (False, True)]
+
+    assert_close(run(lambda: solves(gx.scipy.linalg))(), solves(scipy.linalg))
+
+
+@pytest.mark.parametrize("n", [2, 10])
+@pytest.mark.parametrize("flaw", [-1.0, np.nan])
+def test_failed_cholesky_is_nan_for_that_example_alone(run, n, flaw):
+    a = positive_definite(3, n, n)
+    a[1, n - 1, n - 1] = flaw
+    factor = np.asarray(run(gnp.linalg.cholesky)(a))
+    np.testing.assert_array_equal(factor[1], np.tril(np.full((n, n), np.nan)))
+    assert_close(factor[::2], np.linalg.cholesky(a[::2]))
+
+
+@pytest.mark.parametrize("n", [2, 10])
+def test_singular_matrix_has_zero_determinant(run, n):
+    a = np.zeros((n, n))
+    assert_close(run(lambda a: (gnp.linalg.det(a), tuple(gnp.linalg.slogdet(a))))(a), (0, (0, -np.inf)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: gnp.linalg.solve(a, a[0] ** 2),
+        lambda a: gnp.linalg.cholesky(a @ a.conj().T),
+        lambda a: tuple(gnp.linalg.slogdet(a)),
+        lambda a: gnp.linalg.det(a),
+        lambda a: gx.scipy.linalg.solve_triangular(a, a.T, 1, True),
+        lambda a: (gx.scipy.linalg.lu(a[:3])[1:], gx.scipy.linalg.lu(a[:, :3])[1:]),
+    ],
+)
+def test_derivatives_match_finite_differences(function, dtype):
+    check_grads(function, (gnp.asarray(normal(4, 4, dtype=dtype) + 3 * np.eye(4)),), order=2)
+
+
+@pytest.mark.parametrize("n", [3, 12])
+def test_vmap_over_right_hand_sides_and_its_gradient(n):
+    a, bs = normal(n, n) + 3 * np.eye(n), normal(6, n)
+    solve = gx.vmap(gnp.linalg.solve, (None, 0))
+    x = np.linalg.solve(a, bs.T)
+    assert_close(gx.jit(solve)(a, bs), x.T)
+    assert_close(gx.jit(gx.grad(lambda a: solve(a, bs).sum()))(a), -np.linalg.solve(a.T, np.ones((n, 6))) @ x.T)
+
+
+@pytest.mark.parametrize(("order", "axis"), [(None, None), (3, 1), (0, 0), (-np.inf, 1), (1, (0, 1)), (np.inf, (2, 1))])
+def test_norm_matches_numpy(order, axis):
+    x = normal(3, 4, 5, dtype=np.complex128)
+    assert_close(gnp.linalg.norm(x, order, axis, keepdims=True), np.linalg.norm(x, order, axis, keepdims=True))
+
+
+def test_mismatched_system_names_both_shapes():
+    with pytest.raises(ValueError, match=r"float64\[3,3\].*float64\[4\]"):
+        gnp.linalg.solve(np.eye(3), np.ones(4))

@@ -1,0 +1,112 @@
+"""How programs are scheduled, read from `explain()`, so that a lost optimisation fails without any timing."""
+
+import re
+
+import numpy as np
+import pytest
+
+import gradix as gx
+import gradix.numpy as gnp
+from gradix import lax
+
+
+def explain(function, *shapes):
+    return gx.jit(function).lower(*[np.zeros(shape, np.float32) for shape in shapes]).compile().explain()
+
+
+def outermost(text):
+    return [line for line in text.splitlines() if not line.startswith(" ")]
+
+
+def adaptive_decay(rate, y):
+    """Heun's method with a step size that follows the error."""
+
+    def step(state):
+        t, h, y = state
+        slope = -rate * y
+        error = h * gnp.abs(rate * h * slope).max()
+        accept = error < 1e-2
+        y = gnp.where(accept, y + h * slope * (1 - rate * h / 2), y)
+        return t + accept * h, gnp.minimum(h * gnp.where(accept, 1.2, 0.5), 1.001 - t - accept * h), y
+
+    return lax.while_loop(lambda state: state[0] < 1, step, (0.0, 0.1, y))[2].sum()
+
+
+def test_elementwise_work_is_one_flat_pass_in_lanes_and_tasks():
+    text = explain(lambda x, y: gx.nn.gelu(x + y) * x, (1000, 300), (1000, 300))
+    assert re.fullmatch(r"region 1000x300, lanes on \d+ tasks: .*", text)
+
+
+def test_small_work_starts_no_tasks():
+    assert "tasks" not in explain(lambda x: gnp.exp(x).sum(), (500,))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, lambda f: gx.grad(lambda x: gnp.sum(f(x) ** 2))])
+def test_softmax_is_one_pass_over_rows(transform):
+    (line,) = outermost(explain(transform(gx.nn.softmax), (512, 600)))
+    assert re.match(r"region 512, loop on \d+ tasks", line)
+
+
+def test_gradient_of_a_shared_scale_accumulates_in_the_region_of_the_rows():
+    def loss(x, scale):
+        return gnp.sum(gnp.tanh(scale * (x - x.mean(-1, keepdims=True))))
+
+    assert len(outermost(explain(gx.grad(loss, (0, 1)), (512, 300), (300,)))) == 1
+
+
+def test_a_finished_reduction_ends_a_region_and_says_so():
+    first, second = outermost(explain(lambda x: x / x.sum(), (100_000,)))
+    assert "apart" not in first
+    assert "needs a finished reduction" in second
+
+
+def test_a_stencil_step_is_one_pass():
+    def step(_, u):
+        return u.at[1:-1, 1:-1].set(u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+    lines = explain(lambda u: lax.fori_loop(0, 9, step, u), (300, 300)).splitlines()
+    assert [line.split()[0] for line in lines] == ["scan", "region", "region"]
+
+
+def test_a_loop_over_small_state_is_scalar_code():
+    def step(x, _):
+        return gnp.linalg.solve(x @ x.T + gnp.eye(3), x), None
+
+    assert "region" not in explain(lambda x: lax.scan(step, x, length=50)[0], (3, 3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        gx.vmap(adaptive_decay, (None, 0)),
+        gx.vmap(gx.grad(adaptive_decay), (None, 0)),
+        gx.grad(lambda rate, ys: gx.vmap(adaptive_decay, (None, 0))(rate, ys).sum()),
+    ],
+)
+def test_each_example_of_an_adaptive_loop_has_its_own_lane(function):
+    lines = explain(function, (), (4096, 2)).splitlines()
+    assert all(re.match(r"region 4096, lanes on \d+ tasks", line) for line in outermost("\n".join(lines)))
+    assert any(line.lstrip().startswith("while") for line in lines)
+
+
+def test_gradient_of_a_hand_batched_scan_is_one_region_with_shared_parameters():
+    def loss(theta, y):
+        return lax.scan(lambda y, _: (y + theta[0] * gnp.sin(theta[1] * y), None), y, length=30)[0].sum()
+
+    (line,) = outermost(explain(gx.grad(loss), (2,), (4096,)))
+    assert re.match(r"region 4096, lanes on \d+ tasks: .*2 scan", line)
+
+
+def test_small_solves_stay_in_lanes_and_large_ones_call_lapack():
+    assert "call" not in explain(gnp.linalg.solve, (999, 3, 3), (999, 3, 1))
+    assert "call lu" in explain(gnp.linalg.solve, (50, 50), (50,))
+
+
+def test_only_large_products_call_the_routine():
+    assert "call matmul" in explain(gnp.matmul, (64, 64), (64, 64))
+    assert "call" not in explain(gnp.matmul, (9999, 3), (3, 3))
+
+
+def test_attention_runs_head_by_head():
+    (line,) = outermost(explain(gx.nn.dot_product_attention, *[(4, 128, 4, 32)] * 3))
+    assert re.match(r"region 4x4, loop on \d+ tasks: .*2 dot", line)
