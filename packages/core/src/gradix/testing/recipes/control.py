@@ -47,8 +47,15 @@ def _result_like(inner: Scope, x: Value, *, exact: bool = False) -> Value:
     spare = [y for y in inner.unused() if y.size and y.error < NOISY and not (exact and y.error)]
     if not spare:
         return inner.operand(x.shape, x.dtype, exact=exact)
-    best = max(spare, key=lambda y: (y.family == x.family, y.shape == x.shape))
-    return inner.convert(inner.fit(best, x.shape), x.dtype)
+    spare.sort(key=lambda y: (y.family != x.family, y.shape != x.shape))
+    parts = [inner.convert(inner.fit(y, x.shape), x.dtype) for y in spare[: inner.one_of(1, 2, 3)]]
+    if len(parts) == 1:
+        return parts[0]
+    parts = [inner.tame(y) for y in parts]
+    if exact and is_inexact(x.dtype):
+        return inner.emit(f"gnp.maximum({parts[0]}, {parts[1]})", x.shape, x.dtype)
+    expression = (" ^ " if x.family == "bool" else " + ").join(map(str, parts))
+    return inner.emit(expression, x.shape, x.dtype, bound=sum(y.bound for y in parts), slope=len(parts), roundings=1)
 
 
 def _stacked(scope: Scope, x: Value, length: int, axis: int = 0, growth: float = 1.0) -> Value:
@@ -222,7 +229,7 @@ def scan(scope: Scope) -> None:
     loop = _Loop(scope, length)
     slices = _parameters(loop.inner, xs, [0] * len(xs))
     carries = loop.step()
-    ys = tuple(loop.inner.pick() for _ in range(scope.one_of(0, 1, 1, 2)))
+    ys = _results(loop.inner) if scope.chance(0.8) else ()
     f = loop.inner.function((loop.carries, slices), (carries, ys))
     options = ", reverse=True" * scope.chance(0.25) + f", unroll={scope.one_of(2, 3)}" * scope.chance(0.15)
     targets = loop.finals(), tuple(_stacked(scope, y, length, growth=loop.growth) for y in ys)
