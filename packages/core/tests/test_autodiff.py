@@ -70,6 +70,13 @@ def test_integers_have_float0_derivatives():
     assert_allclose(gx.vjp(lambda x: (2 * x, x > 0), X)[1]((X, dflag))[0], 2 * X)
 
 
+def test_float0_results_pass_through_jit_and_vmap():
+    gradient = gx.vmap(gx.jit(gx.grad(lambda x, n: x * n, (0, 1), allow_int=True)))
+    dx, dn = gradient(X, np.arange(3))
+    assert_array_equal(dx, [0, 1, 2])
+    assert (dn.shape, dn.dtype) == ((3,), FLOAT0)
+
+
 def test_unused_arguments_get_zeros_of_their_own_type():
     gradient = gx.grad(lambda x, y: 1.0, (0, 1))(X, np.float16(1))
     assert_array_equal(np.asarray(gradient[0]), np.zeros(3, np.float32), strict=True)

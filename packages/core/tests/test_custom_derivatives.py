@@ -64,6 +64,11 @@ def test_differentiating_a_closed_over_value_is_refused(make, wrapper):
         gx.grad(WRAPPERS[wrapper](lambda w: make(1.0, w)(w)))(1.0)
 
 
+@pytest.mark.parametrize("make", [by_jvp, by_vjp])
+def test_a_value_that_only_the_rule_reads_does_not_affect_the_result(make):
+    assert_allclose(gx.grad(gx.jit(lambda w: w * make(w)(1.0)))(2.0), np.sin(1), rtol=1e-6)
+
+
 def test_eager_functions_and_rules_may_branch_on_values():
     f = gx.custom_jvp(lambda x: x if x > 0 else -x)
     f.defjvp(lambda xs, dxs: (f(*xs), dxs[0] * (2 if xs[0] > 0 else 5)))

@@ -11,9 +11,8 @@ import numpy as np
 
 from gradix._base.dtypes import FLOAT0, INEXACT
 from gradix._base.pytree import tree_leaves, tree_map
-from gradix._tracing.array import as_array
+from gradix._tracing.array import as_array, is_float0
 from gradix._transforms.differentiate import jvp, vjp
-from gradix._transforms.functions import is_float0
 
 __all__ = ["check_grads", "check_jvp", "check_vjp"]
 

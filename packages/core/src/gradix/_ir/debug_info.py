@@ -18,7 +18,9 @@ def _leaf_paths(tree: PyTreeDef) -> list[Any]:
 
 
 def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    if type(function) is FunctionType and not hasattr(function, "__wrapped__"):  # 50 times faster.
+    while type(function) is FunctionType and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    if type(function) is FunctionType:  # 50 times faster.
         return function.__code__.co_varnames[: function.__code__.co_argcount]
     try:
         parameters = inspect.signature(function).parameters.values()

@@ -245,9 +245,13 @@ def _sign_tangent(dx: Array, out: Array, x: Array) -> Tangent:
     return mul(out, make_complex(0, turn))
 
 
-def _share(x: Array, out: Array, other: Array) -> Array:
-    """How much of the slope of a minimum or maximum goes to `x`: at a tie, half."""
-    return select(eq(x, out), select(eq(other, out), 0.5, scalar(1, x.dtype, True)), 0)
+def _extreme(beats: Rule) -> list[Rule]:
+    """The rules of a minimum or maximum. At a tie, each operand has half the slope."""
+
+    def share(x: Array, other: Array) -> Array:
+        return select(beats(x, other), 1, select(eq(x, other), 0.5, scalar(0, x.dtype, True)))
+
+    return [lambda dx, out, x, y: mul(dx, share(x, y)), lambda dy, out, x, y: mul(dy, share(y, x))]
 
 
 def _pow_base_tangent(dx: Array, out: Array, x: Array, y: Array) -> Array:
@@ -278,7 +282,6 @@ def _special(name: str) -> Rule:
 _LOG_2, _TWO_OVER_ROOT_PI = math.log(2), 2 / math.sqrt(math.pi)
 _BITS = INTEGER | BOOLEAN
 _WORD, _WORDS = frozenset({dtypes.UINT32}), frozenset({dtypes.UINT64})
-_EXTREME = [lambda dx, out, x, y: mul(dx, _share(x, out, y)), lambda dy, out, x, y: mul(dy, _share(y, out, x))]
 _COMPLEX_OF = {dtypes.FLOAT32: dtypes.COMPLEX64, dtypes.FLOAT64: dtypes.COMPLEX128}
 
 # fmt: off
@@ -298,8 +301,8 @@ rem = Row("rem", reference.remainder, INTEGER | FLOAT,
 square = Row("square", lambda x: x * x, NUMBER, _slope(lambda out, x: mul(2, x)))
 abs = Row("abs", np.abs, NUMBER, [_abs_tangent], result=dtypes.real_part)
 sign = Row("sign", reference.sign, NUMBER, [_sign_tangent])
-minimum = Row("min", np.minimum, NUMBER_OR_BOOL, _EXTREME)
-maximum = Row("max", np.maximum, NUMBER_OR_BOOL, _EXTREME)
+minimum = Row("min", np.minimum, NUMBER_OR_BOOL, _extreme(lambda x, y: lt(x, y)))
+maximum = Row("max", np.maximum, NUMBER_OR_BOOL, _extreme(gt))
 floor = Row("floor", np.floor, FLOAT)
 ceil = Row("ceil", np.ceil, FLOAT)
 round_even = Row("round_even", np.rint, FLOAT)

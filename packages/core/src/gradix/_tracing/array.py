@@ -193,6 +193,11 @@ def is_array_like(value: Any) -> bool:
     return isinstance(value, (Array, np.ndarray, np.generic, int, float, complex)) or hasattr(value, "__jax_array__")
 
 
+def is_float0(value: Any) -> bool:
+    """Whether this is the tangent of an integer or a bool, which is never an `Array`."""
+    return isinstance(value, (np.ndarray, np.generic)) and value.dtype == dtypes.FLOAT0
+
+
 def as_array(value: Any, what: str = "The value") -> Array:
     """An array, a NumPy array or a number as an `Array`. Python numbers become weakly typed."""
     if isinstance(value, Array):

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gradix._base.dtypes import FLOAT0
 from gradix._base.pytree import PyTreeDef, tree_flatten, tree_unflatten
 from gradix._base.source import Location, describe, user_location
+from gradix._base.tree_nodes import register_pytree_node
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Atom, Equation, Literal, Program, Var
-from gradix._ir.types import ArrayType
+from gradix._ir.types import ArrayType, Shape
 from gradix._ir.verify import checked
-from gradix._tracing.array import Array, ConcreteArray, as_array
+from gradix._tracing.array import Array, ConcreteArray, as_array, is_float0
 from gradix._tracing.core import Trace, Tracer, state
 from gradix._tracing.primitive import Primitive
 
@@ -120,6 +124,22 @@ def stage_closed(function: Callable[..., Sequence[Array]], avals: Sequence[Array
     return program
 
 
+class _NoTangent(NamedTuple):
+    """Stands for an array of `float0`. That holds no data, so it is part of a result's structure and not a leaf."""
+
+    shape: Shape
+
+
+register_pytree_node(_NoTangent, lambda node: ((), node.shape), lambda shape, _: np.zeros(shape, FLOAT0))
+
+
+def _flatten_results(tree: Any) -> tuple[list[Any], PyTreeDef]:
+    leaves, structure = tree_flatten(tree)
+    if not any(map(is_float0, leaves)):
+        return leaves, structure
+    return tree_flatten(structure.unflatten([_NoTangent(x.shape) if is_float0(x) else x for x in leaves]))
+
+
 class Staged(NamedTuple):
     program: Program
     captured: list[Array]
@@ -131,7 +151,7 @@ def stage_call(function: Callable[..., Any], avals: Sequence[ArrayType], info: D
 
     def flat(*leaves: Array) -> list[Array]:
         args, kwargs = tree_unflatten(info.in_tree, leaves)
-        results, info.out_tree = tree_flatten(function(*args, **kwargs))
+        results, info.out_tree = _flatten_results(function(*args, **kwargs))
         return [x if isinstance(x, Array) else as_array(x, f"Each result of {info},") for x in results]
 
     outer, state.location = state.location, None

@@ -11,6 +11,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, ClassVar, TypeAlias
 
 from gradix._base.dtypes import FLOAT0, INEXACT, DType
@@ -23,14 +24,14 @@ from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
-from gradix._tracing.array import Array, as_array
+from gradix._tracing.array import Array, as_array, is_float0
 from gradix._tracing.core import EagerTrace, Tracer, running_under, state
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._tracing.staging import StagingTrace, replay
 from gradix._transforms.batching import BatchTrace, batch_program, stack_copies
 from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.flags import Flags, presence, present, spread
-from gradix._transforms.functions import FlatCall, check_callable, instantiate, integers, is_float0
+from gradix._transforms.functions import FlatCall, check_callable, instantiate, integers
 from gradix._transforms.jvp import CLOSED_OVER, JVPTrace
 from gradix._transforms.split import SplitTrace
 
@@ -56,13 +57,13 @@ class SymbolicZero:
         return self.aval.ndim
 
 
-def as_tangent(value: Any, aval: ArrayType, what: str, mismatch: type[Exception]) -> Tangent:
+def as_tangent(value: Any, aval: ArrayType, what: Callable[[], str], mismatch: type[Exception]) -> Tangent:
     """A tangent or cotangent that a user's rule gave for a value of type `aval`."""
     if value is None or isinstance(value, SymbolicZero) or is_float0(value) or aval.dtype not in INEXACT:
         return None
-    tangent = as_array(value, what)
+    tangent = value if isinstance(value, Array) else as_array(value, what())
     if tangent.shape != aval.shape or not (tangent.dtype == aval.dtype or tangent.weak_type):
-        raise mismatch(located(f"{what} must have the shape and dtype of its primal, {aval}, but is {tangent.aval}."))
+        raise mismatch(located(f"{what()} must have the shape and dtype of its primal, {aval}, but is {tangent.aval}."))
     return tangent if tangent.dtype == aval.dtype else ops.convert(tangent, aval.dtype, aval.weak_type)
 
 
@@ -137,18 +138,20 @@ class CustomApplication(Primitive):
             trace.expect([x for x in _reachable_tracers([self.static, self.rules]) if not trace.is_leak(x)])
             program, closure = trace.finish(self.call(*[trace.new_input(x.aval) for x in operands]))
         self.staged_types = program.out_avals
-        rule = functools.partial(self._staged_rule, program, closure)
-        return CustomCall(program, self.call.info.function_name, rule)(*closure, *operands)
+        return self._staged(program, closure)(*closure, *operands)
+
+    def _staged(self, program: Program, closure: Sequence[Array]) -> CustomCall:
+        return CustomCall(program, self.call.info.function_name, functools.partial(self._staged_rule, program, closure))
 
     def _staged_rule(
         self, program: Program, closure: Sequence[Array], primals: Sequence[Array], tangents: Sequence[Tangent]
     ) -> tuple[list[Array], list[Tangent]]:
         """The rule for operands that begin with the values of the closure."""
         start, count = len(closure), len(primals) - len(closure)
-        if present(tangents[:start]) and any(
-            t is not None and read for t, read in zip(tangents[:start], prune(program)[1])
-        ):
+        if present(tangents[:start]) and present(compress(tangents[:start], prune(program)[1])):
             raise UnexpectedTracerError(located(CLOSED_OVER))
+        if not present(tangents[start:]):  # Only values that the rule alone reads have tangents.
+            return self._staged(program, closure)(*primals), [None] * len(program.outputs)
 
         def rule(*inputs: Any) -> list[Tangent]:
             results, slopes = self.differentiate(inputs[:count], inputs[count:], closure)

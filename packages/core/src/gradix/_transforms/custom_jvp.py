@@ -8,10 +8,10 @@ from typing import Any
 from gradix._base.pytree import tree_flatten, tree_map
 from gradix._base.source import located
 from gradix._primitives import elementwise as ops
-from gradix._tracing.array import Array, as_array
+from gradix._tracing.array import Array, as_array, is_float0
 from gradix._tracing.primitive import Tangent
 from gradix._transforms.custom import CustomApplication, CustomFunction, SymbolicZero, as_tangent
-from gradix._transforms.functions import FlatCall, Function, call_user_code, instantiate, is_float0, pair
+from gradix._transforms.functions import FlatCall, Function, call_user_code, instantiate, pair
 
 
 class custom_jvp(CustomFunction):
@@ -83,5 +83,5 @@ class _Application(CustomApplication):
         if slopes_tree != call.out_tree:
             problem = f"must give primal and tangent results of one structure, but gave {call.out_tree}"
             raise TypeError(located(f"{who} {problem} and {slopes_tree}."))
-        what = f"A tangent from the custom JVP rule of `{call.info.function_name}`"
+        what = lambda: f"A tangent from the custom JVP rule of `{call.info.function_name}`"
         return results, [as_tangent(slope, x.aval, what, TypeError) for slope, x in zip(slopes, results)]

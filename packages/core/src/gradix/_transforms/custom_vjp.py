@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -13,7 +14,7 @@ from gradix._base.dtypes import INEXACT
 from gradix._base.pytree import PyTreeDef, broadcast_prefix, tree_flatten, tree_map
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
-from gradix._tracing.array import Array, as_array
+from gradix._tracing.array import Array, as_array, is_float0
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._transforms.batching import stack_all
 from gradix._transforms.custom import (
@@ -24,7 +25,7 @@ from gradix._transforms.custom import (
     call_with_closure,
 )
 from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
-from gradix._transforms.functions import FlatCall, call_user_code, is_float0, pair
+from gradix._transforms.functions import FlatCall, call_user_code, pair
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,11 @@ class _Application(CustomApplication):
         except ValueError:
             problem = f"must return a tuple with a cotangent or None for each argument, of the structure {tree}"
             raise TypeError(located(f"custom_vjp: {who} {problem}, but gave {tree_flatten(returned)[1]}.")) from None
-        return [
-            as_tangent(leaf, aval, f"The cotangent of `{name}` from {who}", ValueError)
-            for leaf, aval, name in zip(leaves, avals, info.argument_names)
-        ]
+
+        def describe(position: int) -> str:
+            return f"The cotangent of `{info.argument_names[position]}` from {who}"
+
+        return [as_tangent(leaves[i], aval, functools.partial(describe, i), ValueError) for i, aval in enumerate(avals)]
 
 
 @dataclass(frozen=True)

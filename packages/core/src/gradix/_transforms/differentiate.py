@@ -16,11 +16,11 @@ from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
 from gradix._primitives.shape import zeros
-from gradix._tracing.array import Array, as_array, is_array_like
+from gradix._tracing.array import Array, as_array, is_array_like, is_float0
 from gradix._tracing.primitive import Tangent
 from gradix._tracing.staging import replay
 from gradix._transforms.flags import Flags, presence, present, spread
-from gradix._transforms.functions import FlatCall, check_callable, instantiate, is_float0
+from gradix._transforms.functions import FlatCall, check_callable, instantiate
 from gradix._transforms.jvp import JVPTrace
 from gradix._transforms.masks import unmasked
 from gradix._transforms.split import SplitTrace, without_dead_code

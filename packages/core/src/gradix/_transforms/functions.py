@@ -141,10 +141,6 @@ def _several(value: Any) -> bool:
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
 
 
-def is_float0(value: Any) -> bool:
-    return isinstance(value, (np.ndarray, np.generic)) and value.dtype == FLOAT0
-
-
 def instantiate(tangent: Array | None, aval: ArrayType) -> Any:
     """A tangent as users see it. Integers, bools and keys have the empty dtype `float0`, in a NumPy array."""
     if aval.dtype not in INEXACT:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from gradix._tracing.staging import replay, stage, stage_closed
 from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.flags import merge, partition
 from gradix._transforms.functions import FlatCall, check_callable, integers, wraps
-from gradix._transforms.residuals import recompute
+from gradix._transforms.residuals import recompute, without_effects
 from gradix._transforms.split import Defer, Split, split_program
 
 # Given a primitive, its operands' types and its parameters, says whether its results may be saved.
@@ -78,7 +78,7 @@ class Remat(ProgramCall):
 
         def backward(*inputs: Array) -> list[Array]:
             guarded = [barrier(x) if var in repeated else x for x, var in zip(inputs, recovery.inputs)]
-            return replay(parts.unknown, [*replay(_without_effects(recovery), guarded), *inputs[count:]])
+            return replay(parts.unknown, [*replay(without_effects(recovery), guarded), *inputs[count:]])
 
         deferred = stage_closed(backward, recovery.in_avals + parts.unknown.in_avals[parts.residual_count :])
         return Split(known, deferred, parts.unknown_outputs, count)
@@ -121,19 +121,6 @@ def _is_repeatable(equation: Equation) -> bool:
     if not primitive.programs:
         return not equation.outputs
     return all(_is_repeatable(inner) for program in primitive.programs for inner in program.equations)
-
-
-def _without_effects(program: Program) -> Program:
-    if not program.effects:
-        return program
-    equations = [
-        replace(eq, primitive=eq.primitive.with_programs(list(map(_without_effects, eq.primitive.programs))))
-        if eq.primitive.effects
-        else eq
-        for eq in program.equations
-        if eq.outputs
-    ]
-    return Program(program.inputs, equations, program.outputs)
 
 
 def checkpoint(

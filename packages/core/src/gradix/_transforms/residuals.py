@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from gradix._base.dtypes import INEXACT
+from gradix._base.source import describe
 from gradix._ir.program import Atom, Equation, Program, Var
 from gradix._ir.prune import prune
 from gradix._ir.verify import checked
@@ -58,6 +60,26 @@ def cheap_to_recompute(known: Program, residual_count: int) -> set[Equation]:
             if len(missing) <= 1 and sum(map(_bytes, missing)) <= _bytes(result):
                 chosen.add(equation)
     return chosen
+
+
+def without_effects(program: Program) -> Program:
+    """A program that computes the same values, and may run again after the effects have happened once."""
+    return program.derived("without_effects", lambda: _without_effects(program)) if program.effects else program
+
+
+def _without_effects(program: Program) -> Program:
+    equations = []
+    for equation in program.equations:
+        primitive = equation.primitive
+        if not primitive.effects:
+            equations.append(equation)
+        elif equation.outputs:
+            pure = primitive.with_programs(list(map(without_effects, primitive.programs)))
+            if pure.effects:
+                problem = f"The gradient of this loop recomputes its steps, but {primitive.name} cannot run twice"
+                raise NotImplementedError(f"{describe(equation.location)}: {problem}. Use `scan`, which saves them.")
+            equations.append(replace(equation, primitive=pure))
+    return prune(Program(program.inputs, equations, program.outputs))[0]
 
 
 def _variables(*atoms: Atom) -> list[Var]:

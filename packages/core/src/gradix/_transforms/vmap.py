@@ -11,9 +11,10 @@ import numpy as np
 from gradix._base.pytree import broadcast_prefix, tree_leaves
 from gradix._base.source import located
 from gradix._primitives.shape import move_axis
+from gradix._tracing.array import is_float0
 from gradix._tracing.primitive import BatchAxis
 from gradix._transforms.batching import batch_flat, stack_copies
-from gradix._transforms.functions import FlatCall, check_callable, is_float0, wraps
+from gradix._transforms.functions import FlatCall, check_callable, wraps
 
 
 def vmap(
