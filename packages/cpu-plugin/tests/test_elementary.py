@@ -159,7 +159,8 @@ def hardest_angles(dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_angles_next_to_multiples_of_a_right_angle(dtype, lanes):
     x, names = hardest_angles(dtype), ("sin", "cos", "tan")
-    for name, actual in zip(names, map_elements(lambda b, x: [b.compute(name, x) for name in names], x, lanes=lanes)):
+    results = map_elements(lambda b, x: [b.compute(name, x) for name in names], x, lanes=lanes)
+    for name, actual in zip(names, results):
         assert Reference(*FUNCTIONS[name][:2], x).ulps(actual).max() <= BOUND, name
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from elementwise_harness import map_elements
 
+import gradix as gx
 from gradix._base import dtypes
 from gradix._ir.types import ArrayType
 from gradix._primitives import reference
@@ -81,9 +82,10 @@ def check_rows(names, x, y, mask=lambda name, expected: True):
         return (condition, x, y) if name == "select" else (x, y) if name in BINARY else (x,)
 
     condition = np.arange(x.size) % 3 == 0
-    results = map_elements(lambda b, *xs: [b.compute(name, *operands(name, *xs)) for name in names], condition, x, y)
+    with gx.enable_x64(True):
+        results = gx.jit(lambda *xs: [ELEMENTWISE[name](*operands(name, *xs)) for name in names])(condition, x, y)
     failures = set()
-    for name, actual in zip(names, results):
+    for name, actual in zip(names, map(np.asarray, results)):
         expected = evaluated(name, *operands(name, condition, x, y))
         good = agrees(actual, expected, tolerance(name, x, y))
         if name in ("min", "max"):
@@ -160,6 +162,15 @@ def test_narrowing_rounds_once_on_either_side_of_every_tie(dtype, source):
     (actual,) = map_elements(lambda b, x: [b.convert(x, dtype)], x)
     bits = f"u{dtype.itemsize}"
     np.testing.assert_array_equal(actual.view(bits), x.astype(dtype).view(bits))
+
+
+@pytest.mark.parametrize("source", [np.int32, np.int64, np.uint64])
+def test_large_integers_round_to_bfloat16_once(source):
+    ties = [(257 + odd) << shift for odd in (0, 2) for shift in range(1, np.iinfo(source).bits - 9)]
+    x = np.array([tie + offset for tie in ties for offset in (-1, 0, 1)], source)
+    x = np.concatenate([x, -x])
+    (actual,) = map_elements(lambda b, x: [b.convert(x, dtypes.BFLOAT16)], x)
+    assert agrees(actual, x.astype(dtypes.BFLOAT16)).all()
 
 
 @pytest.mark.parametrize("dtype", [dtypes.FLOAT8_E4M3FN, dtypes.FLOAT8_E5M2], ids=str)

@@ -34,7 +34,7 @@ def _decompose_normal(x: Scalar, scaled_by: Operand = 0) -> tuple[Scalar, Scalar
 def decompose(x: Scalar) -> tuple[Scalar, Scalar]:
     """k and f of a positive finite number."""
     subnormal, shift = x < float(x.format.tiny), x.format.nmant
-    return _decompose_normal(x * select(subnormal, x.like(1 << shift), 1), select(subnormal, x.like(shift), 0))
+    return _decompose_normal(select(subnormal, x * (1 << shift), x), select(subnormal, x.like(shift), 0))
 
 
 def log1p_near_zero(f: Scalar) -> Scalar:

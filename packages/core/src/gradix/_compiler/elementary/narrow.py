@@ -26,11 +26,19 @@ def _subnormal_grid(x: Scalar, dtype: DType) -> Scalar:
     return x.like(float(float_format(dtype).smallest_subnormal) * 2.0**x.format.nmant)
 
 
+def _as_float64(x: Scalar) -> Scalar:
+    """Bits of an integer that do not fit are gathered into the last one that does, so that no false tie arises."""
+    nearest, excess = x.convert(FLOAT64), 2**11 - 1
+    if x.width < 64:
+        return nearest
+    return select(abs(nearest) < 2**53, nearest, ((x | (x & excess) + excess) & ~excess).convert(FLOAT64))
+
+
 def round_to(x: Scalar, dtype: DType) -> Scalar:
     """The value of `dtype` that is nearest to a bool, an integer or a float."""
     if x.dtype.kind != "f":
         # Other formats overflow long before float32 starts to round integers.
-        x = x.convert(FLOAT64 if dtype == BFLOAT16 and x.width > 16 else FLOAT32)
+        x = _as_float64(x) if dtype == BFLOAT16 and x.width > 16 else x.convert(FLOAT32)
     narrow = float_format(dtype)
     if narrow.minexp == x.format.minexp:
         return select(is_nan(x), flip_sign(x.like(math.nan), x), _rounded_significand(x, dtype))
