@@ -12,7 +12,8 @@ from typing import Any
 
 import llvmlite.binding as binding
 
-from gradix_cpu.target import Target, current_target
+from gradix.backend import disk_cache
+from gradix_cpu.target import Target, current_target, host_target
 
 VERSION = ".".join(map(str, binding.llvm_version_info))
 
@@ -26,8 +27,11 @@ _serial_numbers = itertools.count()
 def _target_machine(target: Target, optimise: bool) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    # LLVM shuns AMD's gathers, but its own sequence for a masked one is slower and much longer.
+    tuning = ["+fast-gather"] if "avx2" in target.enabled else []
+    features = ",".join(filter(None, [target.features, *tuning]))
     return binding.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
+        target.cpu, features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
     )
 
 
@@ -71,6 +75,12 @@ def compile_object(ir: str, target: Target | None = None, *, optimise: bool = Tr
         machine = _target_machine(target, optimise)
         with _parse(ir, target, machine) as module:
             return bytes(machine.emit_object(module))
+
+
+def compile_support_code(ir: str, *, optimise: bool = True) -> bytes:
+    """Object code for the host, of a module that every process needs; it is kept on disk."""
+    target = host_target()
+    return disk_cache.cached(f"{VERSION} {target} {ir}", lambda: compile_object(ir, target, optimise=optimise))
 
 
 class Library:

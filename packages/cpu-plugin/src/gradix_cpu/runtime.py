@@ -18,7 +18,6 @@ from gradix_cpu.routines.interface import RUNTIME_DECLARATIONS
 from gradix_cpu.target import host_target
 
 INTERRUPTED, OUT_OF_MEMORY = 1, 2  # Statuses. When interrupted, the Python exception is already set.
-CALL_RECORD = "{i32, ptr}"
 
 DECLARATIONS = {
     "gradix_parallel": RUNTIME_DECLARATIONS,
@@ -413,7 +412,7 @@ done:
   ret void
 }}
 
-; As gradix_parallel, with a call record (or null). Returns 0, or the status for lack of memory.
+; As gradix_parallel, with a call record (or null). Returns the call's status.
 define i32 @gradix_launch(ptr %task, ptr %context, i64 %count, i64 %scratch_bytes, ptr %call) nounwind {{
 start:
   %threads = load i64, ptr @threads
@@ -461,7 +460,10 @@ vacate:
   store atomic i32 0, ptr @busy release, align 4
   br label %done
 done:
-  %status = select i1 %failed, i32 {OUT_OF_MEMORY}, i32 0
+  %unrecorded = icmp eq ptr %call, null
+  %source = select i1 %unrecorded, ptr @never_set, ptr %call
+  %recorded = load i32, ptr %source
+  %status = select i1 %failed, i32 {OUT_OF_MEMORY}, i32 %recorded
   ret i32 %status
 }}
 
@@ -522,8 +524,8 @@ def source(is_x86: bool) -> str:
 
 def _start() -> dict[str, int]:
     threads = min(thread_count(), _MAX_THREADS)
-    # Every process compiles this, and its time goes to waiting for other cores, not to instructions.
-    code = llvm.compile_object(source(host_target().is_x86), host_target(), optimise=False)
+    # Its time goes to waiting for other cores, not to instructions, so it is compiled the quick way.
+    code = llvm.compile_support_code(source(host_target().is_x86), optimise=False)
     library = llvm.Library(code, [*DECLARATIONS, "gradix_create", "gradix_reset"])
     library.keep_forever()
     ctypes.PYFUNCTYPE(None)(library["gradix_create"])()

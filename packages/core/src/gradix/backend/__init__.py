@@ -1,7 +1,10 @@
 """All that a back-end plugin sees of gradix."""
 
+from gradix._base.dtypes import storage as storage
 from gradix._ir.types import ArrayType as ArrayType
+from gradix.backend import disk_cache as disk_cache
 from gradix.backend.interface import Backend as Backend
+from gradix.backend.interface import CallPlan as CallPlan
 from gradix.backend.interface import Device as Device
 from gradix.backend.interface import Executable as Executable
 from gradix.backend.interface import Machine as Machine
@@ -33,3 +36,8 @@ from gradix.backend.kernel import While as While
 from gradix.backend.kernel import inner_blocks as inner_blocks
 from gradix.backend.kernel import used_values as used_values
 from gradix.backend.kernel import walk as walk
+from gradix.backend.memory import MemoryPlan as MemoryPlan
+from gradix.backend.memory import plan_memory as plan_memory
+from gradix.backend.plugins import BackendPlugin as BackendPlugin
+from gradix.backend.plugins import get_backend as get_backend
+from gradix.backend.plugins import hookimpl as hookimpl

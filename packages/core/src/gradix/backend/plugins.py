@@ -1,0 +1,104 @@
+"""Finds the installed back ends."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pluggy
+
+from gradix._base.config import config
+from gradix.backend.interface import Backend
+
+# Raised whenever `gradix.backend` changes in a way that breaks a plugin.
+INTERFACE_VERSION = 1
+
+_PROJECT = "gradix"
+hookimpl = pluggy.HookimplMarker(_PROJECT)
+
+
+@dataclass(frozen=True)
+class BackendPlugin:
+    """A back end on offer. `create` runs when it is first needed, and may raise if its device is missing."""
+
+    platform: str
+    interface_version: int
+    create: Callable[[], Backend]
+    priority: int = 0  # The default back end is the one of highest priority that starts.
+
+
+class Hooks:
+    """What a module named in the entry point group `gradix` may implement, marked with `hookimpl`."""
+
+    @pluggy.HookspecMarker(_PROJECT)
+    def gradix_backend(self) -> BackendPlugin | None:
+        """Offers a back end."""
+
+
+class Registry:
+    """Back ends by platform, and for those that cannot be used, the reason."""
+
+    def __init__(self, loaders: dict[str, Callable[[], Any]]) -> None:
+        manager = pluggy.PluginManager(_PROJECT)
+        manager.add_hookspecs(Hooks)
+        self._failures: dict[str, str] = {}
+        self._backends: dict[str, Backend] = {}
+        self._lock = threading.RLock()
+        for name, load in loaders.items():
+            try:
+                manager.register(load(), name)
+            except Exception as error:  # One broken plugin must not hide the others.
+                self._failures[name] = f"its plugin failed to load: {type(error).__name__}: {error}"
+        offers = sorted(manager.hook.gradix_backend(), key=lambda plugin: -plugin.priority)
+        self._plugins: dict[str, BackendPlugin] = {plugin.platform: plugin for plugin in offers}
+
+    def first_available(self, platforms: list[str]) -> Backend:
+        """The first of `platforms` that starts; with none named, the best that does."""
+        candidates = platforms or [*self._plugins, *self._failures]
+        for platform in candidates:
+            if backend := self._backends.get(platform) or self._start(platform):
+                return backend
+        if not candidates:
+            raise RuntimeError("gradix has no back end to compile for. Install one with `pip install gradix-cpu`.")
+        reasons = [f"The back end {name!r} is unavailable: {self._failure(name)}" for name in dict.fromkeys(candidates)]
+        raise RuntimeError("\n".join(reasons))
+
+    def _failure(self, platform: str) -> str:
+        if platform in self._failures:
+            return self._failures[platform]
+        installed = ", ".join(self._plugins) or "none"
+        advice = f" Run `pip install gradix-{platform}`." if platform in ("cpu", "cuda") else ""
+        return f"no plugin offers it (installed: {installed}).{advice}"
+
+    def _start(self, platform: str) -> Backend | None:
+        with self._lock:
+            plugin = self._plugins.get(platform)
+            if plugin is None or platform in self._failures or platform in self._backends:
+                return self._backends.get(platform)
+            if plugin.interface_version != INTERFACE_VERSION:
+                self._failures[platform] = (
+                    f"its plugin needs version {plugin.interface_version} of the back-end interface, but this gradix "
+                    f"has version {INTERFACE_VERSION}. Run `pip install --upgrade gradix gradix-{platform}`."
+                )
+                return None
+            try:
+                self._backends[platform] = plugin.create()
+            except Exception as error:
+                self._failures[platform] = f"it failed to start: {type(error).__name__}: {error}"
+            return self._backends.get(platform)
+
+
+@functools.cache
+def _installed() -> Registry:
+    from importlib.metadata import entry_points  # Slow to import, and not needed until the first compilation.
+
+    return Registry({entry.name: entry.load for entry in entry_points(group=_PROJECT)})
+
+
+def get_backend(platform: str | None = None) -> Backend:
+    """The back end for `platform`, or the first available of `config.platforms`, or the best installed."""
+    names = (name.strip() for name in (platform or config.platforms or "").split(","))
+    return _installed().first_available(["cuda" if name == "gpu" else name for name in names if name])

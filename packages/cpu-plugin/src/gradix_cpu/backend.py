@@ -1,0 +1,76 @@
+"""The CPU back end: kernels to object code, and object code to executables."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradix.backend import ArrayType, Backend, CallPlan, Device, Executable, Kernel, Machine, disk_cache, storage
+from gradix_cpu import fastcall, host, llvm, routines, runtime
+from gradix_cpu.emit.module import ENTRY, emit_module
+from gradix_cpu.target import Target, current_target
+
+_TASK_WORK = 8192
+_MAX_TASKS = 64
+
+
+class CpuExecutable(Executable):
+    """`entry` is `i32 (ptr table)`, where the table holds the addresses of the arguments and then the results.
+
+    It is called with the GIL held. A status other than zero means that a Python exception is set.
+    """
+
+    def __init__(self, code: bytes, result_types: Sequence[ArrayType]) -> None:
+        header, _, object_code = code.partition(b"\n")
+        imports, aliases = json.loads(header)
+        symbols = runtime.symbols()
+        addresses = {name: symbols.get(name) or routines.resolve_symbol(name) for name in imports}
+        self._library = llvm.Library(object_code, [ENTRY], addresses)
+        self.entry, self.result_types, self.aliases = self._library[ENTRY], result_types, dict(aliases)
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        arguments, results = list(arguments), [np.empty(aval.shape, storage(aval.dtype)) for aval in self.result_types]
+        for result, argument in self.aliases.items():
+            ctypes.memmove(results[result].ctypes.data, arguments[argument].ctypes.data, results[result].nbytes)
+            arguments[argument] = results[result]
+        addresses = [array.ctypes.data for array in arguments + results]
+        ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(self.entry)((ctypes.c_void_p * len(addresses))(*addresses))
+        return results
+
+    def bind(self, plan: CallPlan) -> Callable[..., tuple[Any, ...] | None]:
+        return fastcall.bind(plan, self.entry, self.result_types, self.aliases, self) or super().bind(plan)
+
+
+class CpuBackend(Backend):
+    platform = "cpu"
+
+    def __init__(self, target: Target | None = None) -> None:
+        self.target = target or current_target()
+        self.machine = Machine(self.target.vector_bytes, _TASK_WORK, _MAX_TASKS, host.cache_bytes())
+
+    def devices(self) -> Sequence[Device]:
+        return [Device("cpu", 0, "cpu")]
+
+    def fingerprint(self) -> str:
+        return repr((self.target, self.machine, llvm.VERSION, disk_cache.source_stamp(os.path.dirname(__file__))))
+
+    def compile(self, kernel: Kernel) -> bytes:
+        module = emit_module(kernel, self.target)
+        header = json.dumps([module.imports, list(kernel.aliases.items())]).encode()
+        return header + b"\n" + llvm.compile_object(module.ir, self.target)
+
+    def load(self, code: bytes, result_types: Sequence[ArrayType]) -> Executable:
+        if not self.target.runs_here:
+            raise RuntimeError(f"This processor cannot run code for {self.target.cpu}. Unset GRADIX_CPU_TARGET.")
+        return CpuExecutable(code, result_types)
+
+    def from_host(self, value: np.ndarray) -> np.ndarray:
+        return value
+
+    def to_host(self, storage: np.ndarray) -> np.ndarray:
+        return storage

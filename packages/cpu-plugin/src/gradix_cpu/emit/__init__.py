@@ -1,0 +1,1 @@
+"""Turns a kernel into the text of an LLVM module."""

@@ -1,0 +1,120 @@
+"""What the emitter needs to know about a compound statement without looking inside it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from gradix.backend import (
+    Assign,
+    Block,
+    Call,
+    Compute,
+    Constant,
+    Declare,
+    For,
+    If,
+    Lanes,
+    Load,
+    Parallel,
+    Read,
+    Statement,
+    Store,
+    Value,
+    Variable,
+    While,
+    inner_blocks,
+)
+
+_TYPICAL_LANES = 8
+_TYPICAL_LANE_COUNT = 4096
+
+
+@dataclass
+class Summary:
+    size: int = 0  # In statements.
+    work: float = 0  # In instructions run; infinite if that depends on the data.
+    loops: int = 0
+    touches_memory: bool = False
+    # Variables from outside, in dictionaries because the order of a set would vary between runs.
+    assigned: dict[Variable, None] = field(default_factory=dict)
+    read: dict[Variable, None] = field(default_factory=dict)
+
+    def include(self, other: Summary) -> None:
+        self.size += other.size
+        self.work += other.work
+        self.loops += other.loops
+        self.touches_memory |= other.touches_memory
+        self.assigned |= other.assigned
+        self.read |= other.read
+
+
+def upper_bound(count: Value) -> float:
+    """The most that a loop's count can be, as far as its last operation shows."""
+    if isinstance(count, Constant):
+        return int(count.value)
+    if isinstance(count, Compute) and count.operation in ("min", "select"):
+        bounds = [int(x.value) if isinstance(x, Constant) else math.inf for x in count.operands[-2:]]
+        return min(bounds) if count.operation == "min" else max(bounds)
+    return math.inf
+
+
+def _repeats(statement: Statement) -> float:
+    match statement:
+        case For():
+            return max(upper_bound(statement.count), 1)
+        case Lanes():
+            bound = upper_bound(statement.count)
+            return max((bound if bound < math.inf else _TYPICAL_LANE_COUNT) / _TYPICAL_LANES, 1)
+        case Parallel():
+            return max(statement.count, 1)
+        case While():
+            return math.inf
+    return 1
+
+
+class Summaries:
+    """Summarises each block and statement of one kernel once."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, Summary] = {}
+        self._statements: dict[Statement, Summary] = {}
+
+    def of(self, statement: If | For | While | Lanes | Parallel) -> Summary:
+        if statement not in self._statements:
+            summary = self._statements[statement] = Summary(1, 1, loops=not isinstance(statement, If))
+            for block in inner_blocks(statement):
+                summary.include(self.of_block(block))
+            summary.work *= _repeats(statement)
+        return self._statements[statement]
+
+    def of_block(self, block: Block) -> Summary:
+        if id(block) not in self._blocks:
+            self._blocks[id(block)] = self._summarise(block)
+        return self._blocks[id(block)]
+
+    def _summarise(self, block: Block) -> Summary:
+        summary, declared, instructions = Summary(), [], 0
+        for statement in block:
+            match statement:
+                case Compute():
+                    instructions += 1
+                case Load() | Store():
+                    instructions += 1
+                    summary.touches_memory = True
+                case Read():
+                    summary.read[statement.variable] = None
+                case Assign():
+                    summary.assigned[statement.variable] = None
+                case Declare():
+                    declared.append(statement.variable)
+                case Call():  # No routine does more for each element than a product of square matrices.
+                    elements = sum(math.prod(view.shape) for view in statement.operands + statement.results)
+                    summary.include(Summary(1, elements**1.5 / _TYPICAL_LANES, touches_memory=True))
+                case If() | For() | While() | Lanes() | Parallel():
+                    summary.include(self.of(statement))
+        summary.include(Summary(instructions, instructions))
+        for variable in declared:
+            summary.assigned.pop(variable, None)
+            summary.read.pop(variable, None)
+        return summary

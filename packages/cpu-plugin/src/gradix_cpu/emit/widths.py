@@ -1,0 +1,82 @@
+"""Chooses how many lanes run together, and how a count that is no multiple of that is finished."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from gradix.backend import Constant, Lanes, Value
+from gradix_cpu.emit.divergence import Divergence
+from gradix_cpu.emit.summary import Summaries, Summary, upper_bound
+from gradix_cpu.target import Target
+
+_MAX_LANES = 64  # A mask fits an integer register.
+_LARGEST_COPIED_BODY = 96  # In statements. A larger body is compiled once, under a mask.
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One copy of a loop's body. It takes as many whole vectors as are left, or if `masked` all that is left."""
+
+    width: int
+    masked: bool = False
+    live: int = 0  # If not 0, the stage runs just once, on this many lanes.
+
+
+@dataclass(frozen=True)
+class LanePlan:
+    divergence: Divergence
+    element_bytes: int  # Of the values that matter most, and so of masks.
+    stages: tuple[Stage, ...]
+
+    @property
+    def width(self) -> int:
+        return self.stages[0].width
+
+
+def plan_lanes(loop: Lanes, summaries: Summaries, target: Target) -> LanePlan:
+    divergence, body = Divergence(loop, summaries), summaries.of_block(loop.body)
+    element_bytes = _element_bytes(divergence)
+    register = target.vector_bytes // element_bytes
+    width = min(register * _interleaving(body, divergence, target), _MAX_LANES)
+    bound = upper_bound(loop.count)
+    if bound < width:
+        width = _power_of_two_from(int(bound))
+    return LanePlan(divergence, element_bytes, _stages(loop, width, min(register, width), body))
+
+
+def _power_of_two_from(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def _element_bytes(divergence: Divergence) -> int:
+    """The widest size that a fair share of the vectors have."""
+    sizes = Counter(
+        value.dtype.itemsize
+        for value in divergence.varying
+        if isinstance(value, Value) and value.dtype.kind != "b" and value not in divergence.strides
+    )
+    return max((size for size, count in sizes.items() if 4 * count >= sizes.total()), default=4)
+
+
+def _interleaving(body: Summary, divergence: Divergence, target: Target) -> int:
+    """Registers for each value: more hide the latency of dependent operations, but spill and compile slowly."""
+    roomy = target.vector_registers >= 32
+    if body.loops:
+        return 4 if body.size <= (120 if roomy else 40) else 2 if body.size <= 1500 else 1
+    if body.size <= 12:
+        return 4 if divergence.reductions else 2
+    return 2 if body.size <= 400 else 1
+
+
+def _stages(loop: Lanes, width: int, register: int, body: Summary) -> tuple[Stage, ...]:
+    count = int(loop.count.value) if isinstance(loop.count, Constant) else None
+    if count is not None and count <= width:
+        return (Stage(width, live=count),)
+    if (count or loop.multiple) % width == 0:
+        return (Stage(width),)
+    if body.size > _LARGEST_COPIED_BODY:
+        return (Stage(width, masked=True),)
+    if count is not None:
+        return Stage(width), Stage(_power_of_two_from(count % width), live=count % width)
+    return Stage(width), Stage(register, masked=loop.multiple % register != 0)
