@@ -1,7 +1,17 @@
 """Primitive operations and control flow."""
 
+from gradix._base.lazy import submodule_loader as _submodule_loader
+from gradix._transforms.collectives import all_gather as all_gather
+from gradix._transforms.collectives import axis_index as axis_index
+from gradix._transforms.collectives import axis_size as axis_size
+from gradix._transforms.collectives import pmax as pmax
+from gradix._transforms.collectives import pmean as pmean
+from gradix._transforms.collectives import pmin as pmin
+from gradix._transforms.collectives import psum as psum
 from gradix.lax._addressing import GatherScatterMode as GatherScatterMode
 from gradix.lax._associative_scan import associative_scan as associative_scan
+from gradix.lax._bessel import bessel_i0e as bessel_i0e
+from gradix.lax._bessel import bessel_i1e as bessel_i1e
 from gradix.lax._branches import cond as cond
 from gradix.lax._branches import switch as switch
 from gradix.lax._conv_geometry import ConvDimensionNumbers as ConvDimensionNumbers
@@ -89,6 +99,20 @@ from gradix.lax._elementwise import stop_gradient as stop_gradient
 from gradix.lax._elementwise import sub as sub
 from gradix.lax._elementwise import tan as tan
 from gradix.lax._elementwise import tanh as tanh
+from gradix.lax._folds import cumlogsumexp as cumlogsumexp
+from gradix.lax._folds import reduce as reduce
+from gradix.lax._folds import reduce_window as reduce_window
+from gradix.lax._gather import GatherDimensionNumbers as GatherDimensionNumbers
+from gradix.lax._gather import ScatterDimensionNumbers as ScatterDimensionNumbers
+from gradix.lax._gather import gather as gather
+from gradix.lax._gather import index_take as index_take
+from gradix.lax._gather import scatter as scatter
+from gradix.lax._gather import scatter_add as scatter_add
+from gradix.lax._gather import scatter_apply as scatter_apply
+from gradix.lax._gather import scatter_max as scatter_max
+from gradix.lax._gather import scatter_min as scatter_min
+from gradix.lax._gather import scatter_mul as scatter_mul
+from gradix.lax._gather import scatter_sub as scatter_sub
 from gradix.lax._loops import fori_loop as fori_loop
 from gradix.lax._loops import map as map
 from gradix.lax._loops import scan as scan
@@ -148,3 +172,5 @@ from gradix.lax._sorting import approx_min_k as approx_min_k
 from gradix.lax._sorting import sort as sort
 from gradix.lax._sorting import sort_key_val as sort_key_val
 from gradix.lax._sorting import top_k as top_k
+
+__getattr__ = _submodule_loader(__name__)

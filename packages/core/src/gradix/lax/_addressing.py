@@ -17,7 +17,7 @@ from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Gather, Indexing, Scatter
 from gradix._primitives.reduction import Reduce
 from gradix._tracing.array import Array, from_numpy, scalar
-from gradix.lax._arguments import cast, host_value
+from gradix.lax._arguments import cast, combiner_for, host_value
 
 
 class GatherScatterMode(enum.Enum):
@@ -108,8 +108,7 @@ class Pieces(NamedTuple):
         return ops.select(self.indexing.in_bounds(x.shape, self.indices), gather(x, *self.indices), fill)
 
     def write(self, x: Array, values: Array, combiner: str | None, mode: Mode = None, unique: bool = False) -> Array:
-        if x.dtype == dtypes.BOOL and combiner:
-            combiner = {"add": "max", "mul": "min"}.get(combiner, combiner)
+        combiner = combiner and combiner_for(combiner, x.dtype)
         clip = GatherScatterMode.from_any(mode) is GatherScatterMode.CLIP and not self._known_inside(x)
         indices = self.indexing.clamped(x.shape, self.indices) if clip else self.indices
         single = all(index.size == 1 for index in indices)

@@ -152,6 +152,11 @@ def host_value(value: Any) -> np.ndarray | None:
     return value.live_buffer() if type(value) is ConcreteArray else np.asarray(value)
 
 
+def combiner_for(combiner: str, dtype: DType) -> str:
+    """The combiner that does the job on `dtype`: bools add up to whether any holds, and multiply to whether all do."""
+    return {"add": "max", "mul": "min"}.get(combiner, combiner) if dtype is dtypes.BOOL else combiner
+
+
 def refuse_out(name: str, out: Any) -> None:
     if out is not None:
         raise NotImplementedError(located(f"{name} cannot write to `out`: arrays are immutable. Use the result."))

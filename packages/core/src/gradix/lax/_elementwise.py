@@ -149,6 +149,15 @@ def integer_pow(x: ArrayLike, y: int) -> Array:
     return ops.integer_pow(base, exponent)
 
 
+def log_of_sum(x: Array, y: Array, softplus: Callable[[Array], Array] = lambda gap: ops.log1p(ops.exp(gap))) -> Array:
+    """Adds numbers held as logarithms. Either order gives a smooth formula, so derivatives are right at a tie too."""
+    first_leads = ops.gt(x, y)
+    larger = ops.select(first_leads, x, y)
+    gap = ops.sub(ops.select(first_leads, y, x), larger)
+    total = ops.add(larger, softplus(gap))
+    return ops.select(ops.eq(gap, gap), total, ops.mul(ops.add(x, y), 0.5))  # Equal infinities leave a gap of NaN.
+
+
 def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     """x limited to the interval from `min` to `max`. At either end the slope with respect to x is zero."""
     low, value, high = operands("clamp", min, x, max)

@@ -41,7 +41,7 @@ def sort_key_val(keys: Array, values: ArrayLike, dimension: int = -1, is_stable:
     return sort((keys, values), dimension, is_stable)
 
 
-def _first(name: str, operand: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array]:
+def first_in_order(name: str, operand: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array]:
     x, count = as_operand(name, operand), static_int(k, f"the `k` of {name}")
     axis = as_axis(name, axis, x.ndim)
     if not 0 <= count <= x.shape[axis]:
@@ -50,9 +50,9 @@ def _first(name: str, operand: ArrayLike, k: int, axis: int, descending: bool) -
     return along_axis(order, axis).read(x), ops.convert(order, dtypes.INT32)
 
 
-def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True) -> tuple[Array, Array]:
     """The `k` greatest elements along an axis in descending order, and their int32 positions."""
-    return _first("top_k", operand, k, axis, descending=True)
+    return first_in_order("top_k", operand, k, axis, descending=True)
 
 
 def approx_max_k(
@@ -64,7 +64,7 @@ def approx_max_k(
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
     """The `k` greatest elements and their positions. The answer is exact, so it meets any recall target."""
-    return _first("approx_max_k", operand, k, reduction_dimension, descending=True)
+    return first_in_order("approx_max_k", operand, k, reduction_dimension, descending=True)
 
 
 def approx_min_k(
@@ -76,4 +76,4 @@ def approx_min_k(
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
     """The `k` least elements and their positions. The answer is exact, so it meets any recall target."""
-    return _first("approx_min_k", operand, k, reduction_dimension, descending=False)
+    return first_in_order("approx_min_k", operand, k, reduction_dimension, descending=False)

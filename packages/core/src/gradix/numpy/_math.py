@@ -14,7 +14,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, ConcreteArray
 from gradix.lax._arguments import operand
-from gradix.lax._elementwise import integer_pow
+from gradix.lax._elementwise import integer_pow, log_of_sum
 from gradix.numpy._families import binary, binary_in, unary, unary_in
 from gradix.numpy._promotion import promote_one, promote_pair
 from gradix.typing import ArrayLike
@@ -164,25 +164,13 @@ def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None 
     return x if max is None else minimum(max, x)
 
 
-def _log_of_sum(x: Array, y: Array, log_of_one_plus_power: Callable[[Array], Array]) -> Array:
-    # Each order of the operands gives a smooth formula, so derivatives of all orders are right at a tie too.
-    first_leads = ops.gt(real(x), real(y))
-    larger = ops.select(first_leads, x, y)
-    gap = ops.sub(ops.select(first_leads, y, x), larger)
-    result = ops.add(larger, log_of_one_plus_power(gap))
-    return ops.select(ops.eq(gap, gap), result, ops.mul(ops.add(x, y), 0.5))  # Equal infinities leave a gap of NaN.
-
-
-@binary_in(INEXACT)
-def logaddexp(x: Array, y: Array) -> Array:
-    """log(exp(x1) + exp(x2)), without overflow in the value or its derivatives."""
-    return _log_of_sum(x, y, lambda gap: ops.log1p(ops.exp(gap)))
+logaddexp = binary("logaddexp", log_of_sum, INEXACT, "log(exp(x1) + exp(x2)), with no overflow, also in derivatives.")
 
 
 @binary_in(INEXACT)
 def logaddexp2(x: Array, y: Array) -> Array:
-    """log2(2**x1 + 2**x2), without overflow in the value or its derivatives."""
-    return _log_of_sum(x, y, lambda gap: ops.mul(ops.log1p(ops.exp2(gap)), 1 / math.log(2)))
+    """log2(2**x1 + 2**x2), with no overflow, also in derivatives."""
+    return log_of_sum(x, y, lambda gap: ops.mul(ops.log1p(ops.exp2(gap)), 1 / math.log(2)))
 
 
 @binary_in(INEXACT)

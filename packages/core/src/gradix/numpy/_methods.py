@@ -26,6 +26,7 @@ from gradix.numpy import (
     _matrices,
     _products,
     _reductions,
+    _searching,
     _shapes,
     _sorting,
 )
@@ -66,6 +67,7 @@ _FORWARDED = {
     _matrices: "diagonal trace",
     _products: "dot",
     _reductions: "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
+    _searching: "choose nonzero searchsorted",
     _shapes: "ravel squeeze swapaxes",
     _sorting: "argpartition argsort sort",
 }
@@ -127,6 +129,11 @@ def transpose(self: Array, *axes: Any) -> Array:
     return _shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
 
+def compress(self: Array, condition: Any, axis: int | None = None, **options: Any) -> Array:
+    """The slices along an axis for which a vector of conditions holds."""
+    return _searching.compress(condition, self, axis, **options)
+
+
 def view(self: Array, dtype: DTypeLike | None = None) -> Array:
     """The same bytes as another dtype, with the last axis resized to suit."""
     x, target = self, as_dtype("view", dtype, self.dtype)
@@ -185,7 +192,7 @@ def bind_methods() -> None:
         "tolist": _on_host("tolist", "The elements as nested lists of Python numbers."),
         "tobytes": _on_host("tobytes", "The raw bytes of the elements."),
     }
-    members |= {method.__name__: method for method in (astype, reshape, transpose, view)}
+    members |= {method.__name__: method for method in (astype, compress, reshape, transpose, view)}
     members |= {name: getattr(module, name) for module, names in _FORWARDED.items() for name in names.split()}
     members |= {f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()}
     members |= {f"__r{name}__": _reflected(name, function) for name, function in _ARITHMETIC.items()}

@@ -65,6 +65,11 @@ def promote(name: str, *values: Any, domain: Domain = ALL) -> list[Array]:
     return arrays
 
 
+def promote_inexact(name: str, *values: Any) -> list[Array]:
+    """`promote` for a function that computes on floats."""
+    return promote(name, *values, domain=INEXACT)
+
+
 def promote_pair(name: str, x: Any, y: Any, domain: Domain = ALL) -> Sequence[Array]:
     """`promote`, quicker in the common cases. Scalars may be shared, so hand the results only to primitives."""
     if isinstance(x, Array):

@@ -17,15 +17,13 @@ from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._tracing.array import Array, scalar
 from gradix.lax import _reductions as lax
-from gradix.lax._arguments import Axes, as_axes, as_axis, as_dtype, cast, named, operand, refuse_out
+from gradix.lax._arguments import Axes, as_axes, as_axis, as_dtype, cast, combiner_for, named, operand, refuse_out
 from gradix.numpy._conversion import asarray
 from gradix.numpy._logic import equal, isclose, isnan
 from gradix.numpy._math import subtract
 from gradix.numpy._promotion import default_int, lifted, strong, truth
 from gradix.numpy._shapes import along, broadcast_to
 from gradix.typing import ArrayLike, DTypeLike
-
-_FOR_BOOLS = {"add": "or", "mul": "and"}
 
 
 def kept_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,13 +37,12 @@ def reduce(
     """A reduction in the dtype of `x`, with NumPy's options."""
     aval = x.aval
     over = as_axes(name, axis, aval.ndim)
-    if aval.dtype is BOOL:
-        combiner = _FOR_BOOLS.get(combiner, combiner)
     if initial is None and combiner in ("min", "max"):
         if where is not None:
             raise ValueError(located(f"{name} has no identity, so with `where` it needs an `initial` value."))
         if not aval.size and builtins.any(aval.shape[a] == 0 for a in over):
             raise ValueError(located(f"zero-size array to reduction operation {name}, which has no identity."))
+    combiner = combiner_for(combiner, aval.dtype)
     if where is not None:
         x = ops.select(_mask(name, where, x), x, scalar(reference.identity(combiner, x.dtype), x.dtype, x.weak_type))
     result = Reduce(combiner, over if len(over) == 1 else tuple(sorted(over)))(x) if over else x
@@ -64,7 +61,7 @@ def _mask(name: str, where: ArrayLike, x: Array) -> Array:
     return broadcast_to(mask, x.shape)
 
 
-def _widened_integer(dtype: DType) -> DType:
+def widened_integer(dtype: DType) -> DType:
     """The dtype in which NumPy adds up elements of `dtype`."""
     if dtype in INEXACT or dtype is dtypes.KEY:
         return dtype
@@ -87,7 +84,7 @@ def _arithmetic(name: str, combiner: str, what: str) -> Callable[..., Array]:
         if dtype is not None:
             target = as_dtype(name, dtype)
         else:
-            target = _widened_integer(x.aval.dtype) if promote_integers else lifted(x.dtype, dtypes.NUMBER)
+            target = widened_integer(x.aval.dtype) if promote_integers else lifted(x.dtype, dtypes.NUMBER)
         return reduce(name, combiner, cast(name, x, target), axis, keepdims, initial, where)
 
     doc = f"The {what} over the given axes, by default all. Narrow integers are widened unless `dtype` is given."
@@ -135,7 +132,7 @@ def _running(name: str, combiner: str, what: str) -> Callable[..., Array]:
         x, axis = along(name, a, axis)
         if dtype is not None or x.dtype == BOOL:
             x = cast(name, x, as_dtype(name, dtype, int))
-        return Cumulative(_FOR_BOOLS[combiner] if x.dtype == BOOL else combiner, axis)(strong(x))
+        return Cumulative(combiner_for(combiner, x.dtype), axis)(strong(x))
 
     return named(function, name, f"The running {what} along an axis, or in flattened order.")
 
@@ -148,7 +145,7 @@ def _standard_running(name: str, running: Callable[..., Array], start: int, what
         if not a.ndim or (axis is None and a.ndim > 1):
             raise ValueError(located(f"{name} needs a vector, or an array and one of its axes, got {a.aval}."))
         axis = as_axis(name, axis or 0, a.ndim)
-        result = running(a, axis, _widened_integer(a.dtype) if dtype is None else dtype)
+        result = running(a, axis, widened_integer(a.dtype) if dtype is None else dtype)
         widths = [(int(include_initial and i == axis), 0, 0) for i in range(a.ndim)]
         return shapes.pad(result, widths, scalar(start, result.dtype))
 

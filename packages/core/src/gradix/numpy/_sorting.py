@@ -26,7 +26,7 @@ from gradix.lax._arguments import (
     static_int,
 )
 from gradix.lax._shapes import broadcast_in_dim
-from gradix.lax._sorting import sorting_order
+from gradix.lax._sorting import first_in_order, sorting_order
 from gradix.numpy import _reductions as reductions
 from gradix.numpy._conversion import asarray
 from gradix.numpy._promotion import default_int, promote_one
@@ -100,6 +100,14 @@ def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The elements with the `kth` least in its sorted place, none greater before it and none less after."""
     x, axis = along("partition", a, axis)
     return along_axis(argpartition(x, kth, axis), axis).read(x)
+
+
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    """The `k` "largest" or "smallest" elements along an axis, the most extreme first, and their positions."""
+    check_choice("top_k", "mode", mode, ("largest", "smallest"))
+    return first_in_order("top_k", a, k, axis, descending=mode == "largest")
 
 
 def _interpolated(rows: Array, q: Array, count: Array, method: str) -> Array:
