@@ -31,8 +31,11 @@ def generate(name, operands, results, parameters=None, *, target=None, may_fork=
 def bind(name, operands, results, parameters=None, *, target=None, may_fork=True):
     """A function that runs the routine on these arrays, and the guard bytes that follow its scratch."""
     routine, ir = generate(name, operands, results, parameters, target=target, may_fork=may_fork)
-    machine = named_target(target) if target and named_target(target).runs_here else host_target()
-    library = llvm.Library(llvm.compile_object(ir, machine), ["routine"], runtime.symbols())
+    machine = named_target(target) if target else host_target()
+    code = llvm.compile_object(ir, machine)
+    if not machine.runs_here:
+        code = llvm.compile_object(ir, host_target())
+    library = llvm.Library(code, ["routine"], runtime.symbols())
     memory = np.full(routine.scratch_bytes + 1024, GUARD, np.uint8)
     scratch = memory[-memory.ctypes.data % 64 :]
     scratch[: routine.scratch_bytes] = 0xFF  # NaN, so that reading what was never written shows.

@@ -30,10 +30,10 @@ from gradix._tracing.primitive import BatchAxis, LibraryPrimitive, Tangent
 INPUT, KERNEL, OUTPUT = ROLES = range(3)
 Region = tuple[range, ...]
 
-# With one input channel a group there is no matrix product to speak of, and a fused stencil is faster,
-# unless it is depthwise with enough channels for the routine's vectors.
+# With one input channel a group there is no matrix product to speak of, and a small window is faster
+# as a fused stencil, unless it is depthwise with enough channels for the routine's vectors.
 MIN_DEPTHWISE_CHANNELS = 8
-MAX_STENCIL_TAPS = 49
+MAX_STENCIL_TAPS = 9
 MAX_STENCIL_OUTPUTS = 4
 
 
@@ -133,7 +133,7 @@ class Convolution(LibraryPrimitive):
         *window, inputs, outputs = self._shapes(first.shape, second.shape)[KERNEL]
         is_depthwise = outputs == self.groups >= MIN_DEPTHWISE_CHANNELS
         is_stencil = inputs == 1 and outputs <= MAX_STENCIL_OUTPUTS * self.groups and not is_depthwise
-        if math.prod(window) <= (MAX_STENCIL_TAPS if is_stencil else 1):
+        if math.prod(window) <= (MAX_STENCIL_TAPS if is_stencil and self.role != KERNEL else 1):
             return self._sum_of_taps(operands, result)
         return None
 

@@ -260,6 +260,18 @@ class Function:
         self._begin(after)
 
     @contextmanager
+    def spin_lock(self, lock: Value) -> Iterator[None]:
+        """Runs a short body while holding an `i32` that is zero when free."""
+        attempt, held = self._fresh("lock"), self._fresh("held")
+        self.do(f"br label %{attempt}")
+        self._begin(attempt)
+        was_free = self.compare("eq", self.emit(I32, f"atomicrmw xchg {lock}, i32 1 acquire"), 0)
+        self.do(f"br {was_free}, label %{held}, label %{attempt}")
+        self._begin(held)
+        yield
+        self.do(f"store atomic i32 0, {lock} release, align 4")
+
+    @contextmanager
     def loop(
         self, start: Index, stop: Index, step: int = 1, carried: Sequence[Value] = (), *, nonempty: bool = False
     ) -> Iterator[Loop]:

@@ -19,7 +19,7 @@ MAX_TASKS = 256
 GOOD_BLOCK_SIDE = 256
 # ...but smaller ones are better than leaving a few workers idle.
 MIN_TASKS = 4
-# Below this many rows or columns a product is bound by memory, and reads its large operand as it lies.
+# Up to this many rows or columns a product is bound by memory, and reads its large operand as it lies.
 THIN = 4
 
 
