@@ -81,6 +81,7 @@ def test_unused_arguments_get_zeros_of_their_own_type():
     gradient = gx.grad(lambda x, y: 1.0, (0, 1))(X, np.float16(1))
     assert_array_equal(np.asarray(gradient[0]), np.zeros(3, np.float32), strict=True)
     assert gradient[1].dtype == np.float16
+    assert gx.grad(lambda x: (x * X).sum())(1.0).weak_type
 
 
 def test_complex_conventions():

@@ -145,6 +145,12 @@ def test_a_custom_function_of_tangents_is_transposed_through_its_body():
     assert gx.grad(gx.grad(lambda x: double(x) ** 2))(1.0) == 8
 
 
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_zeros_from_a_jvp_rule_are_not_mistaken_for_forward_mode(wrapper):
+    flat = with_jvp(lambda xs, dxs: (xs[0], gnp.zeros_like(dxs[0])))
+    assert gx.grad(WRAPPERS[wrapper](lambda x: by_vjp(3.0)(flat(x)) + x))(gnp.float32(1)) == 1
+
+
 def test_a_backward_rule_gets_its_cotangent_with_the_mask_applied():
     f = gx.custom_vjp(lambda x: x)
     f.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent + 1,))
@@ -176,6 +182,12 @@ def test_closure_convert_makes_closed_over_values_differentiable():
     assert gx.grad(f)(3.0) == gx.grad(gx.jit(f))(3.0) == 60
     with pytest.raises(TypeError, match="like its examples"):
         gx.closure_convert(gnp.sin, 1.0)[0](X)
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_custom_vjp_has_no_forward_mode(wrapper):
+    with pytest.raises(TypeError, match="forward-mode"):
+        gx.jacfwd(WRAPPERS[wrapper](by_vjp(1.0)))(1.0)
 
 
 def with_jvp(rule):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gradix._primitives.convolution import Convolution
 from gradix._primitives.dot import Dot
 from gradix._tracing.primitive import Primitive
 from gradix._transforms.remat import Name, Policy
@@ -23,8 +24,8 @@ def nothing_saveable(primitive: Primitive, /, *operands: Any, **parameters: Any)
 
 
 def dots_saveable(primitive: Primitive, /, *operands: Any, **parameters: Any) -> bool:
-    """Saves the results of matrix products, which convolutions are made of too."""
-    return isinstance(primitive, Dot)
+    """Saves the results of matrix products and convolutions."""
+    return isinstance(primitive, (Dot, Convolution))
 
 
 def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *operands: Any, **parameters: Any) -> bool:

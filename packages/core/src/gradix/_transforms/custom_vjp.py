@@ -14,6 +14,10 @@ from gradix._base.dtypes import INEXACT
 from gradix._base.pytree import PyTreeDef, broadcast_prefix, tree_flatten, tree_map
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
+from gradix._primitives.check import check
+from gradix._primitives.elementwise import eq
+from gradix._primitives.reduction import Reduce
+from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array, as_array, is_float0
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._transforms.batching import stack_all
@@ -138,14 +142,24 @@ class CustomLinear(Primitive):
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return list(self.results)
 
-    def evaluate(self, *operands: Any) -> NoReturn:
+    @property
+    def _refusal(self) -> str:
         problem = f"can't apply forward-mode autodiff (jvp) to a custom_vjp function, and `{self.label}` is one"
-        raise TypeError(located(f"{problem}. Use reverse mode, or give it a rule with `custom_jvp` instead."))
+        return f"{problem}. Use reverse mode, or give it a rule with `custom_jvp` instead."
 
-    decompose = evaluate
+    def evaluate(self, *operands: np.ndarray) -> list[np.ndarray]:
+        """Only the value at zero is known. Reverse mode needs it after a custom JVP rule that gives zeros."""
+        if any(x.any() for x in operands[self.residual_count :]):
+            raise TypeError(located(self._refusal))
+        return [np.zeros(aval.shape, aval.dtype) for aval in self.results]
+
+    def decompose(self, *operands: Array) -> list[Array]:
+        for x in operands[self.residual_count :]:
+            check(Reduce("and", tuple(range(x.ndim)))(eq(x, 0)), self._refusal, TypeError)
+        return list(map(zeros, self.results))
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> NoReturn:
-        self.evaluate()
+        raise TypeError(located(self._refusal))
 
     def transpose(self, cotangent: Sequence[Tangent], *operands: Any) -> list[Tangent]:
         return [*[None] * self.residual_count, *self.backward(*operands[: self.residual_count], *cotangent)]

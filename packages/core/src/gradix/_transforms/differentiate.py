@@ -15,6 +15,7 @@ from gradix._base.tree_nodes import Partial
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
+from gradix._primitives.elementwise import convert
 from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array, as_array, is_array_like, is_float0
 from gradix._tracing.primitive import Tangent
@@ -53,7 +54,8 @@ class LinearMap:
     def backward(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
         arguments = [*residuals, *[None] * sum(self.nonzero_inputs)]
         wanted = [x for x, nonzero in zip(cotangents, self.nonzero_outputs, strict=True) if nonzero]
-        return spread(self.nonzero_inputs, map(unmasked, pull_back(self.program, arguments, wanted)))
+        results = spread(self.nonzero_inputs, map(unmasked, pull_back(self.program, arguments, wanted)))
+        return [x if x is None else convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, self.in_avals)]
 
     def apply(self, residuals: Sequence[Any], *tangents: Any) -> Any:
         """The function that `linearize` returns."""

@@ -62,19 +62,16 @@ class SplitTrace(StagingTrace):
         return entry[1]
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
-        for x in operands:
-            if type(x) is StagedTracer and x.owner is self:
-                if not isinstance(primitive, HigherOrderPrimitive):
-                    return StagingTrace.process(self, primitive, operands)
-                deferring = True
-                break
-        else:
-            deferring = False
         state.trace = self.parent
         try:
-            if deferring:
-                return primitive.split(operands, [self.is_unknown(x) for x in operands], super().process)  # type: ignore[attr-defined]
-            return self.parent.process(primitive, operands)
+            for x in operands:
+                if type(x) is StagedTracer and x.owner is self:
+                    break
+            else:
+                return self.parent.process(primitive, operands)
+            if isinstance(primitive, HigherOrderPrimitive):
+                return primitive.split(operands, list(map(self.is_unknown, operands)), super().process)
+            return super().process(primitive, operands)
         finally:
             state.trace = self
 
