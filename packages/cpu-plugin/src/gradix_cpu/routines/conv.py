@@ -49,7 +49,7 @@ class _Products(Convolution):
             with f.range(0, self.groups) as group:
                 rows = self.by_channel(y).at(pixels.first, group * self.outputs)
                 self.windows.gather(f, x + group * self.windows.channels, patches, pixels)
-                gemm.multiply_packed(f, patches, w + group * packed.row_stride, rows, pixels.count)
+                gemm.multiply_packed(f, patches, w + group * packed.row_stride, rows, pixels.size)
 
     def conv_input_grad(self, x: Value, w: Value, y: Value) -> None:
         gemm = Gemm.of(self.builder, self.element, self.pixels, self.windows.patch_size, self.outputs)
@@ -58,7 +58,7 @@ class _Products(Convolution):
             f, (x, w, y), patches = task.function, task.captured, self._patches(task, block)
             with f.range(0, self.groups) as group:
                 rows = self.by_channel(y).at(pixels.first, group * self.outputs)
-                gemm.multiply_packed(f, rows, w + group * packed.row_stride, patches, pixels.count)
+                gemm.multiply_packed(f, rows, w + group * packed.row_stride, patches, pixels.size)
                 self.windows.scatter(f, x + group * self.windows.channels, patches, pixels)
 
     def conv_kernel_grad(self, x: Value, w: Value, y: Value) -> None:
@@ -70,11 +70,11 @@ class _Products(Convolution):
         with self.kernel_blocks([x, w, y], block, self.groups * across) as (task, pixels, summed):
             f, (x, w, y), patches = task.function, task.captured, self._patches(task, block)
             group, j = task.index // across % self.groups, task.index % across * width
-            column, shape = group * self.outputs + j, (patch_size, f.piece(j, width, self.outputs), pixels.count)
+            column, shape = group * self.outputs + j, (patch_size, f.piece(j, width, self.outputs), pixels.size)
             room = task.scratch.take(self.element, gemm.packed_size(block, width))
             self.windows.gather(f, x + group * self.windows.channels, patches, pixels)
-            gemm.pack_b(f, room, self.by_channel(y).at(pixels.first, column), pixels.count, shape[1])
-            left, right = gemm.a_in_place(patches.transposed()), gemm.packed_b(room, pixels.count)
+            gemm.pack_b(f, room, self.by_channel(y).at(pixels.first, column), pixels.size, shape[1])
+            left, right = gemm.a_in_place(patches.transposed()), gemm.packed_b(room, pixels.size)
             gemm.sweep(f, left, right, self.by_channel(w).at(0, column), shape, summed)
 
     def _patches(self, task: Task, rows: int) -> Matrix:
@@ -104,7 +104,7 @@ class _Depthwise(Convolution):
 
     def conv(self, x: Value, w: Value, y: Value) -> None:
         with self.output_blocks([x, w, y], self.block_pixels()) as (task, pixels):
-            task.function.clear(task.captured[2] + pixels.first * self.groups, pixels.count * self.groups)
+            task.function.clear(task.captured[2] + pixels.first * self.groups, pixels.size * self.groups)
             self._multiply(task, pixels, into=2)
 
     def conv_input_grad(self, x: Value, w: Value, y: Value) -> None:

@@ -28,7 +28,7 @@ def pack(
         kind, emit = "columns", partial(_emit_transposes, width=width, lanes=lanes)
     else:
         kind, emit = "elements", partial(_emit_element_copies, width=width)
-    parameters = [PointerTo(element), PointerTo(element), I64, I64, I64, I64]
+    parameters = (PointerTo(element), PointerTo(element), I64, I64, I64, I64)
     f.call(builder.share(f"pack.{element}.{kind}.{width}", parameters, emit), panels, source, *strides, *shape)
 
 

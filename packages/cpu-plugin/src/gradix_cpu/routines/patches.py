@@ -18,7 +18,7 @@ class Pixels(NamedTuple):
     """Consecutive pixels, whose windows may be confined to a band of the first spatial axis."""
 
     first: Index
-    count: Index
+    size: Index
     band: Range | None = None
 
 
@@ -99,7 +99,7 @@ class Windows:
         limits: list[Range] = [(0, axis.inputs) for axis in self.axes]
         limits[0] = pixels.band or limits[0]
         clipped = [k for k, axis in enumerate(self.axes) if axis.overhangs or limits[k] != (0, axis.inputs)]
-        with f.range(0, pixels.count, nonempty=True) as row:
+        with f.range(0, pixels.size, nonempty=True) as row:
             image, origins = self._locate(f, images, pixels.first + row)
             taps: list[Range] = [(0, axis.taps) for axis in self.axes]
             slack: Index = 0  # Negative where the window overhangs.
