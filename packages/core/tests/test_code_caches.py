@@ -172,3 +172,22 @@ def test_small_eager_work_loads_neither_llvm_nor_scipy():
     script = "import sys, gradix; gradix.scipy.special.expit(gradix.numpy.ones(3)).sum(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"llvmlite", "scipy"} & set(modules)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, gnp.bfloat16, np.int8])
+def test_hot_operations_move_to_kernels_without_changing_a_bit(lowered, monkeypatch, dtype):
+    monkeypatch.setattr(eager, "HOT_CALLS", 2)
+    monkeypatch.setattr(eager, "HOT_INDEXING_CALLS", 2)
+    x = gnp.array([0.0, -0.0, 1e-40, 0.3, -7, 3e38, np.inf, np.nan]).astype(dtype)
+    indices = gnp.array([1, 9, 1, -1])
+
+    def results():
+        arithmetic = [function(x[:, None], x) for function in (gx.lax.add, gx.lax.mul, gx.lax.div)]
+        values = [*arithmetic, gnp.where(x < 1, -x, abs(x)), x[indices], x.at[indices].set(x[3:7])]
+        return [repr(value.tolist()) for value in values]
+
+    on_numpy = results()
+    results()
+    assert {"add", "div", "select", "gather", "scatter"} <= set(lowered)
+    assert results() == on_numpy
+    gx.clear_caches()

@@ -110,6 +110,17 @@ def test_static_arguments_that_are_equal_but_differ():
     assert seen == list(map(repr, [1, *values]))
 
 
+def test_a_static_argument_that_changes_is_traced_again():
+    @dataclasses.dataclass(unsafe_hash=True)
+    class Settings:
+        gain: int
+
+    settings = Settings(2)
+    function = warmed(gx.jit(lambda x, settings: x * settings.gain, static_argnums=1), 1, settings)
+    settings.gain = 3
+    assert function(1, settings) == 3
+
+
 @pytest.mark.parametrize("option", [{"static_argnums": 1}, {"static_argnames": "n"}])
 def test_static_arguments_by_position_or_name(option):
     @gx.jit(**option)
@@ -219,6 +230,11 @@ def test_shortcuts_heed_options_and_traces():
         assert jitted(x).dtype == np.float64
     with gx.disable_jit():
         jitted(x)
+    try:
+        gx.config.update("jax_enable_x64", True)
+        assert jitted(x).dtype == np.float64
+    finally:
+        gx.config.update("jax_enable_x64", False)
     assert function.calls == 3
     assert len(gx.make_jaxpr(lambda: jitted(x))().eqns) == 1
 

@@ -59,6 +59,7 @@ def test_references_balance(bind):
     for _ in range(100):
         call(x, x + 0)
         call(x, None)
+    gc.collect()
     growth, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert list(map(sys.getrefcount, watched)) == before

@@ -335,7 +335,9 @@ class _Native:
     def __init__(self) -> None:
         layout, symbols, target = _find_layout(), _numpy_symbols(), host_target()
         ir = "".join([_DECLARATIONS, result_memory.SOURCE, _allocate(), _take_over(layout), _call(layout)])
-        code = disk_cache.cached(f"{llvm.VERSION} {target} {ir}", lambda: llvm.compile_object(ir, target))
+        # Its time goes to the functions that it calls, so optimising it would gain nothing.
+        build = functools.partial(llvm.compile_object, ir, target, optimise=False)
+        code = disk_cache.cached(f"{llvm.VERSION} {target} {ir}", build)
         library = llvm.Library(code, ["gradix_call", result_memory.HANDLER], symbols)
         library.keep_forever()
         new_capsule = _python_function("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)

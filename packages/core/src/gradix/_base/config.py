@@ -9,9 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-_BOOLEAN_WORDS = {word: True for word in ("1", "true", "yes", "on")} | {
-    word: False for word in ("", "0", "false", "no", "off")
-}
+_BOOLEAN_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
 
 
 @dataclass(frozen=True)
@@ -72,11 +70,14 @@ class Config(threading.local):
     platforms: str | None
     cache_dir: str | None
     enable_compilation_cache: bool
+    # `tracing_key()` in one read, for the call path; None while this thread overrides an option.
+    process_key: tuple[Any, ...] | None
 
     def update(self, name: str, value: Any) -> None:
         """Sets an option for the process. Its name may start with `gradix_` or `jax_`."""
         short = _option_name(name)
         setattr(Config, short, _checked(short, value, f"The option {name}"))
+        _refresh_process_key()
 
     def read(self, name: str) -> Any:
         """The value of an option in this thread."""
@@ -88,22 +89,31 @@ class Config(threading.local):
         short = _option_name(name)
         overrides = self.__dict__
         previous = {short: overrides[short]} if short in overrides else {}
-        overrides[short] = _checked(short, value, f"The option {name}")
+        overrides.update({short: _checked(short, value, f"The option {name}"), "process_key": None})
         try:
             yield
         finally:
             del overrides[short]
             overrides.update(previous)
+            if len(overrides) == 1:
+                del overrides["process_key"]
 
     def tracing_key(self) -> tuple[Any, ...]:
         """The options on which a traced program depends."""
-        return tuple([getattr(self, name) for name in _TRACING_OPTIONS])
+        return self.process_key or tuple([getattr(self, name) for name in _TRACING_OPTIONS])
 
 
+def _refresh_process_key() -> None:
+    key = tuple([getattr(Config, name) for name in _TRACING_OPTIONS])
+    Config.process_key = _process_keys.setdefault(key, key)
+
+
+_process_keys: dict[tuple[Any, ...], tuple[Any, ...]] = {}  # Equal keys are one object.
 _TRACING_OPTIONS = [name for name, option in OPTIONS.items() if option.affects_tracing]
 for _name in OPTIONS:
     setattr(Config, _name, _initial(_name))
     for _prefix in ("jax_", "gradix_"):
         setattr(Config, _prefix + _name, property(lambda self, name=_name: getattr(self, name)))  # type: ignore[misc]
+_refresh_process_key()
 
 config = Config()

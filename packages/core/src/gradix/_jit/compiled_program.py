@@ -49,7 +49,8 @@ class CompiledProgram:
         results = self.call(*arrays)
         if results is None:
             exact = list(map(ConcreteArray, self.parameters, buffers_of(arrays)))
-            assert all(x.aval.matches(y.aval) for x, y in zip(arrays, exact, strict=True))
+            if not all(x.aval.matches(y.aval) for x, y in zip(arrays, exact, strict=True)):
+                raise TypeError(f"Code compiled for {self.parameters} cannot take {[x.aval for x in arrays]}.")
             for position in self.donated:
                 arrays[position].delete()
             results = self.call(*exact)

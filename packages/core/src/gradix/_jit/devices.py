@@ -45,6 +45,7 @@ def device_get(x: Any) -> Any:
 def block_until_ready(x: Any) -> Any:
     """Waits until every array in a pytree has been computed, and returns the pytree."""
     for leaf in (x,) if type(x) is ConcreteArray else tree_leaves(x):
-        if hasattr(leaf, "block_until_ready"):
+        is_ready = type(leaf) is ConcreteArray and leaf.buffer is not None
+        if not is_ready and hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()
     return x

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradix._base.config import OPTIONS, config
+from gradix._base.config import config
 from gradix._base.pytree import PyTreeDef
 from gradix._base.tree_nodes import DICT, LIST, NAMEDTUPLE, NONE, TUPLE
 from gradix._base.treedef import Skeleton
@@ -79,9 +79,8 @@ class _ShortcutWriter:
 
     def write(self, call: TreeCall, leaf_types: Sequence[type]) -> Shortcut:
         assert call.in_tree.skeleton is not None
-        for name, option in OPTIONS.items():
-            if option.affects_tracing:
-                self.miss_if(f"config.{name} is not {self.constant(getattr(config, name))}")
+        options = self.constant(config.tracing_key())
+        self.miss_if(f"config.process_key is not {options} and config.tracing_key() != {options}")
         args, kwargs = call.in_tree.skeleton[2]
         leaves = self.take_apart("args", args, type_is_known=True) + self.take_apart("kwargs", kwargs, True)
         for position, (leaf, kind) in enumerate(zip(leaves, leaf_types, strict=True)):
@@ -123,6 +122,7 @@ class _ShortcutWriter:
             return [node]
         kind, aux, children = skeleton
         if kind.type is Static:
+            self.miss_if(f"hash({node}) != {self.constant(hash(aux.value))}")  # The same object may have changed.
             self.miss_if(f"{node} is not {self.constant(aux.value)} and static_key({node}) != {self.constant(aux.key)}")
             return []
         if not type_is_known:

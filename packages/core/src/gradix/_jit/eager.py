@@ -1,11 +1,13 @@
 """Operations outside any trace: NumPy runs the small ones, and compiled kernels the rest.
 
-The choice depends only on the operation and its operands' types, so a repeated call gives the same bits.
+A small operation moves to a kernel once it has run often, but only if that cannot change a bit of its result.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -18,6 +20,7 @@ from gradix._ir.types import ArrayType
 from gradix._jit.compiled_program import CompiledProgram, compiled
 from gradix._primitives import elementwise as ops
 from gradix._primitives import indexing, shape
+from gradix._primitives.dot import Dot
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import EAGER, buffers_of, evaluate_on_numpy
 from gradix._tracing.primitive import Primitive
@@ -28,12 +31,20 @@ from gradix.backend.plugins import get_backend
 
 Runner = Callable[[Sequence[Any]], Any]
 
-# From this many elements on, a kernel saves enough on each call to repay its compilation within a few hundred.
-LARGE = 1 << 16
+# From this many elements on, a kernel is two to four times as fast as NumPy, and takes some 10 ms to compile.
+LARGE = 1 << 14
+_LARGE_PRODUCT = 1 << 17  # Multiplications. For more, NumPy's BLAS may start threads that compete with the back end's.
 _RUNNERS_KEPT = 4096
 _COPIES = (shape.Reshape, shape.Slice, shape.Concatenate, shape.Pad, shape.Broadcast)  # NumPy's are as fast as any.
 # The reference takes a hundred NumPy calls, or imports SciPy, which takes longer than compiling.
 _SLOW_ON_NUMPY = (ops.threefry, ops.mulhi, ops.erf, ops.erfc, ops.erf_inv, ops.lgamma, ops.digamma)
+# Correctly rounded or exact, for real operands.
+_EXACT_ROWS = (
+    *(ops.add, ops.sub, ops.mul, ops.div, ops.square, ops.sqrt, ops.neg, ops.abs, ops.select),
+    *(ops.eq, ops.ne, ops.lt, ops.le, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
+)
+# After so many calls, NumPy's overhead has cost about as much as compiling will.
+HOT_CALLS, HOT_INDEXING_CALLS = 2048, 128
 
 _runners: dict[Hashable, Runner] = {}
 clear = _runners.clear
@@ -66,12 +77,36 @@ def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
 
 def _remembered_runner(key: tuple[Any, ...]) -> Runner:
     primitive, avals = key[0], key[1:]
-    if primitive.programs:  # The runner should live no longer than they do.
-        return primitive.programs[0].derived(key, lambda: _runner(primitive, avals))
+    if isinstance(primitive, Call):
+        return primitive.program.derived(("runner", avals), lambda: _runner(primitive, avals))
+    if primitive.programs:  # Loops and branches are traced afresh each time, and may hold large constants.
+        return _runner(primitive, avals)
     if len(_runners) >= _RUNNERS_KEPT:
         _runners.clear()
-    runner = _runners[key] = _runner(primitive, avals)
+    runner = _runner(primitive, avals)
+    if calls := _calls_until_hot(primitive, avals):
+        runner = _compiled_when_hot(key, runner, calls)
+    _runners[key] = runner
     return runner
+
+
+def _calls_until_hot(primitive: Primitive, avals: Sequence[ArrayType]) -> int | None:
+    if isinstance(primitive, indexing.Gather) or (isinstance(primitive, indexing.Scatter) and not primitive.combiner):
+        return HOT_INDEXING_CALLS
+    is_exact = primitive in _EXACT_ROWS and avals[-1].dtype not in dtypes.COMPLEX
+    return HOT_CALLS if is_exact else None
+
+
+def _compiled_when_hot(key: tuple[Any, ...], runner: Runner, calls: int) -> Runner:
+    counter = itertools.count(1)
+
+    def counting(operands: Sequence[Any]) -> Any:
+        if next(counter) == calls:
+            backend = default_backend()
+            _runners[key] = runner if backend is None else _on_backend(key[0], key[1:], backend)
+        return runner(operands)
+
+    return counting
 
 
 def _runner(primitive: Primitive, avals: Sequence[ArrayType]) -> Runner:
@@ -91,6 +126,8 @@ def _is_worth_compiling(primitive: Primitive, avals: Sequence[ArrayType], result
         return True
     if isinstance(primitive, _COPIES) or primitive is ops.stop_gradient:
         return False
+    if isinstance(primitive, Dot):
+        return math.prod(primitive.sizes(avals[0].shape, avals[1].shape).values()) >= _LARGE_PRODUCT
     touched = results if isinstance(primitive, indexing.Gather) else [*avals, *results]
     return any(aval.size >= LARGE for aval in touched)
 
@@ -103,7 +140,8 @@ def _on_backend(primitive: Primitive, avals: Sequence[ArrayType], backend: Backe
         program = CompiledProgram(staged, backend, primitive.name)
     if primitive.multiple_results:
         return lambda operands: list(program(operands))
-    return lambda operands: program(operands)[0]
+    call = program.call
+    return lambda operands: (call(*operands) or program(operands))[0]
 
 
 def _evaluator(primitive: Primitive, avals: Sequence[ArrayType], result: ArrayType) -> Callable[..., Any]:

@@ -48,7 +48,7 @@ class Jitted(Dispatcher):
         # A callable object's attributes are its state, and a copy of them would go stale.
         functools.update_wrapper(self, function, updated=["__dict__"] * isinstance(function, types.FunctionType))
         self._name: str = getattr(function, "__name__", type(function).__name__)
-        _all_jitted.add(self)
+        _all_jitted[id(self)] = self
 
     def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
         if config.disable_jit:
@@ -75,8 +75,8 @@ class Jitted(Dispatcher):
             name = DebugInfo.of("jit", self._function, in_tree).argument_names[len(converted)]
             kind = type(leaf).__name__ + (f" with dtype {leaf.dtype}" if hasattr(leaf, "dtype") else "")
             problem = f"Argument `{name}` of `{self._name}` is of type {kind}, which is not a valid array type"
-            fix = "Pass arrays and numbers, in registered pytrees, or mark the argument with `static_argnames`."
-            raise TypeError(located(f"{problem}. {fix}")) from None
+            fix = " Pass arrays and numbers, in registered pytrees, or mark the argument with `static_argnames`."
+            raise TypeError(located(f"{problem}.{'' if self._options.is_builtin else fix}")) from None
         return leaves, in_tree, converted
 
     def _compile(self, trace: traces.Trace) -> TreeCall:
@@ -111,7 +111,7 @@ class Jitted(Dispatcher):
     def clear_cache(self) -> None:
         """Forgets the function's traces, so that the next call runs its Python code again."""
         self._traces.clear()
-        for jitted in list(_all_jitted):
+        for jitted in _living_jitted():
             if jitted._traces is self._traces:
                 jitted._shortcuts = ()
 
@@ -132,7 +132,12 @@ class Jitted(Dispatcher):
         return f"<jitted {self._function!r}>"
 
 
-_all_jitted: weakref.WeakSet[Jitted] = weakref.WeakSet()
+_all_jitted: weakref.WeakValueDictionary[int, Jitted] = weakref.WeakValueDictionary()
+
+
+def _living_jitted() -> list[Jitted]:
+    """From a snapshot, which other threads cannot disturb."""
+    return [jitted for reference in _all_jitted.valuerefs() if (jitted := reference()) is not None]
 
 
 def _platform(backend: str | None, device: Device | None) -> str | None:
@@ -223,7 +228,7 @@ def make_jaxpr(fun: Callable[..., Any], static_argnums: Numbers = (), *, return_
 
 def clear_caches() -> None:
     """Forgets all traces and all compiled code in memory. The cache on disk stays."""
-    for jitted in list(_all_jitted):
+    for jitted in _living_jitted():
         jitted._traces.clear()
         jitted._shortcuts = ()
     traces.clear()
