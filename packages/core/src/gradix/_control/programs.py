@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from gradix._base.source import located
-from gradix._ir.program import Program, Var
+from gradix._ir.program import Atom, Program, Var
+from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
 from gradix._tracing.array import Array
+from gradix._transforms.flags import Flags
 
 T = TypeVar("T")
-Flags: TypeAlias = tuple[bool, ...]
 
 
 def either(first: Iterable[bool], second: Iterable[bool]) -> Flags:
@@ -21,10 +22,6 @@ def either(first: Iterable[bool], second: Iterable[bool]) -> Flags:
 
 def negated(flags: Iterable[bool]) -> Flags:
     return tuple([not flag for flag in flags])
-
-
-def present(values: Iterable[Any]) -> Flags:
-    return tuple([value is not None for value in values])
 
 
 def kept(values: Iterable[T], flags: Iterable[bool]) -> list[T]:
@@ -54,16 +51,29 @@ def fixed_point(flags: Iterable[bool], step: Callable[[Flags], Iterable[bool]]) 
     return current
 
 
+def avals_of(values: Iterable[Any]) -> list[ArrayType]:
+    """The types of arrays or atoms, among which there may be the bare types of linear operands."""
+    return [x if isinstance(x, ArrayType) else x.aval for x in values]
+
+
+def linear_operands(operands: Iterable[Any]) -> Flags:
+    return tuple([isinstance(x, ArrayType) for x in operands])
+
+
 def check_signature(what: str, expected: Sequence[ArrayType], given: Sequence[ArrayType]) -> None:
     if len(expected) != len(given) or not all(map(ArrayType.matches, expected, given)):
-        raise TypeError(
-            located(f"{what} must be ({', '.join(map(str, expected))}), not ({', '.join(map(str, given))}).")
-        )
+        wanted, found = (", ".join(map(str, avals)) for avals in (expected, given))
+        raise TypeError(located(f"{what} must be ({wanted}), not ({found})."))
 
 
 def with_inputs(program: Program, inputs: Sequence[Var]) -> Program:
     """The same computation with its inputs in another order, perhaps among some that it does not read."""
     return Program(inputs, program.equations, program.outputs, program.debug_info)
+
+
+def with_outputs(program: Program, outputs: Sequence[Atom]) -> Program:
+    """What it takes to compute some of a program's values, and its effects."""
+    return prune(Program(program.inputs, program.equations, outputs))[0]
 
 
 def share_captured(staged: Sequence[tuple[Program, Sequence[Array]]]) -> tuple[list[Program], list[Array]]:
@@ -76,3 +86,12 @@ def share_captured(staged: Sequence[tuple[Program, Sequence[Array]]]) -> tuple[l
         return with_inputs(program, [*shared, *program.inputs[len(captured) :]])
 
     return [widened(*pair) for pair in staged], list(everything.values())
+
+
+def downstream(program: Program, sources: Iterable[Var]) -> set[Atom]:
+    """The variables that may depend on the given ones, or on an effect."""
+    reached: set[Atom] = set(sources)
+    for equation in program.equations:
+        if not reached.isdisjoint(equation.inputs) or equation.primitive.effects:
+            reached.update(equation.outputs)
+    return reached

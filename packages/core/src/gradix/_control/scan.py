@@ -4,54 +4,62 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from gradix._base.dtypes import storage
-from gradix._control.programs import Flags, check_signature, cut, fixed_point
+from gradix._control.loop import Loop, Residuals, TransposedStep
+from gradix._control.programs import (
+    avals_of,
+    check_signature,
+    cut,
+    downstream,
+    either,
+    kept,
+    linear_operands,
+    negated,
+    spread,
+    with_inputs,
+    with_outputs,
+)
 from gradix._ir.evaluate import evaluate_program
-from gradix._ir.program import Program
-from gradix._ir.prune import drop_inputs, prune
+from gradix._ir.program import Atom, Program
 from gradix._ir.types import ArrayType
-from gradix._tracing.primitive import Primitive
-
-T = TypeVar("T")
+from gradix._primitives.elementwise import add_tangents
+from gradix._primitives.shape import move_axis
+from gradix._tracing.array import Array
+from gradix._tracing.primitive import BatchAxis, Tangent
+from gradix._tracing.staging import replay, stage_closed
+from gradix._transforms.flags import Flags, merge, partition, presence, present
+from gradix._transforms.split import Defer, Split
 
 
 @dataclass(frozen=True)
-class Scan(Primitive):
+class Scan(Loop):
     """scan(*consts, *carries, *xs) gives (*carries, *ys). The body sees one row of each x and gives one of each y.
 
     With no carries the steps are independent: it is a map over examples.
     """
 
-    multiple_results: ClassVar[bool] = True
     body: Program
     length: int
     const_count: int
     carry_count: int
     reverse: bool = False
 
-    def groups(self, operands: Sequence[T]) -> list[list[T]]:
-        """The consts, carries and xs among anything that is laid out like the operands."""
-        return cut(operands, self.const_count, self.carry_count)
+    def rebuilt(self, body: Program, copies: Sequence[int]) -> Self:
+        consts, carries, _ = self.groups(copies)
+        return replace(self, body=body, const_count=sum(consts), carry_count=sum(carries))
 
     def stacked(self, aval: ArrayType) -> ArrayType:
         return aval.with_shape((self.length, *aval.shape))
 
-    @property
-    def programs(self) -> tuple[Program, ...]:
-        return (self.body,)
-
-    def with_programs(self, programs: Sequence[Program]) -> Self:
-        return replace(self, body=programs[0])
-
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         consts, carries, xs = self.groups(self.body.in_avals)
-        new_carries, ys = cut(self.body.out_avals, self.carry_count)
         check_signature("The operands of scan", [*consts, *carries, *map(self.stacked, xs)], operands)
-        check_signature("The carries that the body of scan gives", carries, new_carries)
+        self.check_carries()
+        new_carries, ys = cut(self.body.out_avals, self.carry_count)
         return [*new_carries, *map(self.stacked, ys)]
 
     def evaluate(self, *operands: np.ndarray) -> list[np.ndarray]:
@@ -64,11 +72,74 @@ class Scan(Primitive):
                 y[step] = row
         return [*carries, *ys]
 
-    def prune(self, used: Sequence[bool], operand_count: int) -> tuple[Self, Flags, Flags] | None:
-        used_carries, ys = cut(used, self.carry_count)
-        carries = fixed_point(used_carries, lambda flags: self.groups(prune(self.body, [*flags, *ys])[1])[1])
-        body, read = prune(self.body, [*carries, *ys])
-        consts, _, xs = self.groups(read)
-        operands = (*consts, *carries, *xs)
-        pruned = replace(self, body=drop_inputs(body, operands), const_count=sum(consts), carry_count=sum(carries))
-        return pruned, operands, (*carries, *ys)
+    def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[list[Array], Flags]:
+        body, operands, outputs = self.batch_body(axis, operands, batched)
+        results = replace(self, body=body)(*_steps_first(operands, batched, self.const_count + self.carry_count))
+        return _steps_first(results, outputs, self.carry_count), outputs
+
+    def split(self, operands: Sequence[Array], unknown: Sequence[bool], defer: Defer) -> list[Array]:
+        parts, unknown = self.split_body(unknown)
+        known_operands, unknown_operands = partition(operands, unknown)
+        known, invariant, stacked, recovery = self.rebuilt(parts.known, negated(unknown))._saving(parts, known_operands)
+        deferred: list[Array] = []
+        if parts.unknown.outputs or parts.unknown.effects:
+            # Residuals come first in the parts; among the operands, the stacked ones go last with the other xs.
+            later = self.rebuilt(_after_recovery(parts, recovery, len(invariant)), unknown)
+            later = replace(later, const_count=len(invariant) + later.const_count)
+            deferred = defer(later, [*invariant, *unknown_operands, *stacked])
+        return merge(parts.unknown_outputs, known, deferred)
+
+    def _saving(self, parts: Split, operands: list[Array]) -> tuple[list[Array], list[Array], list[Array], Program]:
+        """Runs the known part: its results, the invariant and the stacked residuals, and their recovery."""
+        (consts, _, xs), rows = self.groups(operands), self.groups(self.body.inputs)[2]
+        outputs = self.body.outputs[: len(self.body.outputs) - parts.residual_count]
+        stored = [*rows, *outputs[self.carry_count :]]
+        plan = Residuals.of(self.body, parts.residual_count, self.const_count, self.length, stored)
+        extra = kept(plan.varying, negated(map(set(stored).__contains__, plan.varying)))
+        body = with_outputs(self.body, [*outputs, *extra])
+        results = replace(self, body=body)(*operands) if body.outputs or body.effects else []
+        arrays: dict[Atom, Array] = dict(zip([*stored, *extra], [*xs, *results[self.carry_count :]], strict=True))
+        return results, replay(plan.invariant, consts), [arrays[var] for var in plan.varying], plan.recovery
+
+    def transpose_into(self, cotangents: Sequence[Any], running: Sequence[Tangent], *operands: Any) -> Sequence[Any]:
+        linear = linear_operands(operands)
+        if not self._carries_are_linear(linear):
+            return super().transpose_into(cotangents, running, *operands)
+        (consts, _, xs), (linear_consts, _, linear_xs) = self.groups(operands), self.groups(linear)
+        flags = [*linear_consts, *[True] * self.carry_count, *linear_xs]
+        step = TransposedStep.of(self.body, flags, sum(linear_consts), self.carry_count, presence(cotangents))
+        sums, others = cut(kept(running, flags), sum(linear_consts))
+        consts, xs = partition(consts, linear_consts)[0], partition(xs, linear_xs)[0]
+        carries, rows = step.initial(sums, cotangents), present(cotangents[self.carry_count :])
+
+        inputs = cut(step.program.inputs, len(consts), len(xs), sum(step.carries), len(rows))
+        body = with_inputs(step.program, [var for group in (0, 4, 2, 1, 3) for var in inputs[group]])
+        backward = Scan(body, self.length, len(consts), len(carries), not self.reverse)
+        totals, fresh = cut(step.final(sums, backward(*consts, *carries, *xs, *rows)), len(sums))
+        results = spread(flags, [*totals, *map(add_tangents, others, fresh)])
+        return spread(linear, kept(results, linear))
+
+    def _carries_are_linear(self, linear: Flags) -> bool:
+        """A carry that starts as a known array, and later depends on a linear value, starts at zero."""
+
+        def reach(body: Program, inputs: Flags, force: Flags) -> tuple[None, Flags]:
+            return None, either(force, map(downstream(body, kept(body.inputs, inputs)).__contains__, body.outputs))
+
+        return all(self.groups(self.settle(reach, linear)[1])[1])
+
+
+def _steps_first(arrays: Sequence[Array], batched: Sequence[bool], start: int) -> list[Array]:
+    """Swaps the mapped axis and the axis of the steps, in the arrays from `start` on."""
+    return [move_axis(x, 0, 1) if k >= start and batched[k] else x for k, x in enumerate(arrays)]
+
+
+def _after_recovery(parts: Split, recovery: Program, invariant_count: int) -> Program:
+    """The unknown part, taking the invariant residuals, its own inputs, and then the varying residuals."""
+    own = parts.unknown.inputs[parts.residual_count :]
+
+    def step(*inputs: Array) -> list[Array]:
+        invariant, unknown, varying = cut(inputs, invariant_count, len(own))
+        return replay(parts.unknown, [*replay(recovery, invariant + varying), *unknown])
+
+    invariant, varying = cut(recovery.inputs, invariant_count)
+    return stage_closed(step, avals_of([*invariant, *own, *varying]))

@@ -11,11 +11,11 @@ from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._base.source import located
 from gradix._control.cond import Cond
-from gradix._control.programs import share_captured
+from gradix._control.programs import avals_of, share_captured
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
 from gradix._tracing.staging import replay
-from gradix.lax._staged_functions import avals_of, flatten_arrays, require_callable, require_same_types, stage_function
+from gradix.lax._staged_functions import flatten_arrays, require_callable, require_same_types, stage_function
 
 _ABSENT: Any = object()
 

@@ -12,14 +12,15 @@ from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_map, treedef_is_leaf
 from gradix._base.source import located
-from gradix._control.programs import cut, share_captured
+from gradix._control.programs import avals_of, cut, share_captured
 from gradix._control.scan import Scan
 from gradix._control.while_loop import While
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
-from gradix.lax._staged_functions import avals_of, flatten_arrays, require_callable, stage_function, stage_loop_body
+from gradix._transforms.vmap import vmap
+from gradix.lax._staged_functions import flatten_arrays, require_callable, stage_function, stage_loop_body
 
 
 def while_loop(
@@ -182,8 +183,6 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
         return _scan("map", lambda _, x: ((), f(x)), (), xs, None, False)[1]
     if operator.index(batch_size) < 0:
         raise ValueError(located(f"map: batch_size must not be negative, but it is {batch_size}."))
-    from gradix import vmap
-
     rows, tree = flatten_arrays(xs, "map: xs")
     length = _length("map", rows, tree, None)
     if not 0 < batch_size < length:

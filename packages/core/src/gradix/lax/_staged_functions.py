@@ -8,6 +8,7 @@ from typing import Any
 from gradix._base import dtypes
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_flatten, tree_structure, treedef_tuple
 from gradix._base.source import located
+from gradix._control.programs import avals_of
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.types import ArrayType
 from gradix._primitives.elementwise import convert
@@ -30,10 +31,6 @@ def flatten_arrays(tree: Any, what: str) -> tuple[list[Array], PyTreeDef]:
         for path, leaf in zip(leaf_paths(treedef), leaves, strict=True):
             as_array(leaf, what + keystr(path))
     return [as_array(leaf) for leaf in leaves], treedef
-
-
-def avals_of(arrays: Sequence[Array]) -> list[ArrayType]:
-    return [x.aval for x in arrays]
 
 
 def stage_function(
