@@ -99,7 +99,7 @@ class Builder:
         if type(last) is Constant:
             if all(type(operand) is Constant for operand in operands):
                 return self._folded(operation, operands, dtype)
-            if len(operands) == 2 and dtype not in dtypes.COMPLEX:
+            if len(operands) == 2 and last.dtype not in dtypes.COMPLEX:
                 return self._with_constant(operation, first, last)
         elif operation in ("convert", "bitcast") and first.dtype == dtype:
             return first

@@ -76,6 +76,8 @@ class _Control:
         if self.writer.context.holds_in_registers(part.shape):
             return Variables(self.writer, part, initial)
         memory = self._memory(result)
+        if self.writer.context.in_lanes and memory.buffer not in self.writer.private and carries(self.stage.equation):
+            memory = Memory.allocate(self.writer, part)  # Lanes reach their own memory with no gathers.
         copy(self.writer, initial, memory, part)
         return memory
 
@@ -187,7 +189,9 @@ class _Carries:
         self.writer, self.parts = writer, control.parts[: len(positions)]
         pairs = list(zip([body.inputs[k] for k in positions], body.outputs, self.parts, strict=False))
         owned = {var: out for var, out, part in pairs if not writer.context.holds_in_registers(part.shape)}
-        self.body = control.lowering.nested(body, writer.context.inside(), control.axes, owned)
+        self.body = control.lowering.nested(
+            body, writer.context.inside(), control.axes, owned=owned, invariant=body.inputs[: positions.start]
+        )
         # Lanes may stop at different steps, so they copy back rather than alternate.
         self.parity = None if writer.context.in_lanes else writer.variable(writer.integer(0))
         self.sinks: list[Memory | Variables] = []

@@ -10,6 +10,8 @@ from gradix._compiler.regions import Node, Region
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._ir.program import Atom, Var
 
+_LARGE = 1 << 14  # In elements.
+
 
 @dataclass(eq=False)
 class Home:
@@ -44,17 +46,27 @@ class Homes(dict[Atom, Home]):
                     home.is_shared = True
                     self.overwritten.add(donor)
 
-    def _donors(self, stage: Stage, position: int) -> list[Atom]:
+    def _donors(self, stage: Stage, position: int) -> Sequence[Atom]:
         inputs, loop = stage.equation.inputs, stage.kind is Kind.CONTROL
         if stage.kind is Kind.SCATTER or (loop and position < len(carries(stage.equation))):
             x = inputs[carries(stage.equation)[position] if loop else 0]
             is_only_read = inputs.count(x) == 1 and not any(self._reads_through(y, x) for y in inputs)
             return [x] if is_only_read else []
-        if stage.kind is Kind.POINTWISE:  # Worth it only where it saves a second buffer for an input.
-            result = stage.equation.outputs[0]
-            donors: list[Atom] = [x for x, _ in stage.reads if x in self and self[x].first in self.owned]
-            return [x for x in donors if result not in self.successors or self.owned[self[x].first] is result]
+        if stage.kind is Kind.POINTWISE:
+            donors = [x for x, _ in stage.reads if x in self and self._is_worth_reusing(x, stage)]
+            return sorted(donors, key=lambda x: self[x].first not in self.owned)
         return []
+
+    def _is_worth_reusing(self, x: Var, stage: Stage) -> bool:
+        """It is if that saves a second buffer for an input, or a large one that no region keeps to itself."""
+        first, (result,) = self[x].first, stage.writes
+        if first in self.owned:
+            return result not in self.successors or self.owned[first] is result
+        is_apart = self.paths[self.graph.writer[x]][0] != self.paths[stage][0]
+        is_stored = result in self.outputs or any(
+            self.paths[s][0] != self.paths[stage][0] for s in self.graph.readers[result]
+        )
+        return is_apart and is_stored and x.aval.size >= _LARGE
 
     def _reads_through(self, operand: Atom, x: Atom) -> bool:
         return operand in self.graph.inlined and x in self.graph.inlined[operand].leaves

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from gradix._base import dtypes
 from gradix._compiler import elements
-from gradix._compiler.estimate import free_sizes
+from gradix._compiler.estimate import estimate, free_sizes
 from gradix._compiler.index import ZERO, Index, Point, flatten
-from gradix._compiler.sources import Part, Registers, copy
+from gradix._compiler.sources import Memory, Part, Registers, combined_rows, copy, neutral
 from gradix._compiler.stages import Stage
 from gradix._compiler.writer import constant_points
 from gradix._primitives.reference import identity
@@ -82,24 +82,37 @@ def scatter(lowering: ProgramLowering, stage: Stage) -> None:
     (var,), writer, equation = stage.writes, lowering.writer, stage.equation
     primitive, operands, memory = equation.primitive, lowering.operands(stage), lowering.home_memory(stage, var)
     indexing, pieces = primitive.indexing, lowering.part(stage, equation.inputs[1], stage.operand_labels[1])
-    limits = indexing.limits(var.aval.shape)
-    copy(writer, operands[0], memory, lowering.part(stage, var))
+    part, limits, combiner = lowering.part(stage, var), indexing.limits(var.aval.shape), primitive.combiner
+    copy(writer, operands[0], memory, part)
 
-    def update(free: Point) -> None:
+    def update(target: Memory, free: Point) -> None:
         point = pieces.point(free)
         where, positions = elements.split_piece_point(indexing, var.aval.ndim, point)
         indices = elements.index_values(equation, operands, where)
 
         def write() -> None:
             starts = [writer.symbol(index, 0, limit) for index, limit in zip(indices, limits, strict=True)]
-            memory.put(
-                elements.array_point(indexing, positions, starts), operands[1].element(point), primitive.combiner
-            )
+            target.put(elements.array_point(indexing, positions, starts), operands[1].element(point), combiner)
 
         writer.when(elements.in_bounds(writer, indices, limits), write)
 
-    # `unique` is only a promise, so it is not what keeps tasks from racing.
-    writer.for_each(pieces.shape, update, in_order=not elements.is_single_update(equation))
+    # Tasks can combine into copies of the array, if the pieces far outweigh it.
+    time = estimate(stage, frozenset(lowering.positions[stage]), writer.context).alone
+    copies = min(pieces.shape[0], int(time / (4 * part.size))) if combiner and pieces.shape else 1
+    if (tasks := writer.context.task_count(copies, time, lanes=False)) == 1:
+        # `unique` is only a promise, so it is not what keeps tasks from racing.
+        writer.for_each(pieces.shape, functools.partial(update, memory), not elements.is_single_update(equation))
+    else:
+        size, lanes = pieces.shape[0], len(pieces.shape) == 1
+        count = writer.chunks(size, tasks, lanes)[1]
+        table = Memory.allocate_apart(writer, part, count)
+        with writer.tasks(size, tasks, lanes) as (task, span):
+            own = table.row(task)
+            copy(writer, neutral(writer, combiner, part), own, part)
+            writer.iterate(
+                span, lambda i: writer.for_each(pieces.shape[1:], lambda p: update(own, (i, *p)), True), lanes
+            )
+        copy(writer, combined_rows(writer, table.settled(), count, combiner), memory, part, combiner)
     lowering.finish(stage, var, memory)
 
 

@@ -70,7 +70,8 @@ def calls_matmul(equation: Equation) -> bool:
     dot, (x, y) = equation.primitive, [atom.aval for atom in equation.inputs]
     sizes = dot.sizes(x.shape, y.shape)
     a, b, c = sorted(functools.reduce(lambda n, label: n * sizes[label], labels, 1) for labels in dot.roles()[1:])
-    return x.dtype in _LIBRARY_DTYPES and a >= 2 and a * b >= 64 and a * b * c >= 1024
+    is_many_small = a <= 8 and a * b <= 128 <= c  # One small matrix for many examples, which lanes serve better.
+    return x.dtype in _LIBRARY_DTYPES and a >= 2 and a * b >= 64 and a * b * c >= 1024 and not is_many_small
 
 
 def axis_rule(equation: Equation) -> AxisRule:

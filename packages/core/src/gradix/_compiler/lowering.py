@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradix._base.source import describe
 from gradix._compiler import control_flow, leaves, routines
@@ -12,17 +12,15 @@ from gradix._compiler.cost import REGISTER_LIMIT, Context
 from gradix._compiler.elements import lazy_result
 from gradix._compiler.estimate import fixed_labels
 from gradix._compiler.homes import Home, Homes
-from gradix._compiler.index import Index, Point, unflatten
+from gradix._compiler.index import ZERO, Index, unflatten
 from gradix._compiler.loop_axes import LoopAxis
 from gradix._compiler.regions import Node, Region, Scheduler
-from gradix._compiler.sources import Function, Memory, Part, Registers, Source, Variables, copy, filled
+from gradix._compiler.sources import Memory, Part, Registers, Source, Variables, combined_rows, copy, neutral
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._compiler.unit import Unit
 from gradix._compiler.writer import Span
 from gradix._ir.program import Atom, Literal, Program, Var
-from gradix._primitives.reference import identity
 from gradix._tracing.primitive import Labels
-from gradix.backend.kernel import Value
 
 _EMITTERS: dict[Kind, Callable[[ProgramLowering, Stage], None]] = {
     Kind.POINTWISE: leaves.pointwise,
@@ -56,10 +54,12 @@ class ProgramLowering:
         context: Context,
         axes: Mapping[LoopAxis, Index] | None = None,
         owned: Mapping[Var, Atom | None] | None = None,
+        invariant: Sequence[Var] = (),
     ) -> None:
         self.unit, self.writer, self.program, self.axes = unit, unit.writer, program, axes or {}
         self.graph = StageGraph.of(program)
-        self.nodes = Scheduler(self.graph).schedule({s: fixed_labels(s, self.axes) for s in self.graph.stages}, context)
+        fixed = {stage: fixed_labels(stage, self.axes) for stage in self.graph.stages}
+        self.nodes = Scheduler(self.graph, invariant).schedule(fixed, context)
         self.homes = Homes(self.graph, self.nodes, owned or {})
         self.positions: dict[Stage, dict[int, Index]] = {}
         self.values: dict[Atom, Source] = {}
@@ -68,13 +68,9 @@ class ProgramLowering:
         self.levels: list[list[Home]] = [[]]  # For each open region, the homes that got their memory inside it.
 
     def nested(
-        self,
-        program: Program,
-        context: Context,
-        axes: Mapping[LoopAxis, Index],
-        owned: Mapping[Var, Atom] | None = None,
+        self, program: Program, context: Context, axes: Mapping[LoopAxis, Index], **loop: Any
     ) -> ProgramLowering:
-        return ProgramLowering(self.unit, program, context, axes, owned)
+        return ProgramLowering(self.unit, program, context, axes, **loop)
 
     def ends_in_place(self, var: Var, output: Atom) -> bool:
         """Whether an output is computed in the memory of an owned input."""
@@ -165,7 +161,9 @@ class ProgramLowering:
                     continue
                 if combiner := stage.combiner(var, labels[0]):
                     part = self.part(stage, var)
-                    in_registers = part.size <= REGISTER_LIMIT and set(axes).isdisjoint(region.fixes(stage))
+                    in_registers = part.size <= REGISTER_LIMIT and all(
+                        set(axes).isdisjoint(inner.labels[stage]) for inner in region.around(stage)
+                    )
                     sums.append(_Sum(stage, var, part, combiner, in_registers))
                 elif var not in self.sums:
                     stored.append((var, self.home_memory(stage, var), self.part(stage, var)))
@@ -181,21 +179,18 @@ class ProgramLowering:
 
     def _iterate(self, region: Region, span: Span) -> None:
         def body(index: Index) -> None:
-            point = unflatten(index, region.shape)
+            *point, last = unflatten(index, region.shape)
+            outer = {stage: self.positions[stage] for stage in region.labels}
             for stage, labels in region.labels.items():
-                self.positions[stage].update(zip(labels, point, strict=True))
+                position = outer[stage].get(labels[-1], ZERO) + last * region.step
+                self.positions[stage] = outer[stage] | dict(zip(labels, (*point, position), strict=True))
             self.levels.append([])
             self._emit_nodes(region.body)
             for home in self.levels.pop():
                 del self.memory[home]
-            for stage, labels in region.labels.items():
-                for label in labels:
-                    del self.positions[stage][label]
+            self.positions |= outer
 
         self.writer.iterate(span, body, region.lanes)
-
-    def _neutral(self, total: _Sum) -> Source:
-        return filled(self.writer.constant(identity(total.combiner, total.part.dtype), total.part.dtype))
 
     @contextlib.contextmanager
     def _collecting(self, total: _Sum, sink: Memory | Variables) -> Iterator[None]:
@@ -215,10 +210,10 @@ class ProgramLowering:
             return
         sink: Memory | Variables
         if total.in_registers:
-            sink = Variables(self.writer, total.part, self._neutral(total))
+            sink = Variables(self.writer, total.part, neutral(self.writer, total.combiner, total.part))
         else:
             sink = self.home_memory(total.stage, total.var)
-            copy(self.writer, self._neutral(total), sink, total.part)
+            copy(self.writer, neutral(self.writer, total.combiner, total.part), sink, total.part)
         with self._collecting(total, sink):
             yield
         self.finish(total.stage, total.var, sink.settled(), total.combiner)
@@ -227,27 +222,25 @@ class ProgramLowering:
         """Each task sums by itself and the terms combine in a fixed order, so workers do not affect the result."""
         writer = self.writer
         count = writer.chunks(region.size, region.tasks, region.lanes)[1]
-        tables = [Memory.allocate_apart(writer, total.part, count) for total in sums]
+        tables = [Memory.allocate_apart(writer, total.part, count, _lanes_last(region, total)) for total in sums]
         with writer.tasks(region.size, region.tasks, region.lanes) as (task, span), contextlib.ExitStack() as stack:
             for total, table in zip(sums, tables, strict=True):
-                copy(writer, self._neutral(total), table.row(task), total.part)
+                copy(writer, neutral(self.writer, total.combiner, total.part), table.row(task), total.part)
                 stack.enter_context(self._collecting(total, table.row(task)))
                 stack.enter_context(self._summing(total))
             self._iterate(region, span)
         for total, table in zip(sums, tables, strict=True):
-            combined = self._combined(table.settled(), count, total.combiner)
+            combined = combined_rows(writer, table.settled(), count, total.combiner)
             if total.in_registers:
                 combined = Registers.read(writer, combined, total.part)
             elif total.var not in self.sums:
                 self.home_memory(total.stage, total.var)
             self.finish(total.stage, total.var, combined, total.combiner)
 
-    def _combined(self, table: Memory, count: int, combiner: str) -> Source:
-        writer = self.writer
 
-        def element(point: Point) -> Value:
-            total = writer.variable(table.element((Index(0), *point)))
-            writer.iterate(writer.whole(count, 1), lambda k: writer.assign(total, table.element((k, *point)), combiner))
-            return writer.read(total)
-
-        return Function(element)
+def _lanes_last(region: Region, total: _Sum) -> list[int]:
+    """The order of axes in which the lanes inside a region reach a sum contiguously."""
+    across = {
+        inner.labels[total.stage][-1] for inner in region.around(total.stage) if inner.lanes and len(inner.shape) == 1
+    }
+    return sorted(total.part.free, key=lambda axis: total.stage.writes[total.var][axis] in across)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from gradix._compiler import cost
@@ -19,6 +19,9 @@ from gradix._ir.program import Var
 
 Fixed: TypeAlias = Mapping[Stage, frozenset[int]]  # The labels that enclosing regions have taken.
 
+_MOST_REPEATED_WORK = 3  # The factor in operations that keeping a loop's state out of memory is worth.
+_TILE_SIZES = range(32, 7, -1)
+
 
 @dataclass(eq=False)
 class Region:
@@ -28,6 +31,7 @@ class Region:
     labels: dict[Stage, tuple[int, ...]]
     lanes: bool = False
     tasks: int = 1
+    step: int = 1  # Above 1, it visits the starts of tiles, and a region further in covers one tile.
     body: list[Stage | Region] = field(default_factory=list)
     apart_because: str = ""  # Why it is not part of a region whose results it reads.
 
@@ -35,12 +39,12 @@ class Region:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def fixes(self, stage: Stage) -> Iterator[int]:
-        """The labels of a stage that this region and those inside it fix."""
-        yield from self.labels[stage]
+    def around(self, stage: Stage) -> Iterator[Region]:
+        """This region and those inside it that hold a stage."""
+        yield self
         for node in self.body:
             if isinstance(node, Region) and stage in node.labels:
-                yield from node.fixes(stage)
+                yield from node.around(stage)
 
 
 Node: TypeAlias = Stage | Region
@@ -59,12 +63,30 @@ class _Group:
 
 
 class Scheduler:
-    def __init__(self, graph: StageGraph) -> None:
-        self.graph, self.outputs = graph, set(graph.program.outputs)
+    def __init__(self, graph: StageGraph, invariant: Collection[Var] = ()) -> None:
+        """`invariant` inputs are read at every step of a loop, so lowering may transpose them once for all."""
+        self.graph, self.outputs, self.invariant = graph, set(graph.program.outputs), set(invariant)
 
     def schedule(self, fixed: Fixed, context: Context) -> list[Node]:
         """An order for the stages that are the keys of `fixed`."""
-        return [self._node(group, fixed, context) for group in _Grouping(self, fixed, context).groups()]
+        groups = _Grouping(self, fixed, context).groups()
+        if narrow := {stage for group in groups for stage in self._starved(group, fixed, context)}:
+            groups = _Grouping(self, fixed, context, narrow).groups()
+        return [self._node(group, fixed, context) for group in groups]
+
+    def _starved(self, group: _Group, fixed: Fixed, context: Context) -> list[Stage]:
+        """The stages that would be scalar code beside short rows, if a pass of their own in lanes is cheaper."""
+        if context.in_lanes or len(group.labels) < 2 or group.size < cost.MIN_LANES:
+            return []
+        region = Region((group.size,), {stage: (label,) for stage, label in group.labels.items()})  # type: ignore[misc]
+        times = {stage: estimate(stage, fixed[stage].union(own), context) for stage, own in region.labels.items()}
+        narrow = [stage for stage, time in times.items() if time.alone >= 0.9 * context.width(8) * time.in_lanes]
+        narrow = [stage for stage in narrow if math.prod(free_sizes(stage, fixed[stage]).values()) < 8 * group.size]
+        saved = sum([times[stage].alone - times[stage].in_lanes for stage in narrow])
+        if len(narrow) == len(times) or 4 * saved < total(times.values()).alone:
+            return []
+        self.choose_mode(region, fixed, context)
+        return [] if region.lanes else narrow
 
     def _node(self, group: _Group, fixed: Fixed, context: Context) -> Node:
         if not group.size:
@@ -79,7 +101,7 @@ class Scheduler:
             following = self._collapsible(region, inner, context)
         self.choose_mode(region, fixed, context)
         region.body = self.schedule(inner, context.inside(region.lanes, region.tasks > 1))
-        return region
+        return _tiled(region, context)
 
     def _collapsible(self, region: Region, inner: Fixed, context: Context) -> _Group | None:
         """The one loop directly inside a region, if the two are better as a single loop."""
@@ -108,7 +130,9 @@ class Scheduler:
         time, size = one.alone * region.size, region.size
         if not context.in_lanes and size >= cost.MIN_LANES and one.in_lanes < math.inf:
             private = {var for stage in region.labels for var in stage.writes if self._stays_inside(var, region)}
-            in_lanes = one.in_lanes * max(size, context.width(4)) + size * stride_penalty(region.labels, fixed, private)
+            in_lanes = one.in_lanes * max(size, context.width(4)) + size * stride_penalty(
+                region.labels, fixed, private | self.invariant
+            )
             region.lanes = in_lanes < time
             time = min(time, in_lanes)
         terms = sum([_summed_elements(stage, own[0], fixed[stage]) for stage, own in region.labels.items()])
@@ -156,7 +180,9 @@ class Scheduler:
         if stage.loop_axes[label].is_iteration:
             return region.lanes or region.tasks > 1
         # Each instance repeats the work that does not have the axis.
-        return (region.lanes or region.tasks > 1) and time <= 1.5 * estimate(stage, fixed, context).alone
+        return (region.lanes or region.tasks > 1) and time <= _MOST_REPEATED_WORK * estimate(
+            stage, fixed, context
+        ).alone
 
     def obstacle(self, stage: Stage, label: int, group: _Group) -> str:
         """What keeps a stage from running in the same iteration as the group whose results it reads, if anything."""
@@ -177,8 +203,9 @@ class Scheduler:
 class _Grouping:
     """Joins each stage, in order, to the groups that it reads from, wherever that makes no cycle."""
 
-    def __init__(self, scheduler: Scheduler, fixed: Fixed, context: Context) -> None:
-        self.scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, fixed: Fixed, context: Context, narrow: Collection[Stage] = ()) -> None:
+        """The `narrow` stages share loops only with each other."""
+        self.scheduler, self.narrow = scheduler, narrow
         self.group_of: dict[Stage, _Group] = {}
         self.live: dict[_Group, None] = {}
         self.last_reader: dict[Var, tuple[Stage, int]] = {}  # With the axis that it loops over.
@@ -214,13 +241,7 @@ class _Grouping:
     ) -> tuple[int | None, list[_Group], str]:
         reason = ""
         for label in candidates:
-            obstacles = {
-                group: "other work must come between"
-                if group.members & indirect
-                else self.scheduler.obstacle(stage, label, group)
-                for group in before
-                if group.size
-            }
+            obstacles = {group: self._obstacle(stage, label, group, indirect) for group in before if group.size}
             if joined := [group for group, obstacle in obstacles.items() if not obstacle]:
                 return label, joined, ""
             reason = reason or next(iter(obstacles.values()), "")
@@ -230,9 +251,15 @@ class _Grouping:
             sibling, axis = self.last_reader.get(var, (None, 0))
             if sibling is not None and axes[axis] == candidates[0] and Kind.CONTROL not in (stage.kind, sibling.kind):
                 group = self.group_of[sibling]
-                if group not in before and not group.members & indirect:
+                if group not in before and not self._obstacle(stage, candidates[0], group, indirect):
                     return candidates[0], [group], ""
         return candidates[0], [], reason
+
+    def _obstacle(self, stage: Stage, label: int, group: _Group, indirect: int) -> str:
+        if (stage in self.narrow) != (next(iter(group.labels)) in self.narrow):
+            return "work on scalars is faster in lanes of its own"
+        direct = self.scheduler.obstacle(stage, label, group)
+        return direct or ("other work must come between" if group.members & indirect else "")
 
     def _merge(self, first: _Group, second: _Group) -> _Group:
         kept, gone = (first, second) if len(first.labels) >= len(second.labels) else (second, first)
@@ -267,6 +294,25 @@ class _Grouping:
                     heapq.heappush(ready, (group.members & -group.members, group))
         assert len(ordered) == len(waiting), "regions depend on each other in a cycle"
         return ordered
+
+
+def _tiled(region: Region, context: Context) -> Region:
+    """Where lanes gather down the columns of a large array, a few rows at a time use each cache line in full."""
+    match region.body:
+        case [Region(lanes=True, tasks=1) as inner] if all(stage.kind is Kind.POINTWISE for stage in region.labels):
+            tile = next((size for size in _TILE_SIZES if region.shape[-1] % size == 0), 0)
+        case _:
+            return region
+    if not tile or not any(
+        axes[-1:] == labels[-1:] and inner.labels[stage][-1] in axes and 4 * var.aval.size > context.machine.cache_bytes
+        for stage, labels in region.labels.items()
+        for var, axes in stage.reads
+    ):
+        return region
+    rows = Region((tile,), {stage: labels[-1:] for stage, labels in region.labels.items()}, body=inner.body)
+    shape = (*region.shape[:-1], region.shape[-1] // tile)
+    tasks = min(region.tasks, math.prod(shape))
+    return replace(region, shape=shape, step=tile, tasks=tasks, body=[replace(inner, body=[rows])])
 
 
 def _are_adjacent(stage: Stage, outer: int, inner: int) -> bool:

@@ -49,7 +49,7 @@ class Simplifier(StagingTrace):
         self.small_literals: dict[Hashable, Literal] = {}
 
     def producer(self, x: Array) -> Producer | None:
-        return self.producers.get(x.var) if type(x) is StagedTracer else None
+        return self.producers.get(x.variable) if type(x) is StagedTracer else None
 
     def atom(self, x: Any) -> Atom:
         if type(x) is ConcreteArray:
@@ -58,7 +58,7 @@ class Simplifier(StagingTrace):
             key = x.shape, x.dtype, x.buffer.tobytes()
             return self.small_literals.get(key) or self.small_literals.setdefault(key, Literal(x.aval, x.buffer))
         if x.owner is not self and (producer := self.producer(x)) and isinstance(producer.primitive, _REBUILT_INSIDE):
-            return self._record(*producer).var
+            return self._record(*producer).variable
         return super().atom(x)
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
@@ -93,7 +93,7 @@ class Simplifier(StagingTrace):
             if not primitive.effects:
                 self.results[key] = result
             if not primitive.multiple_results:
-                self.producers[result.var] = Producer(primitive, operands)
+                self.producers[result.variable] = Producer(primitive, operands)
         return result
 
     def _known(self, x: Array) -> np.ndarray | None:

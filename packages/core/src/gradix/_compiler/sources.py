@@ -11,6 +11,7 @@ from gradix._base import dtypes
 from gradix._compiler.index import ZERO, Index, Point, Symbol, row_major_strides, unflatten, weighted_sum
 from gradix._compiler.writer import Writer, constant_points
 from gradix._ir.types import ArrayType, Shape
+from gradix._primitives.reference import identity
 from gradix.backend.kernel import Buffer, LoopIndex, Value, View
 
 _SELECT_LIMIT = 8  # A computed index into more scalars than this goes through memory.
@@ -113,11 +114,13 @@ class Memory(Source):
         return cls(writer, part, writer.allocate(part.dtype, part.size), part.strides(order))
 
     @classmethod
-    def allocate_apart(cls, writer: Writer, part: Part, count: int) -> Memory:
+    def allocate_apart(cls, writer: Writer, part: Part, count: int, order: Sequence[int] | None = None) -> Memory:
         """Memory for `count` stacked parts, no two of which share a cache line."""
         line = max(64 // part.dtype.itemsize, 1)
         stride = -(-part.size // line) * line
-        return cls(writer, part.stacked(count), writer.allocate(part.dtype, count * stride), (stride, *part.strides()))
+        return cls(
+            writer, part.stacked(count), writer.allocate(part.dtype, count * stride), (stride, *part.strides(order))
+        )
 
     def settled(self, part: Part | None = None) -> Memory:
         """For reading what has been written up to here, which may be a smaller part."""
@@ -227,8 +230,18 @@ class Variables:
         return Registers(self.writer, self.part, [self.writer.read(variable) for variable in self.variables])
 
 
-def filled(value: Value) -> Source:
-    return Function(lambda _: value)
+def neutral(writer: Writer, combiner: str, part: Part) -> Source:
+    """An array that changes nothing when combined with another."""
+    return Function(lambda _: writer.constant(identity(combiner, part.dtype), part.dtype))
+
+
+def combined_rows(writer: Writer, table: Memory, count: int, combiner: str) -> Source:
+    def element(point: Point) -> Value:
+        total = writer.variable(table.element((ZERO, *point)))
+        writer.iterate(writer.whole(count, 1), lambda k: writer.assign(total, table.element((k, *point)), combiner))
+        return writer.read(total)
+
+    return Function(element)
 
 
 def strided_view(writer: Writer, source: Source, shape: Shape, point: Callable[[Point], Point]) -> View | None:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from gradix._base.dtypes import BOOL, DType
 from gradix._compiler.builder import Builder
-from gradix._compiler.cost import MIN_LANES, Context
+from gradix._compiler.cost import MIN_LANES, OPERATION_COSTS, Context
 from gradix._compiler.index import ZERO, Index, Point, Symbol, Term
 from gradix.backend import kernel as ir
-from gradix.backend.kernel import Address, Constant, Value
+from gradix.backend.kernel import Address, Buffer, Constant, Value
 
-_SPLIT_LIMIT = 200  # A loop body with more statements is not copied to get rid of its guards.
+_SPLIT_LIMIT = 100  # A loop body with more operations is not copied to get rid of its guards.
 
 
 class Span(NamedTuple):
@@ -33,13 +33,24 @@ def constant_points(shape: tuple[int, ...]) -> list[Point]:
     return list(itertools.product(*[[Index(i) for i in range(size)] for size in shape]))
 
 
+def _code_size(loop: ir.Statement) -> int:
+    return sum(OPERATION_COSTS.get(getattr(statement, "operation", ""), 0) or 1 for statement in ir.walk([loop]))
+
+
 class Writer(Builder):
     def __init__(self, context: Context, index_dtype: DType) -> None:
         super().__init__()
         self.context, self.index_dtype = context, index_dtype
         self.lane: Symbol | None = None  # The index of the enclosing `Lanes`.
         self.sequential: list[tuple[int, Symbol | None]] = []  # The depth and index of each enclosing other loop.
+        self.private: set[Buffer] = set()  # The buffers that each lane has its own copy of.
         self._cuts: set[int] = set()  # The values of `lane` at which some guard changes.
+
+    def allocate(self, dtype: DType, size: int, depth: int = -1) -> Buffer:
+        buffer = super().allocate(dtype, size, depth)
+        if self.context.in_lanes:
+            self.private.add(buffer)
+        return buffer
 
     def integer(self, number: int) -> Constant:
         return self.constant(number, self.index_dtype)
@@ -166,7 +177,7 @@ class Writer(Builder):
         self._cuts = set()
         self._lanes(span, body)
         loop = self.scopes[-1].statements[-1]
-        if self._cuts and span.multiple == span.size and sum(1 for _ in ir.walk([loop])) <= _SPLIT_LIMIT:
+        if self._cuts and self.context.repeated and span.multiple == span.size and _code_size(loop) <= _SPLIT_LIMIT:
             # The longest stretch between cuts gets a loop of its own, in which those guards fold away.
             self.scopes[-1].statements.pop()
             low, high = max(itertools.pairwise(sorted({0, span.size, *self._cuts})), key=lambda s: s[1] - s[0])
