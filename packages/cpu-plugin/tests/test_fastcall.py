@@ -56,26 +56,37 @@ def test_references_balance(bind):
     gc.collect()
     before = list(map(sys.getrefcount, watched))
     tracemalloc.start()
-    for _ in range(100):
+    for _ in range(1000):
         call(x, x + 0)
         call(x, None)
     gc.collect()
     growth, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert list(map(sys.getrefcount, watched)) == before
-    assert growth < 4000
+    assert growth < 16 * 1000  # Less than the smallest object for each call.
 
 
 def test_a_donated_buffer_is_overwritten_only_if_nothing_else_holds_it(bind):
-    call = bind(lambda x, y: x + y[::-1], gnp.ones(99), gnp.ones(99), donate_argnums=0)
-    x, y = gnp.asarray(np.arange(99)) + 0.0 * gnp.ones(99), gnp.ones(99)
+    call = bind(lambda x, y: x + y[::-1], gnp.ones(999), gnp.ones(999), donate_argnums=0)
+    x, y = gnp.asarray(np.arange(999)) + 0.0 * gnp.ones(999), gnp.ones(999)
     place = address(x)
     (x,) = call(x, y)
     assert address(x) == place or not isinstance(call, types.BuiltinFunctionType)
     view = np.asarray(x)
     (x,) = call(x, y)
-    np.testing.assert_array_equal(view, np.arange(99) + 1)
-    np.testing.assert_array_equal(call(x, x)[0], np.full(99, 102))
+    np.testing.assert_array_equal(view, np.arange(999) + 1)
+    np.testing.assert_array_equal(call(x, x)[0], np.full(999, 1002))
+
+
+def test_small_results_are_recycled_only_when_nothing_holds_them(bind):
+    x = gnp.zeros(3)
+    call = bind(lambda x: x + 1, x)
+    held = []
+    for step in range(12):
+        (x,) = call(x)
+        call(x)
+        held.append([x, np.asarray(x)[1:], memoryview(np.asarray(x)), x.reshape(3, 1).ravel()][step % 4])
+    assert [float(item[0]) for item in held] == list(range(1, 13))
 
 
 def test_large_results_reuse_memory():

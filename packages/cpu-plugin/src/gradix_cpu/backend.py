@@ -17,6 +17,7 @@ from gradix_cpu.target import Target, current_target
 
 _TASK_WORK = 8192
 _MAX_TASKS = 64
+_Entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 
 
 class CpuExecutable(Executable):
@@ -39,7 +40,7 @@ class CpuExecutable(Executable):
             ctypes.memmove(results[result].ctypes.data, arguments[argument].ctypes.data, results[result].nbytes)
             arguments[argument] = results[result]
         addresses = [array.ctypes.data for array in arguments + results]
-        ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(self.entry)((ctypes.c_void_p * len(addresses))(*addresses))
+        _Entry(self.entry)((ctypes.c_void_p * len(addresses))(*addresses))
         return results
 
     def bind(self, plan: CallPlan) -> Callable[..., tuple[Any, ...] | None]:

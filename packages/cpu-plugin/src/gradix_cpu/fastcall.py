@@ -20,6 +20,7 @@ from gradix_cpu import llvm, result_memory
 from gradix_cpu.target import host_target
 
 _MOST_BUFFERS = 8192  # Their addresses go on the stack.
+_RECYCLED_BYTES = 512  # Up to this size, making a result's ndarray takes longer than filling it.
 _METH_FASTCALL = 0x80
 _OWNED_AND_WRITEABLE = 0x0004 | 0x0400
 _NUMPY_ABI = 0x02000000
@@ -38,6 +39,7 @@ _Result = _record(
     shape=POINTER(c_int64),
     bytes=c_int64,
     handler=c_void_p,  # Null for NumPy's own.
+    recent=py_object,  # For a small result, a list of the last two ndarrays that were made for it; otherwise None.
     alias=c_int64,  # The argument that the kernel overwrites with this result, or -1.
     same_type=c_int64,  # Whether that argument's array can serve as the result's.
 )
@@ -120,7 +122,7 @@ def _for(index: str, count: str, body: str) -> str:
   br label %{index}.test
 {index}.test:
   %{index} = phi i64 [0, %{index}.enter], [%{index}.successor, %{index}.next]
-  {_unless(f"{index}.in_range", f"icmp ult i64 %{index}, %{count}", f"{index}.done")}
+  {_unless(f"{index}.in_range", f"icmp ult i64 %{index}, {count}", f"{index}.done")}
   {body}
   br label %{index}.next
 {index}.next:
@@ -134,6 +136,9 @@ _DECLARATIONS = """
 @_Py_NoneStruct = external global i8
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare ptr @PyDataMem_SetHandler(ptr)
+declare ptr @PyList_GetItem(ptr, i64)
+declare i32 @PyList_SetItem(ptr, i64, ptr)
+declare i32 @PyList_Reverse(ptr)
 declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyObject_CallOneArg(ptr, ptr)
 declare ptr @PyTuple_New(i64)
@@ -179,6 +184,37 @@ large:
 fail:
   call void @Py_DecRef(ptr %dtype)
   ret ptr null
+}}
+"""
+
+
+def _obtain() -> str:
+    """As `allocate`, but it recycles a small ndarray that only the list `recent` still holds.
+
+    There are two, because a loop usually holds on to one call's results until the next has returned.
+    """
+    try_recent = f"""%candidate = call ptr @PyList_GetItem(ptr %recent, i64 %age)
+  %references = load i64, ptr %candidate
+  {_unless("is_in_use", "icmp ne i64 %references, 1", "recycle")}"""
+    return f"""
+define internal ptr @obtain(ptr %result) nounwind {{
+  {_load("recent", "result", _Result.recent.offset)}
+  {_unless("is_small", "icmp ne ptr %recent, @_Py_NoneStruct", "unkept")}
+  {_for("age", "2", try_recent)}
+  %fresh = call ptr @allocate(ptr %result)
+  {_unless("allocated", "icmp ne ptr %fresh, null", "done")}
+  call ptr @Py_NewRef(ptr %fresh)
+  call i32 @PyList_SetItem(ptr %recent, i64 1, ptr %fresh)
+  call i32 @PyList_Reverse(ptr %recent)
+  br label %done
+done:
+  ret ptr %fresh
+recycle:
+  %recycled = call ptr @Py_NewRef(ptr %candidate)
+  ret ptr %recycled
+unkept:
+  %large = call ptr @allocate(ptr %result)
+  ret ptr %large
 }}
 """
 
@@ -254,7 +290,7 @@ def _call(layout: _Layout) -> str:
   call void @hold(ptr %storage, ptr %table, i64 %alias, ptr %taken)
   br label %placed
 unaliased:
-  %fresh = call ptr @allocate(ptr %result)
+  %fresh = call ptr @obtain(ptr %result)
   {_unless("is_allocated", "icmp ne ptr %fresh, null", "fail")}
   br label %placed
 placed:
@@ -284,10 +320,10 @@ define ptr @gradix_call(ptr %self, ptr %arguments, i64 %count) nounwind {{
   %storage = call ptr @PyTuple_New(i64 %total)
   {_unless("has_storage", "icmp ne ptr %storage, null", "fail")}
   {_unless("has_arity", "icmp eq i64 %count, %plan.parameters_count", "decline")}
-  {_for("p", "count", accept)}
-  {_for("c", "plan.constants_count", add_constant)}
-  {_for("d", "plan.donated_count", delete)}
-  {_for("r", "plan.results_count", add_result)}
+  {_for("p", "%count", accept)}
+  {_for("c", "%plan.constants_count", add_constant)}
+  {_for("d", "%plan.donated_count", delete)}
+  {_for("r", "%plan.results_count", add_result)}
   %status = call i32 %plan.entry(ptr %table)
   {_unless("ran", "icmp eq i32 %status, 0", "fail")}
   {_unless("has_check", "icmp ne ptr %plan.check, @_Py_NoneStruct", "finish")}
@@ -300,7 +336,7 @@ define ptr @gradix_call(ptr %self, ptr %arguments, i64 %count) nounwind {{
 finish:
   %outputs = call ptr @PyTuple_New(i64 %plan.outputs_count)
   {_unless("has_outputs", "icmp ne ptr %outputs, null", "fail")}
-  {_for("o", "plan.outputs_count", wrap)}
+  {_for("o", "%plan.outputs_count", wrap)}
   call void @Py_DecRef(ptr %storage)
   ret ptr %outputs
 decline:
@@ -334,7 +370,7 @@ class _Native:
 
     def __init__(self) -> None:
         layout, symbols, target = _find_layout(), _numpy_symbols(), host_target()
-        ir = "".join([_DECLARATIONS, result_memory.SOURCE, _allocate(), _take_over(layout), _call(layout)])
+        ir = "".join([_DECLARATIONS, result_memory.SOURCE, _allocate(), _obtain(), _take_over(layout), _call(layout)])
         # Its time goes to the functions that it calls, so optimising it would gain nothing.
         build = functools.partial(llvm.compile_object, ir, target, optimise=False)
         code = disk_cache.cached(f"{llvm.VERSION} {target} {ir}", build)
@@ -359,7 +395,8 @@ def _result(aval: ArrayType, alias: int, plan: CallPlan, handler: object) -> Any
     dtype = storage(aval.dtype)
     size, same_type = aval.size * dtype.itemsize, alias >= 0 and aval.matches(plan.parameters[alias])
     chosen = id(handler) if size >= result_memory.LARGE_BYTES else None
-    return _Result(dtype, aval.ndim, (c_int64 * aval.ndim)(*aval.shape), size, chosen, alias, same_type)
+    recent = [None, None] if size <= _RECYCLED_BYTES else None
+    return _Result(dtype, aval.ndim, (c_int64 * aval.ndim)(*aval.shape), size, chosen, recent, alias, same_type)
 
 
 def bind(
