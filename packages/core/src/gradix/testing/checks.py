@@ -9,9 +9,16 @@ from dataclasses import dataclass
 from gradix._base.config import config
 from gradix.testing.generator import generate
 from gradix.testing.program import Program
-from gradix.testing.properties import matches_differences, matches_evaluator, matches_python_loops, transposes
+from gradix.testing.properties import (
+    matches_differences,
+    matches_eagerly,
+    matches_evaluator,
+    matches_python_loops,
+    survives_donation,
+    transposes,
+)
 from gradix.testing.shrinker import shrink
-from gradix.testing.variants import batched, forward, is_differentiable, reverse
+from gradix.testing.variants import batched, forward, has_forward_mode, reverse
 
 MAX_PYTHON_STEPS = 6_000
 
@@ -20,8 +27,8 @@ def _loopable(program: Program | None) -> Program | None:
     return program if program and program.steps <= MAX_PYTHON_STEPS else None
 
 
-def _differentiable(program: Program | None, *, x64: bool = False) -> Program | None:
-    return program if program and is_differentiable(program) and (program.x64 or not x64) else None
+def _with_jvp(program: Program | None, *, x64: bool = False) -> Program | None:
+    return program if program and has_forward_mode(program) and (program.x64 or not x64) else None
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,9 @@ class Check:
 TURNS = 5
 CHECKS = {
     "loops": Check(matches_python_loops, _loopable),
-    "jvp": Check(matches_differences, lambda p: _differentiable(p, x64=True)),
-    "vjp": Check(transposes, _differentiable),
+    "jvp": Check(matches_differences, lambda p: _with_jvp(p, x64=True)),
+    "vjp": Check(transposes, _with_jvp),
+    "loops-vjp": Check(matches_python_loops, lambda p: _loopable(reverse(p))),
     "jit": Check(matches_evaluator),
     "jit-vjp": Check(matches_evaluator, reverse),
     "vmap": Check(matches_python_loops, batched, turn=0),
@@ -55,8 +63,10 @@ CHECKS = {
     "vmap-vjp": Check(matches_python_loops, lambda p: batched(reverse(p)), turn=1),
     "jit-vmap-vjp": Check(matches_evaluator, lambda p: batched(reverse(p)), turn=1),
     "jit-jvp": Check(matches_evaluator, forward, turn=2),
-    "jvp-vjp": Check(matches_differences, lambda p: _loopable(_differentiable(reverse(p), x64=True)), turn=3),
-    "vjp-vjp": Check(transposes, lambda p: _loopable(_differentiable(reverse(p))), turn=3),
+    "donate": Check(survives_donation, turn=2),
+    "eager": Check(matches_eagerly, turn=3),
+    "jvp-vjp": Check(matches_differences, lambda p: _loopable(_with_jvp(reverse(p), x64=True)), turn=3),
+    "vjp-vjp": Check(transposes, lambda p: _loopable(_with_jvp(reverse(p))), turn=3),
     "jit-vjp-vmap": Check(matches_evaluator, lambda p: reverse(b) if (b := batched(p)) else None, turn=4),
 }
 

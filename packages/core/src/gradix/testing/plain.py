@@ -82,8 +82,14 @@ class _Overlay:
         return getattr(self._module, name)
 
 
-MODULES = {
-    "gx": _Overlay(gx, vmap=vmap, jit=lambda f: f, checkpoint=lambda f: f),
+def _unwrapped(f: Fn, policy: object = None) -> Fn:
+    return f
+
+
+NAMES = {
+    "with_custom_jvp": _unwrapped,
+    "with_custom_vjp": _unwrapped,
+    "gx": _Overlay(gx, vmap=vmap, jit=_unwrapped, checkpoint=_unwrapped),
     "lax": _Overlay(
         lax, map=sequential_map, scan=scan, fori_loop=fori_loop, while_loop=while_loop, cond=cond, switch=switch
     ),

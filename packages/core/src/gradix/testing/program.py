@@ -12,11 +12,11 @@ import numpy as np
 
 Shape = tuple[int, ...]
 
-_IMPORTS = """\
+IMPORTS = """\
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import lax
-from gradix.testing import draw
+from gradix.testing import draw, with_custom_jvp, with_custom_vjp
 """
 
 
@@ -162,7 +162,7 @@ class Program:
     def script(self) -> str:
         """A complete Python file that defines `program` and `inputs`."""
         precision = 'gx.config.update("enable_x64", True)\n\n' if self.x64 else ""
-        return f"{_IMPORTS}\n{precision}{self.definitions()}\n"
+        return f"{IMPORTS}\n{precision}{self.definitions()}\n"
 
 
 def draw_source(seed: tuple[int, int], like: Value) -> str:

@@ -10,10 +10,9 @@ import numpy as np
 
 import gradix as gx
 import gradix.numpy as gnp
-from gradix import lax
 from gradix._tracing.core import reference_evaluation
 from gradix.testing import plain
-from gradix.testing.program import Program, Value, draw, is_inexact
+from gradix.testing.program import IMPORTS, Program, Value, draw, is_inexact
 from gradix.testing.variants import DERIVATIVE_ERROR, inexact
 
 STEP_SIZES = (1e-6, 3e-8, 1e-9)
@@ -25,15 +24,17 @@ class Disagreement(AssertionError):
     """Two ways of computing the same thing gave different results."""
 
 
-def _load(program: Program, **modules: Any) -> tuple[Callable[..., Any], list[Any]]:
-    names: dict[str, Any] = {"gx": gx, "gnp": gnp, "lax": lax, "draw": draw} | modules
+def _load(program: Program, **replacements: Any) -> tuple[Callable[..., Any], list[Any]]:
+    names: dict[str, Any] = {}
+    exec(IMPORTS, names)
+    names.update(replacements)
     exec(compile(program.definitions(), f"<random program {program.seed}>", "exec"), names)
     return names["program"], [gnp.asarray(x) for x in names["inputs"]]
 
 
-def _evaluate(program: Program, **modules: Any) -> list[np.ndarray]:
+def _evaluate(program: Program, **replacements: Any) -> list[np.ndarray]:
     with reference_evaluation():
-        f, inputs = _load(program, **modules)
+        f, inputs = _load(program, **replacements)
         return [np.asarray(x) for x in f(*inputs)]
 
 
@@ -73,7 +74,7 @@ def _require_same(what: str, values: Sequence[Value], actual: Sequence[Any], exp
 
 def matches_python_loops(program: Program) -> None:
     """`vmap` and control flow give what Python's own loops and branches give."""
-    _require_same("The evaluated", program.outputs, _evaluate(program), _evaluate(program, **plain.MODULES))
+    _require_same("The evaluated", program.outputs, _evaluate(program), _evaluate(program, **plain.NAMES))
 
 
 def matches_evaluator(program: Program) -> None:
@@ -88,6 +89,20 @@ def matches_evaluator(program: Program) -> None:
         _require_close(f"On a second call, {value}", np.asarray(again), np.asarray(before), 0)
     for value, after, before in zip(program.inputs, inputs, originals):
         _require_close(f"After the call, the input {value}", np.asarray(after), before, 0)
+
+
+def survives_donation(program: Program) -> None:
+    """Compiled code that may overwrite its inputs still gives what the evaluator gives."""
+    expected = _evaluate(program)
+    f, inputs = _load(program)
+    actual = gx.jit(f, donate_argnums=tuple(range(len(inputs))))(*inputs)
+    _require_same("The compiled", program.outputs, actual, expected)
+
+
+def matches_eagerly(program: Program) -> None:
+    """Without `jit`, where each operation is evaluated or compiled alone, the results are the evaluator's."""
+    f, inputs = _load(program)
+    _require_same("The eager", program.outputs, f(*inputs), _evaluate(program))
 
 
 def _directions(program: Program, values: Sequence[Value]) -> tuple[Any, ...]:

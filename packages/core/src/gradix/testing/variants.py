@@ -55,9 +55,14 @@ def is_differentiable(program: Program) -> bool:
     return program.differentiable and smooth and bool(inexact(program.inputs) and inexact(program.outputs))
 
 
+def has_forward_mode(program: Program) -> bool:
+    reverse_only = any("with_custom_vjp" in statement.expression for statement in program.function.statements())
+    return is_differentiable(program) and not reverse_only
+
+
 def forward(program: Program) -> Program | None:
     """The program's tangents, from its inputs and their tangents."""
-    if not is_differentiable(program):
+    if not has_forward_mode(program):
         return None
     primals, results = inexact(program.inputs), inexact(program.outputs)
     wrapper = _Wrapper(program, primals, results)

@@ -8,6 +8,8 @@ from gradix.testing.program import Shape, Value, epsilon
 from gradix.testing.recipes.movement import spliced
 from gradix.testing.scope import FLOAT, NUMBERS, REAL, Recipe, Scope, require
 
+MAX_LAYER_WORK = 10_000_000
+
 
 def _is_narrow(x: Value) -> bool:
     return epsilon(x.dtype) > epsilon("float32")
@@ -64,7 +66,10 @@ def position(scope: Scope) -> None:
 def sort(scope: Scope) -> None:
     x = scope.pick(REAL, min_rank=1)
     axis = scope.rng.randrange(x.rank)
-    if scope.chance(0.3):
+    if x.family != "bool" and x.size and scope.chance(0.2):
+        count = scope.rng.randint(1, x.shape[-1])
+        scope.emit(f"lax.top_k({scope.tame(x)}, {count})[0]", (*x.shape[:-1], count), x.dtype, kink=True)
+    elif scope.chance(0.3):
         keys = scope.operand(x.shape, scope.dtype(REAL), exact=True)
         scope.emit(f"lax.sort_key_val({keys}, {x}, {axis})[1]", x.shape, x.dtype)
     else:
@@ -114,6 +119,33 @@ def matmul(scope: Scope) -> None:
     terms, columns = x.shape[-1], scope.one_of((), (scope.size(),), (scope.size(),), x.shape[-1:])
     template, other = scope.one_of(("{x} @ {y}", (terms, *columns)), ("{x} @ {y}.T", (*columns, terms)))
     _product(scope, template, x, other, (*x.shape[:-1], *columns), terms)
+
+
+def layer(scope: Scope) -> None:
+    """A product with a matrix large enough for the matrix routine, which every enclosing loop and `vmap` shares."""
+    terms, columns = (scope.one_of(64, 65, 100, 129, 300) for _ in range(2))
+    rows = scope.one_of((), (scope.size(),), (scope.one_of(5, 13, 70),))
+    require(math.prod(rows) * terms * columns * scope.repeats <= MAX_LAYER_WORK)
+    dtype = scope.dtype(FLOAT)
+    x = scope.tame(scope.operand((*rows, terms), dtype), 1)
+    weights = scope.declare((terms, columns), dtype)
+    product = _sum(scope, f"{x} @ {weights}", (*rows, columns), x, terms, 1)
+    if scope.chance(0.5):
+        bias = scope.tame(scope.operand((columns,), dtype))
+        scope.emit(f"gnp.tanh({product} + {bias})", product.shape, dtype, bound=1, slope=2, roundings=terms)
+
+
+def pooling(scope: Scope) -> None:
+    x = scope.tame(scope.pick(FLOAT, min_rank=1))
+    require(x.size and x.rank < 4)
+    window, strides = (tuple(scope.one_of(1, 1, 2, 3) for _ in x.shape) for _ in range(2))
+    shape = tuple(-(-size // stride) for size, stride in zip(x.shape, strides))
+    if _is_narrow(x) or scope.chance(0.5):
+        expression = f'lax.reduce_window({x}, -gnp.inf, lax.max, {window}, {strides}, "SAME")'
+        scope.emit(expression, shape, x.dtype, kink=True)
+    else:
+        expression = f'lax.reduce_window({x}, 0.0, lax.add, {window}, {strides}, "SAME")'
+        _sum(scope, expression, shape, x, math.prod(window), x.bound)
 
 
 def einsum(scope: Scope) -> None:
@@ -183,6 +215,8 @@ RECIPES: dict[Recipe, float] = {
     cumulative: 2,
     normalise: 3,
     matmul: 4,
+    layer: 2,
+    pooling: 0.5,
     einsum: 2,
     convolution: 0.4,
     attention: 0.3,

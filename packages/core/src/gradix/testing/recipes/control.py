@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
 from gradix.testing.program import Function, Value, is_inexact
 from gradix.testing.recipes.movement import overwrite, spliced
-from gradix.testing.scope import NOISY, Recipe, Scope, power_of_two_below, require, rounding
+from gradix.testing.scope import FLOAT, NOISY, Recipe, Scope, Unsuitable, power_of_two_below, require, rounding
 
 MAX_DEPTH = 3
 CARRY_BOUND = 2.0
 MAX_GROWTH = 30.0  # By how much a whole loop may magnify an error before its carries are damped.
+DERIVATIVE_SLOPE = 8.0
 
 Values = tuple[Value, ...]
 
@@ -90,7 +92,39 @@ def call(scope: Scope) -> None:
     _fill(inner)
     f = inner.function(parameters, results := _results(inner))
     targets = tuple(scope.declare(x.shape, x.dtype, x.bound, x.error) for x in results)
-    scope.assign(targets, f"gx.{scope.one_of('jit', 'checkpoint')}({f})({_listed(arguments)})", f)
+    policy = scope.one_of("nothing_saveable", "dots_saveable", "everything_saveable")
+    wrapped = scope.one_of(f"gx.jit({f})", f"gx.checkpoint({f}, policy=gx.checkpoint_policies.{policy})")
+    scope.assign(targets, f"{wrapped}({_listed(arguments)})", f)
+
+
+def custom_rule(scope: Scope) -> None:
+    """A function with a custom rule may not close over values that are differentiated, so all become arguments."""
+    require(scope.theme.differentiable)
+    inner = _enter(scope)
+    _fill(inner)
+    results = _results(inner)
+    arguments = tuple(inner.function((), results).pruned().free_values())
+    require(arguments)
+    f = inner.function(arguments, results)
+    targets = tuple(scope.declare(x.shape, x.dtype, x.bound, x.error) for x in results)
+    scope.assign(targets, f"with_custom_{scope.one_of('jvp', 'vjp')}({f})({_listed(arguments)})", f)
+
+
+def derivative(scope: Scope) -> None:
+    """A derivative within the program. Only float64 leaves room to guess its error generously, and `tanh` bounds it."""
+    require(scope.theme.differentiable and scope.theme.x64)
+    inner = _enter(scope, trips=3)
+    x = scope.pick(FLOAT)
+    (parameter,) = _parameters(inner, [x])
+    _fill(inner)
+    y = _result_like(inner, x)
+    f = inner.function((parameter,), y)
+    require(all("with_custom_vjp" not in statement.expression for statement in f.statements()))
+    seed = scope.tame(scope.operand(x.shape, x.dtype))
+    error = DERIVATIVE_SLOPE * (1 + x.size) * (max(x.error, y.error, seed.error) + rounding(x.dtype))
+    require(error < 1e-10)
+    slope = scope.one_of(f"gx.vjp({f}, {x})[1]({seed})[0]", f"gx.jvp({f}, ({x},), ({seed},))[1]")
+    scope.assign(scope.declare(x.shape, x.dtype, 1, error), f"gnp.tanh({slope})", f)
 
 
 def branch(scope: Scope) -> None:
@@ -129,6 +163,9 @@ def vmap(scope: Scope) -> None:
         mapped.insert(0, (scope.pick(), None))
     arguments, in_axes = zip(*mapped)
     parameters = _parameters(inner, arguments, in_axes)
+    if scope.chance(0.4):
+        with contextlib.suppress(Unsuitable):
+            scope.one_of(branch, fori_loop, while_loop)(inner)
     _fill(inner)
     f = inner.function(parameters, results := _results(inner))
     out_axes = tuple(scope.one_of(0, scope.rng.randint(0, x.rank)) for x in results)
@@ -269,6 +306,8 @@ def while_loop(scope: Scope) -> None:
 
 RECIPES: dict[Recipe, float] = {
     call: 1.5,
+    custom_rule: 1.2,
+    derivative: 2,
     branch: 4,
     vmap: 7,
     sequential_map: 1,

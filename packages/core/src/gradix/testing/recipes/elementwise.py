@@ -103,6 +103,14 @@ def exact_arithmetic(scope: Scope) -> None:
     scope.emit(expression, x.shape, x.dtype, bound=bound)
 
 
+def sign_of_zero(scope: Scope) -> None:
+    """Division shows the sign of a zero. Sums and maxima leave that open, so the operand is a new input."""
+    require(not scope.theme.differentiable)
+    x = scope.declare(scope.pick().shape, scope.dtype(FLOAT), math.inf)
+    zero = scope.one_of(f"{x} + 0", f"{x} - 0", f"0 - {x}", f"-{x}", f"{x} * 0", f"{x} - {x}", f"-({x} - 0.5)")
+    scope.emit(f"1 / ({zero}) > 0", x.shape, "bool")
+
+
 def selection(scope: Scope) -> None:
     _apply(scope, scope.one_of(*SELECTIONS), scope.pick(FLOAT), kink=True)
 
@@ -176,6 +184,7 @@ def random_numbers(scope: Scope) -> None:
 RECIPES: dict[Recipe, float] = {
     arithmetic: 22,
     exact_arithmetic: 4,
+    sign_of_zero: 1,
     selection: 3,
     step: 0.7,
     integer: 6,
