@@ -14,7 +14,10 @@ from gradix_cpu import llvm, runtime
 from gradix_cpu.emit.module import emit_module
 from gradix_cpu.target import TARGET_NAMES, named_target
 
-DTYPES = [np.dtype(name) for name in "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64".split()]
+DTYPES = [
+    np.dtype(name)
+    for name in ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
+]
 COMMON = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "add": np.add, "mul": np.multiply}
 BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "min": np.minimum, "max": np.maximum}
 
@@ -164,4 +167,4 @@ def test_every_target_needs_only_the_c_library(name):
         listing = llvm.assembly(emit_module(all_operations(dtype, Lanes)[0].kernel(), target).ir, target)
         called = set(re.findall(r"^\s+(?:callq|bl)\s+_?(\w+)", listing, re.MULTILINE))
         assert called <= {"fmodf", "floorf", "ceilf", "rintf", "PyEval_SaveThread", "PyEval_RestoreThread"}
-    assert b"gradix_parallel" in llvm.compile_object(runtime.source(target.is_x86), target, optimise=False)
+    assert b"gradix_parallel" in llvm.compile_object(runtime.source(target), target, optimise=False)

@@ -31,7 +31,7 @@ def _target_machine(target: Target, optimise: bool) -> Any:
     tuning = ["+fast-gather"] if "avx2" in target.enabled else []
     features = ",".join(filter(None, [target.features, *tuning]))
     return binding.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
+        target.cpu, features, opt=int(optimise), reloc="pic", codemodel="small"
     )
 
 
@@ -43,21 +43,24 @@ def _linker() -> Any:
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def _parse(ir: str, target: Target, machine: Any) -> Any:
-    header = f'target triple = "{target.triple}" target datalayout = "{machine.target_data}" '
-    # A context of its own lets the module's types and constants be freed with it.
-    module = binding.parse_assembly(header + ir, binding.create_context())
-    module.verify()  # The code generator aborts the process on invalid IR.
-    return module
+def _generate(ir: str, target: Target, optimise: bool, method: str) -> Any:
+    with lock:
+        machine = _target_machine(target, optimise)
+        header = f'target triple = "{target.triple}" target datalayout = "{machine.target_data}" '
+        # A context of its own lets the module's types and constants be freed with it.
+        with binding.parse_assembly(header + ir, binding.create_context()) as module:
+            module.verify()  # The code generator aborts the process on invalid IR.
+            # The scheduler would undo the interleaving that hides latency. Other users of LLVM get it back.
+            binding.set_option("gradix", "-enable-misched=false")
+            try:
+                return getattr(machine, method)(module)
+            finally:
+                binding.set_option("gradix", "-enable-misched=true")
 
 
 def assembly(ir: str, target: Target | None = None, *, optimise: bool = True) -> str:
     """The assembly listing of what `compile_object` returns."""
-    target = target or current_target()
-    with lock:
-        machine = _target_machine(target, optimise)
-        with _parse(ir, target, machine) as module:
-            return str(machine.emit_assembly(module))
+    return str(_generate(ir, target or current_target(), optimise, "emit_assembly"))
 
 
 def compile_object(ir: str, target: Target | None = None, *, optimise: bool = True) -> bytes:
@@ -71,10 +74,7 @@ def compile_object(ir: str, target: Target | None = None, *, optimise: bool = Tr
         stem.parent.mkdir(parents=True, exist_ok=True)
         stem.with_suffix(".ll").write_text(ir)
         stem.with_suffix(".s").write_text(assembly(ir, target, optimise=optimise))
-    with lock:
-        machine = _target_machine(target, optimise)
-        with _parse(ir, target, machine) as module:
-            return bytes(machine.emit_object(module))
+    return bytes(_generate(ir, target, optimise, "emit_object"))
 
 
 def compile_support_code(ir: str, *, optimise: bool = True) -> bytes:

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from gradix_cpu import llvm
 from gradix_cpu.host import thread_count
 from gradix_cpu.routines.interface import RUNTIME_DECLARATIONS
-from gradix_cpu.target import host_target
+from gradix_cpu.target import Target, host_target
 
 INTERRUPTED, OUT_OF_MEMORY = 1, 2  # Statuses. When interrupted, the Python exception is already set.
 
@@ -27,7 +27,7 @@ DECLARATIONS = {
     "gradix_release": "declare void @gradix_release(ptr)",
     "gradix_attention": "declare ptr @gradix_attention()",
     # The convention saves the caller's registers, so a poll adds no spills to a hot loop.
-    "gradix_poll": "declare preserve_mostcc i32 @gradix_poll(ptr)",
+    "gradix_poll": "declare preserve_allcc i32 @gradix_poll(ptr)",
 }
 
 _MAX_THREADS = 256
@@ -198,7 +198,7 @@ resume:
   br label %tick
 }}
 
-define preserve_mostcc i32 @gradix_poll(ptr %call) nounwind {{
+define preserve_allcc i32 @gradix_poll(ptr %call) #0 {{
   %status = load atomic i32, ptr %call acquire, align 4
   %running = icmp eq i32 %status, 0
   %attention = call ptr @gradix_attention()
@@ -406,7 +406,7 @@ yield:
   %due = and i1 %set, %interruptible
   br i1 %due, label %poll, label %look
 poll:
-  call preserve_mostcc i32 @gradix_poll(ptr %call)
+  call preserve_allcc i32 @gradix_poll(ptr %call)
   br label %look
 done:
   ret void
@@ -515,17 +515,21 @@ define void @gradix_reset(i64 %threads, ptr %main_thread) nounwind {{
 """
 
 
-def source(is_x86: bool) -> str:
+def source(target: Target) -> str:
     """The runtime's LLVM IR."""
-    instruction = "@llvm.x86.sse2.pause()" if is_x86 else "@llvm.aarch64.isb(i32 15)"
+    instruction = "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.isb(i32 15)"
+    # LLVM would clear the upper halves of the vector registers that gradix_poll has just restored.
+    features = f'"target-features"="{target.features},-vzeroupper"' if "avx" in target.enabled else ""
     pause = f"define internal void @pause() nounwind {{ call void {instruction} ret void }}"
-    return "".join([_THREADS, _ARENAS, _SIGNALS, _POOL, _LIFE_CYCLE, pause])
+    return "".join(
+        [_THREADS, _ARENAS, _SIGNALS, _POOL, _LIFE_CYCLE, pause, f"attributes #0 = {{ nounwind {features} }}"]
+    )
 
 
 def _start() -> dict[str, int]:
     threads = min(thread_count(), _MAX_THREADS)
     # Its time goes to waiting for other cores, not to instructions, so it is compiled the quick way.
-    code = llvm.compile_support_code(source(host_target().is_x86), optimise=False)
+    code = llvm.compile_support_code(source(host_target()), optimise=False)
     library = llvm.Library(code, [*DECLARATIONS, "gradix_create", "gradix_reset"])
     library.keep_forever()
     ctypes.PYFUNCTYPE(None)(library["gradix_create"])()

@@ -10,8 +10,8 @@ import llvmlite.binding as binding
 
 # The oldest processor of each kind, and the features of it that the emitter asks about.
 _X86_LEVELS = {
-    "avx512": ("x86-64-v4", "+sse4.1,+avx2,+fma,+bmi2,+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"),
-    "avx2": ("x86-64-v3", "+sse4.1,+avx2,+fma,+bmi2"),
+    "avx512": ("x86-64-v4", "+sse4.1,+avx,+avx2,+fma,+bmi2,+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"),
+    "avx2": ("x86-64-v3", "+sse4.1,+avx,+avx2,+fma,+bmi2"),
     "baseline": ("x86-64", ""),
 }
 _AARCH64_TRIPLES = {"aarch64": "aarch64-unknown-linux-gnu", "aarch64-macos": "arm64-apple-macosx11.0.0"}
@@ -35,6 +35,11 @@ class Target:
     @functools.cached_property
     def has_mask_registers(self) -> bool:
         return {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= self.enabled
+
+    @property
+    def lacks_wide_conversions(self) -> bool:
+        """Whether vectors of int64 become floats only lane by lane."""
+        return self.is_x86 and not self.has_mask_registers
 
     @functools.cached_property
     def vector_bytes(self) -> int:

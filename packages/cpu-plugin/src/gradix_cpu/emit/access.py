@@ -76,13 +76,13 @@ class Access:
                 lambda: self._store_partial(places, value, mask),
             )
 
-    def store_interleaved(self, places: Places, values: Sequence[Operand]) -> None:
-        """Stores `values[k]` at `k` elements past each live lane's place, which together leave no gaps."""
+    def interleave(self, values: Sequence[Operand]) -> Operand:
+        """The first lane of each of up to four vectors, then the second of each, and so on."""
         f, width, count = self.f, self.width, len(values)
         padded = [*values, values[-1], values[-1]]
         low, high = (f.shuffle(*padded[at : at + 2], range(2 * width)) for at in (0, 2))
         order = [k * width + lane for lane in range(self.live) for k in range(count)]
-        f.store(f.shuffle(low, high, order), places.pointer)
+        return f.shuffle(low, high, order)
 
     def for_each(
         self, places: Places, value: Operand, mask: Operand | None, visit: Callable[[Operand, Operand], None]

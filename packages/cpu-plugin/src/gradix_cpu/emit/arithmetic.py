@@ -124,6 +124,8 @@ class Arithmetic:
     def _integer(self, operation: str, operands: Sequence[Operand], signed: bool) -> Operand:
         f, x, y = self.f, operands[0], operands[-1]
         sign = "s" if signed else "u"
+        if operation == "xor" and x.type.lanes and x.type.bits >= 32 and x.constant is None is y.constant:
+            return self._opaque(f.binary("xor", x, y))
         if operation in _INTEGER_INSTRUCTIONS:
             return f.binary(_INTEGER_INSTRUCTIONS[operation], x, y)
         if operation in _SHIFTS:
@@ -155,6 +157,11 @@ class Arithmetic:
             case "low_word" | "high_word":
                 return f.cast("trunc", f.binary("lshr", x, 32) if operation == "high_word" else x, x.type.of("i32"))
         raise NotImplementedError(f"{operation} is not a native operation on integers.")
+
+    def _opaque(self, x: Operand) -> Operand:
+        """`x`, at no cost, hidden from LLVM's search for known bits; on hashes that takes most of the compile time."""
+        floats = self.f.cast("bitcast", x, x.type.of("float" if x.type.bits == 32 else "double"))
+        return self.f.cast("bitcast", self.f.intrinsic("arithmetic.fence", floats.type, floats), x.type)
 
     def _shift(self, opcode: str, x: Operand, amount: Operand) -> Operand:
         f, bits = self.f, x.type.bits
@@ -193,9 +200,19 @@ class Arithmetic:
             return self._saturate(x, type, np.iinfo(result))
         if dtype.kind == "b" and result.kind == "f":
             return f.select(x, constant(type, 1.0), constant(type, 0.0))
+        if (dtype, result) == (np.int64, np.float64) and x.type.lanes and self.target.lacks_wide_conversions:
+            return self._to_double(x)
         if result.kind == "f":
             return f.cast("sitofp" if dtype.kind == "i" else "uitofp", x, type)
         return f.resize(x, type, signed=dtype.kind == "i")
+
+    def _to_double(self, x: Operand) -> Operand:
+        """Plants each half of an int64 in a double's mantissa. Removing the planted offsets rounds only once."""
+        f, type = self.f, x.type.of("double")
+        low = f.binary("or", f.binary("and", x, 0xFFFFFFFF), 0x43300000_00000000)  # 2**52 + low
+        high = f.binary("xor", f.binary("lshr", x, 32), 0x45300000_80000000)  # 2**84 + 2**63 + high * 2**32
+        exact = f.binary("fsub", f.cast("bitcast", high, type), 2.0**84 + 2.0**63 + 2.0**52)
+        return f.binary("fadd", exact, f.cast("bitcast", low, type))
 
     def _saturate(self, x: Operand, type: Type, limits: np.iinfo[Any]) -> Operand:
         f, opcode = self.f, "fptosi" if limits.min else "fptoui"

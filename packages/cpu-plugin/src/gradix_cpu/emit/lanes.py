@@ -23,9 +23,10 @@ from gradix.backend import (
 )
 from gradix_cpu.emit.access import LARGEST_SHUFFLED_STRIDE, Access, Places
 from gradix_cpu.emit.arithmetic import BOOLEAN_INSTRUCTIONS, identity
+from gradix_cpu.emit.frame import ArmFrame, Frame
 from gradix_cpu.emit.function import I32, I64, DType, Loop, Operand, constant, constant_vector, memory_type, scalar_type
 from gradix_cpu.emit.masks import Masks
-from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, Frame, StatementEmitter
+from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
 from gradix_cpu.emit.widths import LanePlan, Stage
 
 _LARGEST_SPECULATED_ARM = 12  # In statements. Running it costs less than testing whether any lane needs it.
@@ -60,7 +61,7 @@ class LaneEmitter(StatementEmitter):
     def __init__(self, frame: Frame, plan: LanePlan, stage: Stage) -> None:
         super().__init__(frame)
         self.divergence, self.varying, self.strides = plan.divergence, plan.divergence.varying, plan.divergence.strides
-        self.stage, self.width = stage, stage.width
+        self.plan, self.stage, self.width = plan, stage, stage.width
         self.masks = Masks(self.f, frame.target, stage.width, stage.live or stage.width, plan.element_bytes)
         self.access = Access(self.f, frame.target, self.masks)
         self.mask: Operand | None = None
@@ -91,7 +92,7 @@ class LaneEmitter(StatementEmitter):
             self.variables[variable] = total
             self.update(variable, self.arithmetic.reduce(combiner, lanes, variable.dtype), combiner)
 
-    def _masked(self, mask: Operand | None, block: Block, kept: Collection[Variable] = ()) -> None:
+    def _masked(self, mask: Operand | None, block: Block, kept: Collection[Variable]) -> None:
         """Emits a block for the lanes of `mask`. In the other lanes, only the `kept` variables keep their values."""
         outer, self.mask, before = self.mask, mask, self.state(kept)
         self.block(block)
@@ -203,7 +204,7 @@ class LaneEmitter(StatementEmitter):
             if store is group[-1]:
                 group = sorted(group, key=lambda member: member.address.constant)
                 vectors = [self._stored_vector(member.value) for member in group]
-                self.access.store_interleaved(self._places(store.buffer, group[0].address), vectors)
+                self.write(store, self.element_pointer(store.buffer, group[0].address), self.access.interleave(vectors))
             return
         f, dtype, combiner = self.f, store.buffer.dtype, store.combine
         places, vector = self._places(store.buffer, store.address), self._stored_vector(store.value)
@@ -235,10 +236,14 @@ class LaneEmitter(StatementEmitter):
         for statement in block:
             if isinstance(statement, Store):
                 run, stride = runs.pop(statement.buffer, []), self._lane_stride(statement.address) or 0
-                if statement.combine or statement.buffer in self.divergence.private:
+                if statement.atomic or statement.buffer in self.divergence.private:
                     continue
                 if 1 < stride <= LARGEST_SHUFFLED_STRIDE:
-                    run = [*run, statement] if run and run[0].address.terms == statement.address.terms else [statement]
+                    is_alike = run and (run[0].address.terms, run[0].combine) == (
+                        statement.address.terms,
+                        statement.combine,
+                    )
+                    run = [*run, statement] if is_alike else [statement]
                     starts = sorted(member.address.constant for member in run)
                     if starts == list(range(starts[0], starts[0] + stride)):
                         yield run
@@ -301,20 +306,28 @@ class LaneEmitter(StatementEmitter):
     def _divergent_branch(self, statement: If) -> None:
         assigned, condition = self.summaries.of(statement).assigned, self.vector(statement.condition)
         before = self.state(assigned)
-        self._arm(statement.then, condition)
+        self._masked_arm(statement.then, condition)
         if_true = self.state(assigned)
         self.restore(assigned, before)
-        self._arm(statement.otherwise, self.f.invert(condition))
+        if statement.otherwise:
+            self._masked_arm(statement.otherwise, self.f.invert(condition))
         pairs = zip(if_true, self.state(assigned), strict=True)
         self.restore(assigned, [self.masks.blend(condition, x, y) for x, y in pairs])
 
-    def _arm(self, block: Block, condition: Operand) -> None:
-        summary = self.summaries.of_block(block)
-        mask = self.masks.both(self.mask, condition)
+    def _masked_arm(self, block: Block, condition: Operand) -> None:
+        summary, outer = self.summaries.of_block(block), self.mask
+        self.mask = mask = self.masks.both(outer, condition)
         if summary.touches_memory or summary.loops or summary.size > _LARGEST_SPECULATED_ARM:
-            self.fork(self.masks.any(mask), summary.assigned, partial(self._masked, mask, block))
+            likely = False if self.is_shared(block) else None  # Keeps the spills around the call out of the way.
+            self.fork(self.masks.any(mask), summary.assigned, partial(self.arm, block), likely=likely)
         else:
-            self._masked(mask, block)
+            self.block(block)
+        self.mask = outer
+
+    def moved_to(self, frame: ArmFrame) -> LaneEmitter:
+        inner = LaneEmitter(frame, self.plan, self.stage)
+        inner.mask = self.mask and frame.parameter("mask", self.mask)
+        return inner
 
     def for_loop(self, loop: For) -> None:
         if loop not in self.varying:

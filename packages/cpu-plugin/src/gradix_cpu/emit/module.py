@@ -22,9 +22,10 @@ from gradix.backend import (
     plan_memory,
 )
 from gradix_cpu import routines, runtime
+from gradix_cpu.emit.frame import Frame, Subroutines
 from gradix_cpu.emit.function import I1, I8, I32, I64, METADATA, POINTER, Operand, Type, scalar_type
 from gradix_cpu.emit.lanes import emit_lanes
-from gradix_cpu.emit.statements import Frame, StatementEmitter
+from gradix_cpu.emit.statements import StatementEmitter
 from gradix_cpu.emit.summary import Summaries
 from gradix_cpu.emit.widths import LanePlan, plan_lanes
 from gradix_cpu.routines.interface import Routine, RoutineContext
@@ -44,8 +45,7 @@ _PYTHON_DECLARATIONS = (
     "declare void @PyEval_RestoreThread(ptr)",
     "declare ptr @PyErr_NoMemory()",
 )
-_TASK_SIGNATURE = "(ptr %table, i64 %index, ptr %scratch)"
-_SCRATCH = Operand(POINTER, "%scratch")
+_TABLE, _INDEX, _SCRATCH = Operand(POINTER, "%table"), Operand(I64, "%index"), Operand(POINTER, "%scratch")
 _UNWIND = "unwind"
 
 
@@ -60,7 +60,7 @@ class Module:
 def emit_module(kernel: Kernel, target: Target) -> Module:
     module = _ModuleEmitter(kernel, target)
     entry = _EntryFrame(module, kernel).definition()
-    code = "\n".join([entry, *module.definitions.values()])
+    code = "\n".join([entry, *module.subroutines.definitions(), *module.definitions.values()])
     called = set(re.findall(r'@"?(gradix_\w+)', code))
     used = [name for name in runtime.DECLARATIONS if name in called]
     declarations = dict.fromkeys([*(runtime.DECLARATIONS[name] for name in used), *module.declarations])
@@ -72,13 +72,12 @@ class _ModuleEmitter:
     """What the functions of a module share."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.target, self.summaries = target, Summaries()
+        self.target, self.summaries, self.subroutines = target, Summaries(), Subroutines()
         self.outlines_loops = self.summaries.of_block(kernel.body).loops > _MOST_INLINE_LOOPS
         self.definitions: dict[str, str] = {}
         self.declarations = dict.fromkeys(_PYTHON_DECLARATIONS)
         self._lane_plans: dict[Lanes, LanePlan] = {}
         self._routines: dict[Hashable, tuple[str, Routine]] = {}
-        self._tasks: dict[str, str] = {}
 
     def lane_plan(self, loop: Lanes) -> LanePlan:
         if loop not in self._lane_plans:
@@ -102,19 +101,12 @@ class _ModuleEmitter:
             self.declarations |= dict.fromkeys(routine.declarations)
         return self._routines[key]
 
-    def task(self, body: str) -> str:
-        """The name of the function with this body."""
-        if body not in self._tasks:
-            name = self._tasks[body] = f"task{len(self._tasks)}"
-            self.definitions[name] = f"define internal void @{name}{_TASK_SIGNATURE} nounwind {{\n{body}\n}}"
-        return self._tasks[body]
-
 
 class _Frame(Frame):
     """A function that finds all that comes from outside in `%table`, an array of 8-byte slots."""
 
     def __init__(self, module: _ModuleEmitter, memory: MemoryPlan, in_task: bool) -> None:
-        super().__init__(module.target, module.summaries)
+        super().__init__(module.target, module.summaries, module.subroutines)
         self.module, self.memory, self.in_task = module, memory, in_task
         self.slots: dict[Buffer | Value | Call | None, int] = {}  # None stands for the call record.
         self.may_unwind = False
@@ -162,7 +154,7 @@ class _Frame(Frame):
         check, rest = f.label(), f.label()
         f.branch(f.compare("eq", flag, 0), rest, check, likely=True)
         f.start(check)
-        status = f.emit(I32, f"call preserve_mostcc i32 @gradix_poll({record})")
+        status = f.emit(I32, f"call preserve_allcc i32 @gradix_poll({record})")
         f.branch(f.compare("eq", status, 0), rest, _UNWIND, likely=True)
         f.start(rest)
         self.may_unwind = True
@@ -266,7 +258,7 @@ class _PlanEmitter(StatementEmitter):
             else:
                 item = self.scalar(key) if isinstance(key, Value) else self._frame.pointer(key)
             self.f.store(item, self.f.offset(table, I8, 8 * slot))
-        return self._module.task(inner.function.text()), table
+        return self._module.subroutines.name("void", (_TABLE, _INDEX, _SCRATCH), inner.function), table
 
     def _follow(self, inner: _Frame) -> None:
         if inner.may_unwind:
@@ -275,15 +267,15 @@ class _PlanEmitter(StatementEmitter):
     def _outline(self, loop: Statement) -> None:
         inner = _Frame(self._module, MemoryPlan({}, 0), in_task=False)
         name, table = self._define(inner, [loop])
-        self.f.do(f"call void @{name}({table}, i64 poison, ptr poison)")
+        self.f.do(f"call void {name}({table}, i64 poison, ptr poison)")
         self._follow(inner)
 
     def _parallel(self, loop: Parallel) -> None:
         inner = _Frame(self._module, self._module.memory_plan(loop.body, in_task=True), in_task=True)
-        index = inner.counters[loop.index] = Operand(I64, "%index")
-        inner.values[loop.index] = inner.function.cast("trunc", index, scalar_type(loop.index.dtype))
+        inner.counters[loop.index] = _INDEX
+        inner.values[loop.index] = inner.function.cast("trunc", _INDEX, scalar_type(loop.index.dtype))
         name, table = self._define(inner, loop.body)
-        arguments = f"ptr @{name}, {table}, i64 {loop.count}, i64 {inner.memory.size}, {self._frame.record()}"
+        arguments = f"ptr {name}, {table}, i64 {loop.count}, i64 {inner.memory.size}, {self._frame.record()}"
         self._frame.unwind_on(self.f.emit(I32, f"call i32 @gradix_launch({arguments})"))
 
     def _call(self, call: Call) -> None:

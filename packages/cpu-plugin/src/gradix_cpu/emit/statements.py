@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from gradix.backend import (
     Address,
@@ -25,34 +25,12 @@ from gradix.backend import (
     While,
 )
 from gradix_cpu.emit.arithmetic import Arithmetic
-from gradix_cpu.emit.function import I1, I8, I64, DType, Function, Loop, Operand, constant, memory_type, scalar_type
-from gradix_cpu.emit.summary import Summaries
-from gradix_cpu.target import Target
+from gradix_cpu.emit.frame import ArmFrame, Frame
+from gradix_cpu.emit.function import I1, I8, I64, DType, Loop, Operand, constant, memory_type, scalar_type
 
 # A loop that may run more instructions than this, a few milliseconds' worth, looks out for signals.
 LONGEST_UNPOLLED_WORK = 1 << 23
-
-
-class Frame(ABC):
-    """The state of one function being emitted, and its links to the world outside it."""
-
-    def __init__(self, target: Target, summaries: Summaries) -> None:
-        self.target, self.summaries = target, summaries
-        self.function = Function()
-        self.values: dict[Value, Operand] = {}
-        self.counters: dict[Value, Operand] = {}  # Loop indices in 64 bits, as addresses want them.
-        self.variables: dict[Variable, Operand] = {}
-
-    @abstractmethod
-    def outer_value(self, value: Value) -> Operand:
-        """A value that is defined outside this function."""
-
-    @abstractmethod
-    def pointer(self, buffer: Buffer) -> Operand: ...
-
-    @abstractmethod
-    def poll(self) -> None:
-        """Emits a check for signals, which leaves the function if the call has been interrupted."""
+_SMALLEST_SHARED_ARM = 48  # In statements; enough to pay for a call.
 
 
 class StatementEmitter:
@@ -129,7 +107,7 @@ class StatementEmitter:
         return self.f.cast("zext", value, value.type.of(I8.element)) if value.type.element == I1.element else value
 
     def write(self, store: Store, pointer: Operand, item: Operand) -> None:
-        """Carries out a store for one element in its stored form."""
+        """Carries out a store for one element, or for adjacent ones, in stored form."""
         dtype: DType = store.buffer.dtype
         if store.atomic:
             self.f.do(f"atomicrmw {'min' if dtype.kind == 'i' else 'umin'} {pointer}, {item} monotonic")
@@ -173,7 +151,32 @@ class StatementEmitter:
     def branch(self, statement: If) -> None:
         assigned = self.summaries.of(statement).assigned
         condition = self.scalar(statement.condition)
-        self.fork(condition, assigned, lambda: self.block(statement.then), lambda: self.block(statement.otherwise))
+        arms = partial(self.arm, statement.then), partial(self.arm, statement.otherwise)
+        self.fork(condition, assigned, *arms, likely=False if self.is_shared(statement.then) else None)
+
+    def is_shared(self, arm: Block) -> bool:
+        """Whether an arm is worth compiling once for all its copies, like the reduction of huge angles in each sine."""
+        summary = self.summaries.of_block(arm)
+        return (
+            summary.size >= _SMALLEST_SHARED_ARM
+            and summary.work < LONGEST_UNPOLLED_WORK
+            and not summary.touches_memory
+            and not summary.has_lanes
+            and self.summaries.seems_repeated(arm)
+        )
+
+    def arm(self, block: Block) -> None:
+        if not self.is_shared(block):
+            return self.block(block)
+        summary, frame = self.summaries.of_block(block), ArmFrame(self.frame, self.scalar)
+        for variable in summary.read | summary.assigned:
+            frame.variables[variable] = frame.parameter(variable, self.variables[variable])
+        inner = self.moved_to(frame)
+        inner.block(block)
+        return self.restore(summary.assigned, frame.call(inner.state(summary.assigned)))
+
+    def moved_to(self, frame: ArmFrame) -> StatementEmitter:
+        return StatementEmitter(frame)
 
     def repeat(
         self, start: Operand, end: Operand, step: int, variables: Collection[Variable], body: Callable[[Operand], None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from gradix.backend import (
@@ -28,14 +29,18 @@ from gradix.backend import (
 
 _TYPICAL_LANES = 8
 _TYPICAL_LANE_COUNT = 4096
+# A product and a sum mostly fuse into one instruction of four cycles.
+_FLOAT_LATENCIES = {"add": 2, "sub": 2, "mul": 2, "mul_rounded": 4, "fma": 4, "convert": 4, "div": 12, "sqrt": 14}
 
 
 @dataclass
 class Summary:
     size: int = 0  # In statements.
     work: float = 0  # In instructions run; infinite if that depends on the data.
+    latency: int = 0  # In cycles: the longest chains of dependent operations, one for each block, added up.
     loops: int = 0
     touches_memory: bool = False
+    has_lanes: bool = False
     # Variables from outside, in dictionaries because the order of a set would vary between runs.
     assigned: dict[Variable, None] = field(default_factory=dict)
     read: dict[Variable, None] = field(default_factory=dict)
@@ -43,8 +48,10 @@ class Summary:
     def include(self, other: Summary) -> None:
         self.size += other.size
         self.work += other.work
+        self.latency += other.latency
         self.loops += other.loops
         self.touches_memory |= other.touches_memory
+        self.has_lanes |= other.has_lanes
         self.assigned |= other.assigned
         self.read |= other.read
 
@@ -79,10 +86,12 @@ class Summaries:
     def __init__(self) -> None:
         self._blocks: dict[int, Summary] = {}
         self._statements: dict[Statement, Summary] = {}
+        self._outlines: Counter[tuple[int, int]] = Counter()
 
     def of(self, statement: If | For | While | Lanes | Parallel) -> Summary:
         if statement not in self._statements:
             summary = self._statements[statement] = Summary(1, 1, loops=not isinstance(statement, If))
+            summary.has_lanes = isinstance(statement, (Lanes, Parallel))
             for block in inner_blocks(statement):
                 summary.include(self.of_block(block))
             summary.work *= _repeats(statement)
@@ -90,15 +99,24 @@ class Summaries:
 
     def of_block(self, block: Block) -> Summary:
         if id(block) not in self._blocks:
-            self._blocks[id(block)] = self._summarise(block)
+            summary = self._blocks[id(block)] = self._summarise(block)
+            self._outlines[summary.size, summary.latency] += 1
         return self._blocks[id(block)]
+
+    def seems_repeated(self, block: Block) -> bool:
+        """Whether another block that has been summarised looks the same."""
+        summary = self.of_block(block)
+        return self._outlines[summary.size, summary.latency] > 1
 
     def _summarise(self, block: Block) -> Summary:
         summary, declared, instructions = Summary(), [], 0
+        ready: dict[Value, int] = {}
         for statement in block:
             match statement:
                 case Compute():
                     instructions += 1
+                    cycles = _FLOAT_LATENCIES.get(statement.operation, 1) if statement.dtype.kind == "f" else 1
+                    ready[statement] = cycles + max([ready.get(operand, 0) for operand in statement.operands])
                 case Load() | Store():
                     instructions += 1
                     summary.touches_memory = True
@@ -113,7 +131,7 @@ class Summaries:
                     summary.include(Summary(1, elements**1.5 / _TYPICAL_LANES, touches_memory=True))
                 case If() | For() | While() | Lanes() | Parallel():
                     summary.include(self.of(statement))
-        summary.include(Summary(instructions, instructions))
+        summary.include(Summary(instructions, instructions, max(ready.values(), default=0)))
         for variable in declared:
             summary.assigned.pop(variable, None)
             summary.read.pop(variable, None)

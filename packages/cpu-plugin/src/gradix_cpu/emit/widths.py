@@ -38,8 +38,8 @@ def plan_lanes(loop: Lanes, summaries: Summaries, target: Target) -> LanePlan:
     divergence, body = Divergence(loop, summaries), summaries.of_block(loop.body)
     element_bytes = _element_bytes(divergence)
     register = target.vector_bytes // element_bytes
-    width = min(register * _interleaving(body, divergence, target), _MAX_LANES)
     bound = upper_bound(loop.count)
+    width = min(register * _interleaving(body, bound, divergence, target), _MAX_LANES)
     if bound < width:
         width = _power_of_two_from(int(bound))
     return LanePlan(divergence, element_bytes, _stages(loop, width, min(register, width), body))
@@ -59,14 +59,16 @@ def _element_bytes(divergence: Divergence) -> int:
     return max((size for size, count in sizes.items() if 4 * count >= sizes.total()), default=4)
 
 
-def _interleaving(body: Summary, divergence: Divergence, target: Target) -> int:
+def _interleaving(body: Summary, bound: float, divergence: Divergence, target: Target) -> int:
     """Registers for each value: more hide the latency of dependent operations, but spill and compile slowly."""
-    roomy = target.vector_registers >= 32
-    if body.loops:
-        return 4 if body.size <= (120 if roomy else 40) else 2 if body.size <= 1500 else 1
-    if body.size <= 12:
+    if body.size > (1600 if body.loops else 700):
+        return 1
+    if body.loops and body.size <= 40:  # In so tight a loop, spills would outnumber the operations.
+        return target.vector_registers // 8
+    if body.size <= 16:
         return 4 if divergence.reductions else 2
-    return 2 if body.size <= 400 else 1
+    is_long = body.loops or bound >= 512
+    return 4 if is_long and body.size <= 700 and body.latency >= 0.4 * body.size else 2
 
 
 def _stages(loop: Lanes, width: int, register: int, body: Summary) -> tuple[Stage, ...]:
