@@ -23,18 +23,18 @@ from gradix._tracing.primitive import Primitive
 class StagedTracer(Tracer):
     """A variable of the program being recorded."""
 
-    __slots__ = ("var",)
+    __slots__ = ("variable",)  # Not `var`, which is the method for the variance.
     owner: StagingTrace
 
     def __init__(self, owner: StagingTrace, var: Var) -> None:
-        self.owner, self.var, self.aval = owner, var, var.aval
+        self.owner, self.variable, self.aval = owner, var, var.aval
 
     def made_at(self) -> Location | None:
-        return next((eq.location for eq in self.owner.equations if self.var in eq.outputs), None)
+        return next((eq.location for eq in self.owner.equations if self.variable in eq.outputs), None)
 
     def origin(self) -> str:
         trace, info = self.owner, self.owner.debug_info
-        needed: set[Atom] = {self.var}
+        needed: set[Atom] = {self.variable}
         for equation in reversed(trace.equations):
             if not needed.isdisjoint(equation.outputs):
                 needed.update(equation.inputs)
@@ -69,7 +69,7 @@ class StagingTrace(Trace):
                 literal = self.literals[key] = Literal(x.aval, x.live_buffer())
             return literal
         if x.owner is self:
-            return x.var
+            return x.variable
         if id(x) not in self.captured:
             if self.is_leak(x):
                 x.raise_leaked()

@@ -52,8 +52,8 @@ class SplitTrace(StagingTrace):
     def atom(self, x: Any) -> Atom:
         if type(x) is StagedTracer:
             if x.owner is not self:
-                self.captured[id(x.var)] = x, x.var  # Both parts give a residual the same name.
-            return x.var
+                self.captured[id(x.variable)] = x, x.variable  # Both parts give a residual the same name.
+            return x.variable
         if type(x) is ConcreteArray and type(self.parent) is StagingTrace:
             return super().atom(x)
         entry = self.captured.get(id(x))

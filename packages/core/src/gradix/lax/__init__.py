@@ -113,6 +113,8 @@ from gradix.lax._gather import scatter_max as scatter_max
 from gradix.lax._gather import scatter_min as scatter_min
 from gradix.lax._gather import scatter_mul as scatter_mul
 from gradix.lax._gather import scatter_sub as scatter_sub
+from gradix.lax._implicit import custom_linear_solve as custom_linear_solve
+from gradix.lax._implicit import custom_root as custom_root
 from gradix.lax._loops import fori_loop as fori_loop
 from gradix.lax._loops import map as map
 from gradix.lax._loops import scan as scan

@@ -59,10 +59,12 @@ def as_index(name: str, index: Any, size: int, wrap: bool = True) -> Array:
     if type(index) is int:
         return scalar(max(-1, min(index + size if wrap and index < 0 else index, size)), dtype)
     values = host_value(index)
-    given = index.dtype if values is None else values.dtype
-    if given not in dtypes.INTEGER or getattr(index, "dtype", None) is dtypes.KEY:
+    given = index.dtype if values is None or isinstance(index, Array) else values.dtype
+    if given not in dtypes.INTEGER:
         raise TypeError(located(f"{name} needs integer indices, got dtype {given}. Convert with `.astype(int)`."))
     if values is not None:
+        if not values.ndim:
+            return as_index(name, int(values), size, wrap)
         if values.size and (values.min() < 0 or values.max() > size):
             signed = np.minimum(values, size, dtype=np.uint64) if given in dtypes.UNSIGNED else values
             values = signed.astype(np.int64)

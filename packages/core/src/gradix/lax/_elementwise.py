@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import enum
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Reduce
-from gradix._tracing.array import Array, is_array_like
+from gradix._tracing.array import Array
 from gradix.lax._arguments import as_dtype, cast, named, operand, static_int
 from gradix.typing import ArrayLike, DTypeLike
 
@@ -196,8 +195,7 @@ def _select_among(name: str, which: Array, cases: list[Array]) -> Array:
 
 def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The elements as another dtype. Floats saturate when they become integers, and NaN becomes 0."""
-    weak = type(new_dtype) is type and new_dtype in (int, float, builtins.complex)
-    return cast("convert_element_type", operand, as_dtype("convert_element_type", new_dtype), weak)
+    return cast("convert_element_type", operand, as_dtype("convert_element_type", new_dtype))
 
 
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
@@ -244,9 +242,6 @@ def stop_gradient(x: T) -> T:
     """The same pytree of values, which differentiation treats as constants."""
 
     def stop(leaf: Any) -> Any:
-        if not is_array_like(leaf):
-            return leaf
-        array = operand("stop_gradient", leaf)
-        return ops.stop_gradient(array) if array.dtype in dtypes.INEXACT else array
+        return ops.stop_gradient(leaf) if isinstance(leaf, Array) and leaf.dtype in dtypes.INEXACT else leaf
 
     return tree_map(stop, x)

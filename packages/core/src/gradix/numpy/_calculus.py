@@ -82,7 +82,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
 
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral along an axis by the trapezoid rule, over the coordinates `x` or with the spacing `dx`."""
-    values, steps = promote_dtypes("trapezoid", y, dx if x is None else x, domain=INEXACT)
+    values, steps = promote_dtypes("trapezoid", promote_one("trapezoid", y, INEXACT), dx if x is None else x)
     values, steps = moveaxis(values, axis, -1), moveaxis(steps, axis, -1) if steps.ndim > 1 else steps
     return 0.5 * ops.mul(steps if x is None else diff(steps), values[..., 1:] + values[..., :-1]).sum(-1)
 

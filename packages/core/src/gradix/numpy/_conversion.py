@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,19 @@ from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, ConcreteArray, from_numpy, is_array_like
 from gradix.lax._arguments import as_dtype, cast, operand
 from gradix.lax._shapes import stack
+from gradix.numpy._promotion import dtype_and_weakness
 from gradix.typing import ArrayLike, DTypeLike
 
 
-def _survey(nested: Any, members: dict[tuple[DType, bool], None]) -> bool:
-    """Collects the types of the leaves of nested lists, and says whether all of them are Python numbers."""
+def _samples(nested: Any) -> Iterator[Any]:
+    """The leaves of nested lists, where one number of each type stands for a list of Python numbers."""
     if not isinstance(nested, (list, tuple)):
-        kind = type(nested)
-        aval = None if kind in PYTHON_SCALARS else asarray(nested).aval
-        member = (aval.dtype, aval.weak_type) if aval else (dtypes.canonicalize(PYTHON_SCALARS[kind]), kind is not bool)
-        members[member] = None
-        return aval is None
-    kinds = set(map(type, nested))
-    samples = [kind() for kind in kinds] if kinds <= PYTHON_SCALARS.keys() else nested
-    return all([_survey(item, members) for item in samples])  # noqa: C419  Every item must be visited.
+        yield nested
+    elif (kinds := set(map(type, nested))) <= PYTHON_SCALARS.keys():
+        yield from [kind() for kind in kinds]
+    else:
+        for item in nested:
+            yield from _samples(item)
 
 
 def _assemble(nested: Any, dtype: DType) -> Array:
@@ -43,11 +43,13 @@ def _assemble(nested: Any, dtype: DType) -> Array:
 
 
 def _from_nested(nested: Any, dtype: DType | None) -> Array:
-    members: dict[tuple[DType, bool], None] = {}
-    plain = _survey(nested, members)
+    samples = list(_samples(nested))
     if dtype is None:
+        members = dict.fromkeys([dtype_and_weakness(x if type(x) in PYTHON_SCALARS else asarray(x)) for x in samples])
         dtype = dtypes.promote(*members)[0] if members else as_dtype("array", None)
-    return from_numpy(QUIET.copy().run(np.array, nested, dtype), dtype) if plain else _assemble(nested, dtype)
+    if all(type(x) in PYTHON_SCALARS for x in samples):
+        return from_numpy(QUIET.copy().run(np.array, nested, dtype), dtype)
+    return _assemble(nested, dtype)
 
 
 def asarray(a: Any, dtype: DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None) -> Array:

@@ -9,7 +9,6 @@ import ml_dtypes
 import numpy as np
 
 from gradix._base import dtypes
-from gradix._base.config import config
 from gradix._base.dtypes import DType
 from gradix._base.source import located
 from gradix._tracing.array import Array
@@ -131,9 +130,8 @@ def result_type(*args: Any, return_weak_type_flag: builtins.bool = False) -> Any
 
 
 def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
-    """The dtype that two dtypes promote to, with 64 bits whatever the x64 setting."""
-    with config.override("enable_x64", True):
-        return dtypes.promote(_member(a), _member(b))[0]
+    """The canonical dtype that two dtypes promote to."""
+    return dtypes.canonicalize(dtypes.promote(_member(a), _member(b))[0])
 
 
 def scalar_type_of(x: Any) -> type:

@@ -13,7 +13,7 @@ from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
-from gradix._primitives.indexing import Indexing
+from gradix._primitives.indexing import Gather, Indexing
 from gradix._tracing.array import Array
 from gradix.lax._addressing import GatherScatterMode, Mode, Pieces, along_axis, as_index, own_positions
 from gradix.lax._arguments import cast, named, operand, refuse_out, with_size
@@ -24,11 +24,15 @@ from gradix.numpy._shapes import along
 from gradix.numpy._subscripts import Subscripts, parse, select, slicing, static_key, static_slicing
 from gradix.typing import ArrayLike
 
+_ROWS = Gather(Indexing((0,), (None,)))
+
 
 def getitem(x: Array, index: Any) -> Array:
     """x[index]. A computed index is clipped to its bounds; a Python integer out of range raises IndexError."""
     key = static_key(index)
     if key is None:
+        if isinstance(index, Array) and index.aval.dtype in dtypes.INTEGER and x.aval.ndim and x.aval.size:
+            return _ROWS(x, as_index("Indexing", index, x.aval.shape[0]))
         return _read(x, parse(index, x.aval.shape), "clip", None)
     for step in static_slicing(key, x.aval.shape):
         x = step(x)

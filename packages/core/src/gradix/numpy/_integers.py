@@ -12,6 +12,7 @@ from gradix.lax._loops import while_loop
 from gradix.numpy._creation import arange
 from gradix.numpy._families import binary_in
 from gradix.numpy._math import fmod
+from gradix.numpy._promotion import truth
 from gradix.numpy._shapes import along, broadcast_arrays, moveaxis
 from gradix.typing import ArrayLike
 
@@ -46,7 +47,7 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     x, axis = along("packbits", a, axis)
     if x.dtype in dtypes.INEXACT:
         raise TypeError(located(f"packbits needs integers or bools, got {x.aval}."))
-    bits = moveaxis(x != 0, axis, -1).astype(dtypes.UINT8)
+    bits = moveaxis(truth("packbits", x), axis, -1).astype(dtypes.UINT8)
     bits = shapes.pad(bits, [(0, 0, 0)] * (x.ndim - 1) + [(0, -x.shape[axis] % 8, 0)])
     octets = shapes.reshape(bits, (*bits.shape[:-1], bits.shape[-1] // 8, 8))
     return moveaxis(ops.shift_left(octets, _bit_places("packbits", bitorder)).sum(-1, dtypes.UINT8), -1, axis)

@@ -90,6 +90,8 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     known_integer = type(x2) is ConcreteArray and not x2.ndim and x2.dtype in INTEGER
     if known_integer or isinstance(x2, (int, np.integer)):
         return integer_pow(promote_one("power", x1, NUMBER), int(x2))  # type: ignore[arg-type]
+    if isinstance(x2, Array) and x2.dtype in INTEGER and (base := operand("power", x1)).dtype in INEXACT:
+        x2 = ops.convert(x2, base.dtype, x2.weak_type)  # This is allowed under strict promotion too.
     return ops.pow(*promote_pair("power", x1, x2, NUMBER))
 
 

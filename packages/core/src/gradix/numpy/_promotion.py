@@ -32,6 +32,13 @@ def lifted(dtype: DType, domain: Domain) -> DType:
     return dtypes.FLOAT64 if dtype.itemsize == 8 else dtypes.FLOAT32
 
 
+def dtype_and_weakness(x: Any) -> tuple[DType, bool]:
+    """Of an array or a Python number."""
+    if isinstance(x, Array):
+        return x.aval.dtype, x.aval.weak_type
+    return dtypes.canonicalize(PYTHON_SCALARS[type(x)]), type(x) is not bool
+
+
 def promote_one(name: str, value: Any, domain: Domain) -> Array:
     if not isinstance(value, Array):
         return promote_dtypes(name, value, domain=domain)[0]
@@ -42,13 +49,7 @@ def promote_one(name: str, value: Any, domain: Domain) -> Array:
 def promote_dtypes(name: str, *values: Any, domain: Domain = ALL) -> list[Array]:
     """The values as arrays of their common dtype. A Python integer that does not fit it raises OverflowError."""
     given = [x if isinstance(x, Array) or type(x) in PYTHON_SCALARS else operand(name, x) for x in values]
-    members = [
-        (x.aval.dtype, x.aval.weak_type)
-        if isinstance(x, Array)
-        else (dtypes.canonicalize(PYTHON_SCALARS[type(x)]), type(x) is not bool)
-        for x in given
-    ]
-    dtype, weak = dtypes.promote(*dict.fromkeys(members))
+    dtype, weak = dtypes.promote(*dict.fromkeys(map(dtype_and_weakness, given)))
     dtype = lifted(dtype, domain)
     return [
         (x if x.aval.dtype is dtype else ops.convert(x, dtype, weak))

@@ -138,7 +138,7 @@ def searchsorted(
 
     while remaining:  # The answer lies in [found, found + remaining].
         step = (remaining + 1) // 2
-        found = ops.select(precedes(found + (step - 1)), found + (remaining - remaining // 2), found)
+        found = ops.select(precedes(found + (step - 1)), found + step, found)
         remaining //= 2
     return found
 

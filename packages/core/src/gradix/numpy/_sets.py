@@ -162,7 +162,8 @@ def setdiff1d(
     """The distinct elements of the first array that the second lacks; in order, unless `assume_unique` is set."""
     x = ravel(ar1)
     order, first = (arange(x.size), True) if assume_unique else _sorted_runs(x)
-    return _taken(x[order], true_positions("setdiff1d", isin(x[order], ar2, invert=True) & first, size), fill_value)
+    positions = true_positions("setdiff1d", isin(x[order], ar2, invert=True) & first, size)
+    return _taken(x[order], positions, 0 if fill_value is None else fill_value)
 
 
 def setxor1d(

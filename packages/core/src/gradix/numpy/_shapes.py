@@ -13,13 +13,24 @@ from gradix._ir.types import Shape
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.lax import _shapes as lax
-from gradix.lax._arguments import Axes, as_axes, as_axis, as_shape, as_sizes, check_choice, named, operand, static_int
+from gradix.lax._arguments import (
+    Axes,
+    as_axes,
+    as_axis,
+    as_shape,
+    as_sizes,
+    check_choice,
+    named,
+    operand,
+    static_int,
+    static_ints,
+)
 from gradix.typing import ArrayLike
 
 
 def shape(a: Any) -> Shape:
     """The sizes of the axes of an array or a number."""
-    return a.shape if hasattr(a, "shape") else operand("shape", a).shape
+    return np.shape(a)
 
 
 def ndim(a: Any) -> int:
@@ -106,7 +117,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
 
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     """The array with axes of size 1 at these positions of the result."""
-    return lax.expand_dims(a, axis)  # type: ignore[arg-type]
+    return lax.expand_dims(a, static_ints(axis, "the axes of expand_dims"))
 
 
 def squeeze(a: ArrayLike, axis: Axes = None) -> Array:

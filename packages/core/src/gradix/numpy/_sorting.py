@@ -85,7 +85,7 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
 def sort_complex(a: ArrayLike) -> Array:
     """The elements as complex numbers, in the order of their real and then their imaginary parts."""
     x = promote_one("sort_complex", sort(a), dtypes.INEXACT)
-    return ops.convert(x, dtypes.promote((x.dtype, False), (dtypes.COMPLEX64, False))[0])
+    return ops.convert(x, dtypes.COMPLEX128 if dtypes.real_part(x.dtype) == dtypes.FLOAT64 else dtypes.COMPLEX64)
 
 
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:

@@ -128,10 +128,12 @@ def histogramdd(
     places = tuple(
         [searchsorted(e, x, "right") - 1 - (x == e[-1]).astype(dtypes.INT32) for x, e in zip(columns, edges)]
     )
-    amounts = promote_dtypes("histogram", points, 1 if weights is None else weights)[1]
+    amounts = asarray(1, int) if weights is None else promote_one("histogram", weights, INEXACT)
     counts = zeros([e.size - 1 for e in edges], amounts.dtype).at[places].add(amounts, wrap_negative_indices=False)
     if density:
-        counts = counts / counts.sum() / math.prod(meshgrid(*[e[1:] - e[:-1] for e in edges], indexing="ij"))
+        counts = (counts / counts.sum()).astype(points.dtype) / math.prod(
+            meshgrid(*[e[1:] - e[:-1] for e in edges], indexing="ij")
+        )
     return counts, edges
 
 
@@ -139,9 +141,9 @@ def histogram(
     a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None, density: bool | None = None
 ) -> tuple[Array, Array]:
     """The counts, as floats, or the density of all the elements in bins, and the edges of the bins."""
-    counts, (edges,) = histogramdd(
-        ravel(a)[:, None], [bins], [range], weights if weights is None else ravel(weights), density
-    )
+    x = ravel(promote_one("histogram", a, INEXACT))
+    amounts = full_like(x, 1) if weights is None else ravel(weights)
+    counts, (edges,) = histogramdd(x[:, None], [bins], [range], amounts, density)
     return counts, edges
 
 

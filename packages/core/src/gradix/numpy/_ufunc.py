@@ -50,9 +50,11 @@ class ufunc:
         self._check_binary(method)
         refuse_out(f"{self.__name__}.{method}", out)
         x = operand(self.__name__, a)
-        return cast(self.__name__, x, self._result_dtype(x) if dtype is None else as_dtype(self.__name__, dtype))
+        return cast(
+            self.__name__, x, self._result_dtype(method, x) if dtype is None else as_dtype(self.__name__, dtype)
+        )
 
-    def _result_dtype(self, x: Array) -> Any:
+    def _result_dtype(self, method: str, x: Array) -> Any:
         sample = shapes.zeros(x.aval.with_shape(()))
         return self(sample, sample).dtype
 
@@ -149,8 +151,10 @@ class _PrimitiveUfunc(ufunc):
         # The logical functions match their combiners only once the operands are bools.
         self.combiner = None if isinstance(identity, bool) else combiner
 
-    def _result_dtype(self, x: Array) -> Any:
-        return _reductions.widened_integer(x.dtype) if self.combiner in ("add", "mul") else super()._result_dtype(x)
+    def _result_dtype(self, method: str, x: Array) -> Any:
+        if self.combiner in ("add", "mul") and (method != "accumulate" or x.dtype == bool):
+            return _reductions.widened_integer(x.dtype)
+        return super()._result_dtype(method, x)
 
     def _reduce(self, x: Array, over: tuple[int, ...], initial: Any, where: Any) -> Array:
         terms = x if self.combiner else x.astype(bool)
