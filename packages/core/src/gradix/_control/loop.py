@@ -19,6 +19,7 @@ from gradix._control.programs import (
     linear_operands,
     negated,
     spread,
+    with_inputs,
     with_outputs,
 )
 from gradix._ir.program import Atom, Program, Var
@@ -28,7 +29,7 @@ from gradix._tracing.array import Array
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._tracing.staging import replay, stage_closed
 from gradix._transforms.batching import batch_program, stack_copies
-from gradix._transforms.flags import Flags, partition, presence, present
+from gradix._transforms.flags import Flags, merge, partition, presence, present
 from gradix._transforms.jvp import jvp_program
 from gradix._transforms.masks import unmasked
 from gradix._transforms.residuals import without_effects
@@ -54,9 +55,13 @@ class Loop(HigherOrderPrimitive):
     def with_programs(self, programs: Sequence[Program]) -> Self:
         return replace(self, body=programs[0])  # type: ignore[type-var]
 
+    def with_counts(self, body: Program, const_count: int, carry_count: int) -> Self:
+        return replace(self, body=body, const_count=const_count)  # type: ignore[type-var]
+
     def rebuilt(self, body: Program, copies: Sequence[int]) -> Self:
         """The loop over a body that has `copies[k]` inputs in place of input `k`."""
-        return replace(self, body=body, const_count=sum(copies[: self.const_count]))  # type: ignore[type-var]
+        consts, carries, _ = self.groups(copies)
+        return self.with_counts(body, sum(consts), sum(carries))
 
     def groups(self, operands: Sequence[T]) -> list[list[T]]:
         """The consts, carries and xs among anything that is laid out like the operands."""
@@ -84,6 +89,23 @@ class Loop(HigherOrderPrimitive):
             if (settled := list(outputs[: self.carry_count])) == carries:
                 return transformed, inputs, outputs
             carries = settled
+
+    def run_with_fixed_carries_as_consts(self, operands: Sequence[Array]) -> list[Array]:
+        """Runs the loop so that no carry which the body only hands on is batched needlessly or saved on every step."""
+        carried = self.groups(self.body.inputs)[1]
+        fixed = [after is before for before, after in zip(carried, self.body.outputs)]
+        if not any(fixed):
+            return self(*operands)
+
+        def regrouped(items: Sequence[T]) -> list[T]:
+            consts, carries, xs = self.groups(items)
+            return [*consts, *kept(carries, fixed), *kept(carries, negated(fixed)), *xs]
+
+        changes = [*negated(fixed), *[True] * (len(self.body.outputs) - len(fixed))]
+        loop = self.with_programs([with_inputs(program, regrouped(program.inputs)) for program in self.programs])
+        body = replace(loop.body, outputs=kept(loop.body.outputs, changes))
+        results = loop.with_counts(body, self.const_count + sum(fixed), sum(negated(fixed)))(*regrouped(operands))
+        return merge(changes, kept(self.groups(operands)[1], fixed), results)
 
     def prune(self, used: Sequence[bool], operand_count: int) -> tuple[Self, Flags, Sequence[bool]] | None:
         steering = self.steering()

@@ -48,9 +48,8 @@ class Scan(Loop):
     carry_count: int
     reverse: bool = False
 
-    def rebuilt(self, body: Program, copies: Sequence[int]) -> Self:
-        consts, carries, _ = self.groups(copies)
-        return replace(self, body=body, const_count=sum(consts), carry_count=sum(carries))
+    def with_counts(self, body: Program, const_count: int, carry_count: int) -> Self:
+        return replace(self, body=body, const_count=const_count, carry_count=carry_count)
 
     def stacked(self, aval: ArrayType) -> ArrayType:
         return aval.with_shape((self.length, *aval.shape))

@@ -81,8 +81,9 @@ def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
 def _choose(operation: str, index: Array, branches: dict[str, Callable[..., Any]], operands: tuple[Any, ...]) -> Any:
     if config.disable_jit and isinstance(index, ConcreteArray):
         return list(branches.values())[index](*operands)
-    arrays, tree = flatten_arrays(operands, f"{operation}: operands")
-    staged = [stage_function(operation, branch, tree.children(), avals_of(arrays)) for branch in branches.values()]
+    flat = [flatten_arrays(x, f"{operation}: operands[{position}]") for position, x in enumerate(operands)]
+    arrays, types = [x for leaves, _ in flat for x in leaves], [(tree, avals_of(leaves)) for leaves, tree in flat]
+    staged = [stage_function(operation, branch, *types) for branch in branches.values()]
     first, *others = [(name, s.out_tree, s.program.out_avals) for name, s in zip(branches, staged, strict=True)]
     for other in others:
         require_same_types(f"The results of the branches of {operation}", first, other)
@@ -90,8 +91,8 @@ def _choose(operation: str, index: Array, branches: dict[str, Callable[..., Any]
     primitive, arguments = Cond(tuple(programs)), [*captured, *arrays]
     if isinstance(index, ConcreteArray):  # Nothing is left to choose, and so nothing to compile.
         results = replay(programs[index], arguments)
-        types = primitive.infer(index.aval, *avals_of(arguments))
-        results = [ops.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, types, strict=True)]
+        joined = primitive.infer(index.aval, *avals_of(arguments))
+        results = [ops.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, joined, strict=True)]
     else:
         results = primitive(index, *arguments)
     return staged[0].out_tree.unflatten(results)

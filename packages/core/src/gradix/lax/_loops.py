@@ -10,7 +10,7 @@ from typing import Any
 
 from gradix._base import dtypes
 from gradix._base.config import config
-from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_map, treedef_is_leaf
+from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_map, tree_structure
 from gradix._base.source import located
 from gradix._control.programs import avals_of, cut, share_captured
 from gradix._control.scan import Scan
@@ -19,8 +19,11 @@ from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
+from gradix._tracing.staging import replay
 from gradix._transforms.vmap import vmap
 from gradix.lax._staged_functions import flatten_arrays, require_callable, stage_function, stage_loop_body
+
+_LEAF = tree_structure(0)
 
 
 def while_loop(
@@ -36,27 +39,22 @@ def while_loop(
     require_callable("while_loop", cond_fun=cond_fun, body_fun=body_fun)
     if checkpoints is not None and (checkpoints := operator.index(checkpoints)) < 1:
         raise ValueError(located(f"while_loop: checkpoints must be at least 1, but it is {checkpoints}."))
-    return _while_loop("while_loop", cond_fun, body_fun, init_val, checkpoints)
-
-
-def _while_loop(
-    operation: str, test: Callable[[Any], Any], step: Callable[[Any], Any], value: Any, checkpoints: int | None = None
-) -> Any:
-    carries, tree = flatten_arrays(value, f"{operation}: init_val")
-    if config.disable_jit:
+    carries, tree = flatten_arrays(init_val, "while_loop: init_val")
+    if config.disable_jit:  # Python steps for as long as the test is known.
         value = tree.unflatten(carries)
-        while isinstance(going := as_array(test(value), "The result of cond_fun"), ConcreteArray):
+        while isinstance(going := as_array(cond_fun(value), "The result of cond_fun"), ConcreteArray):
             if not going:
                 return value
-            carries, tree = flatten_arrays(step(value), f"{operation}: the result of body_fun")
+            carries, tree = flatten_arrays(body_fun(value), "while_loop: the result of body_fun")
             value = tree.unflatten(carries)
-    body, carries = stage_loop_body(operation, step, carries, [tree])
-    tested = stage_function(operation, test, [tree], avals_of(carries))
-    if not treedef_is_leaf(tested.out_tree) or tested.program.out_avals != [ArrayType((), dtypes.BOOL)]:
-        given = ", ".join(builtins.map(str, tested.program.out_avals)) or "no array"
-        raise TypeError(located(f"{operation}: cond_fun must return a boolean scalar, but it returned {given}."))
-    programs, consts = share_captured([(tested.program, tested.captured), (body.program, body.captured)])
-    return tree.unflatten(While(programs[0], programs[1], len(consts), checkpoints)(*consts, *carries))
+    body, carries = stage_loop_body("while_loop", body_fun, carries, tree)
+    test = stage_function("while_loop", cond_fun, (tree, avals_of(carries)))
+    if test.out_tree != _LEAF or not test.program.out_avals[0].matches(ArrayType((), dtypes.BOOL)):
+        given = test.program.out_avals[0] if test.out_tree == _LEAF else test.out_tree
+        raise TypeError(located(f"while_loop: cond_fun must return a boolean scalar, but it returned {given}."))
+    programs, consts = share_captured([(test.program, test.captured), (body.program, body.captured)])
+    loop = While(programs[0], programs[1], len(consts), checkpoints)
+    return tree.unflatten(loop.run_with_fixed_carries_as_consts([*consts, *carries]))
 
 
 def fori_loop(
@@ -69,20 +67,25 @@ def fori_loop(
     """
     require_callable("fori_loop", body_fun=body_fun)
     lower, upper = _bounds(as_array(lower, "fori_loop: lower"), as_array(upper, "fori_loop: upper"))
-
-    @functools.wraps(body_fun, updated=())
-    def step(state: tuple[Array, Any]) -> tuple[Array, Any]:
-        return ops.add(state[0], 1), body_fun(*state)
-
-    del step.__wrapped__  # Its argument is not that of `body_fun`.
-    if isinstance(lower, ConcreteArray) and isinstance(upper, ConcreteArray):
-        _check_unroll("fori_loop", 1 if unroll is None else unroll)
-        length = max(int(upper) - int(lower), 0)
-        body = functools.wraps(step, updated=())(lambda state, _: (step(state), None))
-        return _scan("fori_loop", body, (lower, init_val), None, length, False)[0][1]
-    if unroll not in (None, False, 1) or unroll is True:
+    _check_unroll("fori_loop", 1 if unroll is None else unroll)
+    known = isinstance(lower, ConcreteArray) and isinstance(upper, ConcreteArray)
+    if not known and (unroll is True or unroll not in (None, False, 1)):
         raise ValueError(located("fori_loop: `unroll` needs bounds that are known when the loop is traced."))
-    return _while_loop("fori_loop", lambda state: ops.lt(state[0], upper), step, (lower, init_val))[1]
+    if config.disable_jit:
+        return while_loop(lambda s: ops.lt(s[0], upper), lambda s: (ops.add(s[0], 1), body_fun(*s)), (lower, init_val))[
+            1
+        ]
+    carries, tree = flatten_arrays(init_val, "fori_loop: init_val")
+    body, carries = stage_loop_body("fori_loop", body_fun, carries, tree, before=[(_LEAF, [lower.aval])])
+
+    def step(state: list[Array]) -> list[Array]:
+        return [ops.add(state[0], 1), *replay(body.program, [*body.captured, *state])]
+
+    if known:
+        state, _ = scan(lambda state, _: (step(state), None), [lower, *carries], length=max(int(upper) - int(lower), 0))
+    else:
+        state = while_loop(lambda state: ops.lt(state[0], upper), step, [lower, *carries])
+    return tree.unflatten(state[1:])
 
 
 def _bounds(lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -139,9 +142,9 @@ def _scan(operation: str, f: Callable[..., Any], init: Any, xs: Any, length: Any
         return parts[0]
 
     row_avals = [x.aval.with_shape(x.shape[1:]) for x in rows]
-    body, carries = stage_loop_body(operation, f, carries, [carry_tree, xs_tree], row_avals, carry_tree_of)
-    results = Scan(body.program, length, len(body.captured), len(carries), reverse)(*body.captured, *carries, *rows)
-    carries, ys = cut(results, len(carries))
+    body, carries = stage_loop_body(operation, f, carries, carry_tree, (), [(xs_tree, row_avals)], carry_tree_of)
+    loop = Scan(body.program, length, len(body.captured), len(carries), reverse)
+    carries, ys = cut(loop.run_with_fixed_carries_as_consts([*body.captured, *carries, *rows]), len(carries))
     return carry_tree.unflatten(carries), body.out_tree.children()[1].unflatten(ys)
 
 

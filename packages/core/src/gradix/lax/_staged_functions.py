@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from gradix._base import dtypes
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_flatten, tree_structure, treedef_tuple
@@ -15,6 +15,7 @@ from gradix._primitives.elementwise import convert
 from gradix._tracing.array import Array, as_array, is_array_like
 from gradix._tracing.staging import Staged, stage_call
 
+Argument: TypeAlias = tuple[PyTreeDef, Sequence[ArrayType]]
 _NO_KEYWORDS = tree_structure({})
 
 
@@ -33,11 +34,9 @@ def flatten_arrays(tree: Any, what: str) -> tuple[list[Array], PyTreeDef]:
     return [as_array(leaf) for leaf in leaves], treedef
 
 
-def stage_function(
-    operation: str, function: Callable[..., Any], trees: Sequence[PyTreeDef], avals: Sequence[ArrayType]
-) -> Staged:
-    """Records a call with one positional argument for each of `trees`."""
-    in_tree = treedef_tuple([treedef_tuple(trees), _NO_KEYWORDS])
+def stage_function(operation: str, function: Callable[..., Any], *arguments: Argument) -> Staged:
+    in_tree = treedef_tuple([treedef_tuple([tree for tree, _ in arguments]), _NO_KEYWORDS])
+    avals = [aval for _, avals in arguments for aval in avals]
     return stage_call(function, avals, DebugInfo.of(operation, function, in_tree))
 
 
@@ -78,28 +77,29 @@ def stage_loop_body(
     operation: str,
     function: Callable[..., Any],
     carries: list[Array],
-    trees: Sequence[PyTreeDef],
-    other_avals: Sequence[ArrayType] = (),
+    tree: PyTreeDef,
+    before: Sequence[Argument] = (),
+    after: Sequence[Argument] = (),
     carry_tree_of: Callable[[PyTreeDef], PyTreeDef] = lambda tree: tree,
 ) -> tuple[Staged, list[Array]]:
-    """Records a body whose first argument and first results are the carry.
+    """Records a body that takes the carry between other arguments, and whose first results are the next carry.
 
     A weakly typed carry takes the dtype that the body promotes it to, so the initial values come back too.
     """
     while True:  # Each round moves some carry up the promotion lattice.
-        staged = stage_function(operation, function, trees, [*avals_of(carries), *other_avals])
+        staged = stage_function(operation, function, *before, (tree, avals_of(carries)), *after)
         out_tree = carry_tree_of(staged.out_tree)
         results = staged.program.out_avals[: out_tree.num_leaves]
-        promoted = list(map(_promoted, carries, results)) if out_tree == trees[0] else carries
+        promoted = list(map(_promoted, carries, results)) if out_tree == tree else carries
         if avals_of(promoted) == avals_of(carries):
             break
         carries = promoted
-    info = staged.program.debug_info
+    names = staged.program.debug_info.parameters if staged.program.debug_info else ()
     require_same_types(
         f"{operation} body function carry input and carry output",
-        ("the input", trees[0], avals_of(carries)),
+        ("the input", tree, avals_of(carries)),
         ("the output", out_tree, results),
-        root=info.parameters[0] if info and info.parameters else "carry",
+        root=names[len(before)] if len(names) > len(before) else "carry",
         fix="Give the initial value the shape and dtype that the body returns, or convert the body's result.",
     )
     return staged, carries
