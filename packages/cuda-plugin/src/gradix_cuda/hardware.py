@@ -1,0 +1,170 @@
+"""The driver of a real GPU: CuPy for the memory pool, and cuda-bindings for the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from gradix_cuda import nvrtc
+from gradix_cuda.driver import Driver, Grid, Memory, Recorder, Stream
+from gradix_cuda.nvrtc import checked
+
+_OLDEST_DRIVER = 12040  # The first with conditional nodes that may nest.
+_OLDEST_ARCHITECTURE = 70  # The first with `__nanosleep` and 16-bit `atomicCAS`.
+# The garbage collector may free memory during a capture, which the stricter modes forbid.
+_RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_NO_EDGE_DATA = (None,) if cu.CUDA_VERSION >= 13000 else ()  # CUDA 13 added this parameter to graph functions.
+
+
+class _Owner:
+    """Holds a handle of the driver's for as long as it is referenced."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+
+
+def _new_stream() -> Stream:
+    return int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+
+class HardwareDriver(Driver):
+    """The first GPU that `CUDA_VISIBLE_DEVICES` shows."""
+
+    def __init__(self) -> None:
+        checked(cu.cuInit(0))
+        self._device = checked(cu.cuDeviceGet(0))
+        major, minor = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self._architecture = 10 * major + minor
+        self.name = checked(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
+        self.toolchain = f"NVRTC {nvrtc.version()} for sm_{self._architecture}"
+        self._check_versions()
+        import cupy  # It takes a second, so only once there is a GPU to use it for.
+
+        self._context = checked(cu.cuDevicePrimaryCtxRetain(self._device))
+        self.activate()
+        self._pool = cupy.cuda.MemoryPool()
+        self.stream, self._side_stream = _new_stream(), _new_stream()
+        self._one = int(checked(cu.cuMemHostAlloc(4, 0)))  # A copy from pinned memory needs no free multiprocessor.
+        ctypes.c_int32.from_address(self._one).value = 1
+        self._unreferenced: list[tuple[Callable[[Any], Any], Any]] = []
+        self._cleaning = threading.Lock()
+
+    def _attribute(self, name: str) -> int:
+        return checked(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._device))
+
+    def _check_versions(self) -> None:
+        found, needed = checked(cu.cuDriverGetVersion()), max(_OLDEST_DRIVER, 1000 * nvrtc.version()[0])
+        if found < needed:
+            have, need = (f"{version // 1000}.{version % 1000 // 10}" for version in (found, needed))
+            raise RuntimeError(f"the NVIDIA driver supports CUDA {have}, but {need} is needed. Update the driver.")
+        if self._architecture < _OLDEST_ARCHITECTURE or self._architecture not in nvrtc.architectures():
+            raise RuntimeError(f"gradix cannot use {self.toolchain}, the architecture of the {self.name}.")
+
+    def _owned(self, handle: Any, destroy: Callable[[Any], Any]) -> _Owner:
+        """Queued work may still use a handle that nothing refers to, so it goes when the GPU is next idle."""
+        owner = _Owner(handle)
+        weakref.finalize(owner, self._unreferenced.append, (destroy, handle))
+        return owner
+
+    def activate(self) -> None:
+        checked(cu.cuCtxSetCurrent(self._context))
+
+    def allocate(self, size: int) -> Memory:
+        return self._pool.malloc(size)  # It frees its cache and tries again before it raises a `MemoryError`.
+
+    def upload(self, target: int, source: np.ndarray) -> None:
+        checked(cu.cuMemcpyHtoDAsync(target, source.ctypes.data, source.nbytes, self.stream))
+
+    def download(self, target: np.ndarray, source: int) -> None:
+        checked(cu.cuMemcpyDtoHAsync(target.ctypes.data, source, target.nbytes, self.stream))
+        checked(cu.cuStreamSynchronize(self.stream))
+
+    def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
+        checked(cu.cuMemcpyDtoDAsync(target, source, size, stream))
+
+    def is_idle(self) -> bool:
+        with self._cleaning:
+            count, result = len(self._unreferenced), cu.cuStreamQuery(self.stream)
+            if result[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+                return False
+            checked(result)
+            for _ in range(count):
+                destroy, handle = self._unreferenced.pop(0)
+                checked(destroy(handle))
+        return True
+
+    def raise_flag(self, address: int) -> None:
+        checked(cu.cuMemcpyHtoDAsync(address, self._one, 4, self._side_stream))
+        checked(cu.cuStreamSynchronize(self._side_stream))
+
+    def compile(self, source: str) -> bytes:
+        return nvrtc.compile_cubin(source, self._architecture)
+
+    def load(self, image: bytes, names: Sequence[str]) -> tuple[Any, list[Any]]:
+        module = self._owned(checked(cu.cuModuleLoadData(image)), cu.cuModuleUnload)
+        return module, [checked(cu.cuModuleGetFunction(module.handle, name.encode())) for name in names]
+
+    def resident_blocks(self, kernel: Any, grid: Grid) -> int:
+        each = checked(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(kernel, grid.threads, grid.shared_bytes))
+        return each * self._attribute("MULTIPROCESSOR_COUNT")
+
+    def launch(self, kernel: Any, grid: Grid, words: Sequence[int], stream: Stream) -> None:
+        packed = (ctypes.c_uint64 * (len(words) + 1))(0, *words)  # The list of one parameter, then that parameter.
+        packed[0] = (parameters := ctypes.addressof(packed)) + 8
+        shape = grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes
+        if grid.cooperative:
+            checked(cu.cuLaunchCooperativeKernel(kernel, *shape, stream, parameters))
+        else:
+            checked(cu.cuLaunchKernel(kernel, *shape, stream, parameters, 0))
+
+    def capture(self, record: Recorder) -> Any:
+        graph = checked(cu.cuGraphCreate(0))
+        try:
+            self._record(graph, record)
+            return self._owned(checked(cu.cuGraphInstantiate(graph, 0)), cu.cuGraphExecDestroy)
+        finally:
+            cu.cuGraphDestroy(graph)
+
+    def _record(self, graph: Any, record: Recorder) -> None:
+        stream = _new_stream()
+        checked(cu.cuStreamBeginCaptureToGraph(stream, graph, None, None, 0, _RELAXED))
+        try:
+            record(stream)
+        finally:
+            ended = cu.cuStreamEndCapture(stream)
+            cu.cuStreamDestroy(stream)
+        checked(ended)
+
+    def conditional(self, stream: Stream, decide: Callable[[int, Stream], None], body: Recorder, repeats: bool) -> None:
+        graph = checked(cu.cuStreamGetCaptureInfo(stream))[2]
+        handle = checked(cu.cuGraphConditionalHandleCreate(graph, self._context, 0, 0))
+        decide(int(handle), stream)
+        node, kinds = cu.CUgraphNodeParams(), cu.CUgraphConditionalNodeType
+        node.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+        node.conditional.type = kinds.CU_GRAPH_COND_TYPE_WHILE if repeats else kinds.CU_GRAPH_COND_TYPE_IF
+        node.conditional.handle, node.conditional.size, node.conditional.ctx = handle, 1, self._context
+        _, _, _, before, *_, count = checked(cu.cuStreamGetCaptureInfo(stream))
+        added = checked(cu.cuGraphAddNode(graph, before, *_NO_EDGE_DATA, count, node))
+        replace = cu.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+        checked(cu.cuStreamUpdateCaptureDependencies(stream, [added], *_NO_EDGE_DATA, 1, replace))
+
+        def record(inner: Stream) -> None:
+            body(inner)
+            if repeats:
+                decide(int(handle), inner)
+
+        self._record(node.conditional.phGraph_out[0], record)
+
+    def replay(self, graph: Any) -> None:
+        checked(cu.cuGraphLaunch(graph.handle, self.stream))
+
+    def library(self, name: str) -> Any:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
