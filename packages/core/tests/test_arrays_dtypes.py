@@ -1,5 +1,7 @@
 """Promotion, weak types, conversion, and what is refused."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -142,6 +144,8 @@ def test_bad_arguments_are_explained(call, error, message):
 
 
 @pytest.mark.parametrize("module", [gnp, gx.lax, gx.ops, gx.dtypes])
-def test_public_functions_have_docstrings(module):
-    public = getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")])
-    assert [name for name in public if not getattr(module, name).__doc__] == []
+def test_public_functions_have_docstrings_and_can_be_pickled(module):
+    names = getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")])
+    for function in filter(callable, [getattr(module, name) for name in names]):
+        assert function.__doc__, function
+        assert pickle.loads(pickle.dumps(function)) is function

@@ -26,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def named(function: Function, name: str, doc: str) -> Function:
     """Gives a member of a family of functions its own name and docstring."""
     function.__name__ = function.__qualname__ = name
+    function.__module__ = function.__module__.partition("._")[0]  # The public one, where pickle will find it.
     function.__doc__ = doc
     return function
 

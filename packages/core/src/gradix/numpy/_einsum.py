@@ -59,7 +59,8 @@ def _number_labels(
         return tuple([numbers[name] for name in names])
 
     hidden = [len(shape) - len(term) + 1 if ... in term else 0 for term, shape in zip(inputs, operands)]
-    labels, sizes = list(map(numbered, inputs, hidden)), {}
+    labels = list(map(numbered, inputs, hidden))
+    sizes: dict[int, int] = {}
     for place, (term, shape) in enumerate(zip(labels, operands)):
         if len(term) != len(shape):
             raise ValueError(located(f"einsum got {len(term)} subscripts for operand {place}, of shape {shape}."))

@@ -17,7 +17,6 @@ def unary(name: str, apply: Callable[[Array], Array], domain: Domain, doc: str) 
     def function(x: ArrayLike, /) -> Array:
         return apply(promote_one(name, x, domain))
 
-    function.__module__ = "gradix.numpy"
     return named(function, name, doc)
 
 
@@ -25,7 +24,6 @@ def binary(name: str, apply: Callable[[Array, Array], Array], domain: Domain, do
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return apply(*promote_pair(name, x1, x2, domain))
 
-    function.__module__ = "gradix.numpy"
     return named(function, name, doc)
 
 

@@ -48,7 +48,7 @@ def copysign(x: Array, y: Array) -> Array:
 @unary_in(INEXACT)
 def spacing(x: Array) -> Array:
     """The step from each float to the next one away from zero."""
-    return ops.sub(ops.nextafter(x, copysign(math.inf, x)), x)
+    return ops.stop_gradient(ops.sub(ops.nextafter(x, copysign(math.inf, x)), x))
 
 
 @unary_in(ALL)

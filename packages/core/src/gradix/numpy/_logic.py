@@ -35,7 +35,6 @@ def _comparison(name: str, compare: Callable[[Array, Array], Array], symbol: str
         signs = [operand(name, (1 if x > 0 else -1) if type(x) is int else 0) for x in (x1, x2)]
         return shapes.broadcast_to(compare(*signs), operand(name, x2 if type(x1) is int else x1).shape)
 
-    function.__module__ = "gradix.numpy"
     return named(function, name, f"Whether x1 {symbol} x2, element by element.")
 
 

@@ -160,7 +160,7 @@ def fmin(x: Array, y: Array) -> Array:
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """The elements limited to an interval, either end of which may be left out."""
     x = operand("clip", arr)
-    if any(np.iscomplexobj(value) for value in (x, min, max) if getattr(value, "dtype", None) is not None):
+    if any(getattr(value, "dtype", None) in COMPLEX or type(value) is complex for value in (x, min, max)):
         raise ValueError(located("clip does not accept complex numbers, which have no order."))
     x = x if min is None else maximum(min, x)
     return x if max is None else minimum(max, x)

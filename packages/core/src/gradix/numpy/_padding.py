@@ -76,7 +76,7 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any, end: bool) 
         return shapes.flip(ops.convert(ramp, x.dtype, x.weak_type), [axis] * end)
     if mode != "edge":
         statistic = {"maximum": reductions.max, "minimum": reductions.min, "mean": reductions.mean, "median": median}
-        edge = statistic[mode](edge, axis, keepdims=True)  # type: ignore[operator]
+        edge = statistic[mode](edge, axis, keepdims=True)
         rounded = ops.round_even(edge) if edge.dtype != x.dtype and x.dtype in dtypes.INTEGER else edge
         edge = ops.convert(rounded, x.dtype, x.weak_type)
     return shapes.broadcast_to(edge, margin)
@@ -116,12 +116,13 @@ def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any)
         return _constant(x, widths, option)
     if argument == "reflect_type":
         check_choice("pad", argument, option, ("even", "odd"))
-        option = option == "odd"
-    for axis, (pair, options) in enumerate(zip(widths, _pairs(option, x.ndim, argument))):
+    for axis, (pair, options) in enumerate(
+        zip(widths, _pairs(None if argument == "reflect_type" else option, x.ndim, argument))
+    ):
         if any(pair) and not x.shape[axis]:
             raise ValueError(located(f"pad cannot extend the empty axis {axis} of {x.aval} in mode {mode!r}."))
         if mode in ("wrap", "reflect", "symmetric"):
-            before, after = (_repeated(x, axis, pair[end], mode, option, end) for end in (False, True))
+            before, after = (_repeated(x, axis, pair[end], mode, option == "odd", end) for end in (False, True))
         else:
             before, after = (
                 [_margin(x, axis, pair[end], mode, options[end], end)] if pair[end] else [] for end in (False, True)

@@ -14,7 +14,7 @@ from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Gather, Indexing
-from gradix._tracing.array import Array, from_numpy, scalar
+from gradix._tracing.array import Array, from_numpy
 from gradix.lax._arguments import (
     as_dtype,
     as_shape,
@@ -190,7 +190,7 @@ def ravel_multi_index(
     """The positions in flattened order of coordinates. Traced ones need the mode "clip" or "wrap"."""
     name = "ravel_multi_index"
     check_choice(name, "order", order, ("C", "F"))
-    sizes, flat = as_shape(name, dims), scalar(0, as_dtype(name, dtype, int))
+    sizes, flat = as_shape(name, dims), zeros((), as_dtype(name, dtype, int))
     if len(sizes) != len(multi_index) or math.prod(sizes) - 1 > dtypes.highest(flat.dtype):
         raise ValueError(
             located(f"{name} needs a coordinate for each axis of {sizes}, and a size within {flat.dtype}.")

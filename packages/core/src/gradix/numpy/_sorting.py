@@ -138,7 +138,7 @@ def _weighted(rows: Array, weights: Array, q: Array) -> Array:
 
 
 def _quantile(
-    name: str, a: ArrayLike, q: Any, axis: Axes, method: str, keepdims: bool, weights: ArrayLike | None = None
+    name: str, a: ArrayLike, q: Array, axis: Axes, method: str, keepdims: bool, skip_nan: bool, weights: Any = None
 ) -> Array:
     check_choice(name, "method", method, ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf"))
     given = promote_one(name, a, dtypes.INEXACT)
@@ -162,7 +162,7 @@ def _quantile(
     else:
         spread = in_order.read(as_rows(spread_weights(name, cast(name, weights, x.dtype), x, axis)))
         found = _weighted(rows, ops.select(ops.eq(rows, rows), spread, 0), levels)
-    if not name.startswith("nan"):
+    if not skip_nan:
         found = ops.select(ops.eq(rows[..., -1:], rows[..., -1:]), found, math.nan)
     shape = q.shape + (reductions.kept_shape(x.shape, over) if keepdims else kept)
     return ops.convert(shapes.reshape(shapes.move_axis(found, len(kept), 0), shape), given.dtype)
@@ -178,7 +178,7 @@ def spread_weights(name: str, weights: Array, x: Array, axis: Axes) -> Array:
     return broadcast_in_dim(weights, x.shape, over)
 
 
-def _quantile_function(name: str, whole: int, doc: str) -> Callable[..., Array]:
+def _quantile_function(name: str, whole: int, doc: str, skip_nan: bool = False) -> Callable[..., Array]:
     def function(
         a: ArrayLike,
         q: Any,
@@ -193,24 +193,26 @@ def _quantile_function(name: str, whole: int, doc: str) -> Callable[..., Array]:
         refuse_out(name, out)
         if weights is not None and method != "inverted_cdf":
             raise ValueError(located(f'{name} supports `weights` only with method="inverted_cdf".'))
-        return _quantile(name, a, asarray(q, float) / whole, axis, method, keepdims, weights)
+        return _quantile(name, a, asarray(q, float) / whole, axis, method, keepdims, skip_nan, weights)
 
     return named(function, name, doc)
 
 
-def _median_function(name: str, doc: str) -> Callable[..., Array]:
+def _median_function(name: str, doc: str, skip_nan: bool = False) -> Callable[..., Array]:
     def function(
         a: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:
         refuse_out(name, out)
-        return _quantile(name, a, asarray(0.5), axis, "midpoint", keepdims)
+        return _quantile(name, a, asarray(0.5), axis, "midpoint", keepdims, skip_nan)
 
     return named(function, name, doc)
 
 
 quantile = _quantile_function("quantile", 1, "The values below which the shares `q` of the elements lie.")
 percentile = _quantile_function("percentile", 100, "The values below which `q` percent of the elements lie.")
-nanquantile = _quantile_function("nanquantile", 1, "`quantile` of the elements that are not NaN.")
-nanpercentile = _quantile_function("nanpercentile", 100, "`percentile` of the elements that are not NaN.")
+nanquantile = _quantile_function("nanquantile", 1, "`quantile` of the elements that are not NaN.", skip_nan=True)
+nanpercentile = _quantile_function(
+    "nanpercentile", 100, "`percentile` of the elements that are not NaN.", skip_nan=True
+)
 median = _median_function("median", "The middle element over the given axes, or the mean of the middle two.")
-nanmedian = _median_function("nanmedian", "`median` of the elements that are not NaN.")
+nanmedian = _median_function("nanmedian", "`median` of the elements that are not NaN.", skip_nan=True)

@@ -116,7 +116,7 @@ def _picked(item: Any, shape: Shape, axis: int, strict: bool, wrap: bool) -> tup
         if item.shape != shape[axis : axis + item.ndim]:
             raise IndexError(located(f"A boolean index of shape {item.shape} does not match {shape} from axis {axis}."))
         found = np.nonzero(item) if item.ndim else ()
-        return [as_index("Indexing", i, n) for i, n in zip(found, item.shape)], (np.count_nonzero(item),)
+        return [as_index("Indexing", i, n) for i, n in zip(found, item.shape)], (int(np.count_nonzero(item)),)
     size = shape[axis]
     if type(item) is int:
         if -size * wrap <= item < size:
@@ -187,7 +187,8 @@ def select(subscripts: Subscripts, shape: Shape) -> Selection:
     strided = [len(entry) for entry in entries if _is_strided(entry)]
     rank = len(common) + len(strided)
     strided_axes, window_axes = itertools.count(len(common)), itertools.count(rank)
-    order, window_sizes, indexed = [], [], {}
+    order, window_sizes = [], []
+    indexed: dict[int, tuple[Array, int | None]] = {}  # For each axis, its index and any window.
     for axis, (entry, size) in enumerate(zip(entries, shape)):
         if _is_strided(entry):
             order.append(next(strided_axes))

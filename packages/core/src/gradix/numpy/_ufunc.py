@@ -36,6 +36,9 @@ class ufunc:
     def __repr__(self) -> str:
         return f"<jnp.ufunc '{self.__name__}'>"
 
+    def __reduce__(self) -> str:
+        return self.__name__
+
     def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
         if out is not None or where is not None:
             raise NotImplementedError(located(f"{self.__name__} supports neither `out` nor `where`."))
