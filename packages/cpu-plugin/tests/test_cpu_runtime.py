@@ -69,6 +69,18 @@ def test_lack_of_memory_raises_and_leaves_the_runtime_usable(in_task):
     assert reversal()()
 
 
+def test_vector_registers_survive_the_check_for_signals():
+    s, steps, x = Sketch(), 40_000_000, np.arange(16, dtype=np.int32)
+    with s.loop(Lanes, 16) as i:
+        total, step = s.variable(0), s.load(s.argument(x), at(i))
+        with s.loop(For, steps):
+            s.assign(total, step, "add")
+        s.store(s.result(x), at(i), s.read(total))
+    run = s.compiled()
+    time.sleep(0.05)  # The ticker has then asked for a check.
+    np.testing.assert_array_equal(run()[0], x * steps)
+
+
 def endless(where):
     s = Sketch()
     out = s.result(np.zeros(64, np.int32))

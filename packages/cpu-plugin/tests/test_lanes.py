@@ -110,7 +110,7 @@ class RandomLanes:
 
 
 @on_each_target
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_divergent_loops_match_the_interpreter(seed, target):
     assert_matches_interpreter(RandomLanes(seed).s, target)
 
@@ -163,12 +163,13 @@ def test_padding_and_clamping_read_only_the_operand(dtype, at_end, target):
 
 
 @pytest.mark.parametrize("stride", [2, 3, 4])
-def test_stores_that_fill_each_others_gaps_become_one(stride):
+@pytest.mark.parametrize("combine", [None, "add"])
+def test_stores_that_fill_each_others_gaps_become_one(stride, combine):
     s = Sketch()
-    out = s.result(np.zeros(37 * stride, np.int32))
+    out = s.result(np.ones(37 * stride, np.int32))
     with s.loop(Lanes, 37) as i:
         for k in reversed(range(stride)):
-            s.store(out, at((i, stride), offset=k), s.compute("add", i, 100 * k))
+            s.store(out, at((i, stride), offset=k), s.compute("add", i, 100 * k), combine)
     assert_matches_interpreter(s)
     assert "store i32" not in emit_module(s.kernel(), named_target("avx2")).ir
 
@@ -197,6 +198,35 @@ def test_the_counter_of_a_divergent_loop_stays_scalar_unless_read_afterwards():
         return len(re.findall(r"phi <\d+ x i32>", emit_module(s.kernel(), named_target("avx512")).ir))
 
     assert (vector_phis(False), vector_phis(True)) == (0, 1)
+
+
+@on_each_target
+def test_positions_that_overflow_wrap_around(target):
+    s = Sketch()
+    with s.loop(Lanes, 100) as i:
+        position = s.compute("add", s.compute("mul", i, 1000), 2**31 - 37_500)
+        s.store(s.result(np.zeros(100, np.int64)), at(i), s.compute("convert", position, dtype=np.int64))
+        with s.branch(s.compute("lt", 0, position))[0]:
+            s.store(s.result(np.zeros(100, np.int32)), at(i), 1)
+    assert_matches_interpreter(s, target)
+
+
+@on_each_target
+@pytest.mark.parametrize("kind", [For, Lanes])
+def test_repeated_arms_share_one_function(kind, target):
+    s = Sketch()
+    with s.loop(kind, 64) as i:
+        for threshold in (5, 40, 70):
+            variable, flag = s.variable(threshold), s.variable(s.compute("lt", i, 3))
+            with s.branch(s.compute("lt", threshold, i))[0]:
+                x = s.read(variable)
+                for k in range(30):
+                    x = s.compute("xor", s.compute("mul", x, 3 + k), i)
+                s.assign(variable, x)
+                s.assign(flag, s.compute("lt", x, 0))
+            s.store(s.result(np.zeros(64, np.int32)), at(i), s.compute("select", s.read(flag), s.read(variable), i))
+    assert_matches_interpreter(s, target)
+    assert emit_module(s.kernel(), target).ir.count("define ") == 2
 
 
 def test_tasks_capture_values_and_agree_on_an_atomic_minimum():

@@ -1,4 +1,4 @@
-"""Every native operation on every dtype at its edge values, scalar and in lanes, against NumPy and Python's integers."""
+"""Every native operation on every dtype at its edge values, scalar and in lanes, against NumPy and Python."""
 
 import itertools
 import math

@@ -80,7 +80,7 @@ class Access:
         """The first lane of each of up to four vectors, then the second of each, and so on."""
         f, width, count = self.f, self.width, len(values)
         padded = [*values, values[-1], values[-1]]
-        low, high = (f.shuffle(*padded[at : at + 2], range(2 * width)) for at in (0, 2))
+        low, high = (f.shuffle(padded[at], padded[at + 1], range(2 * width)) for at in (0, 2))
         order = [k * width + lane for lane in range(self.live) for k in range(count)]
         return f.shuffle(low, high, order)
 

@@ -200,7 +200,7 @@ class Arithmetic:
             return self._saturate(x, type, np.iinfo(result))
         if dtype.kind == "b" and result.kind == "f":
             return f.select(x, constant(type, 1.0), constant(type, 0.0))
-        if (dtype, result) == (np.int64, np.float64) and x.type.lanes and self.target.lacks_wide_conversions:
+        if dtype == np.int64 and result == np.float64 and x.type.lanes and self.target.lacks_wide_conversions:
             return self._to_double(x)
         if result.kind == "f":
             return f.cast("sitofp" if dtype.kind == "i" else "uitofp", x, type)

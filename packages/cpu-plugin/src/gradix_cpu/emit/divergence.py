@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gradix.backend import (
+    Address,
     Allocate,
     Assign,
     Block,
@@ -17,6 +18,7 @@ from gradix.backend import (
     If,
     Lanes,
     Load,
+    LoopIndex,
     Read,
     Statement,
     Value,
@@ -28,7 +30,7 @@ from gradix.backend import (
 )
 from gradix_cpu.emit.summary import Summaries
 
-_LARGEST_STRIDE = 1 << 24  # Keeps the lanes of an int32 from wrapping around between them.
+_LARGEST_STRIDE = 1 << 16  # An int32 that wraps around between lanes is then far from any buffer.
 
 
 class Divergence:
@@ -39,7 +41,7 @@ class Divergence:
     """
 
     def __init__(self, loop: Lanes, summaries: Summaries) -> None:
-        self._summaries = summaries
+        self.summaries = summaries
         self.reductions: dict[Variable, Combiner] = {}
         self.private: set[Buffer] = set()  # One copy for each lane.
         self._dependants: defaultdict[object, list[object]] = defaultdict(list)
@@ -65,7 +67,7 @@ class Divergence:
         end, outer = self._loops[loop]
         return [
             variable
-            for variable in self._summaries.of(loop).assigned
+            for variable in self.summaries.of(loop).assigned
             if self._last_reads.get(variable, 0) > end or self._declared_in.get(variable) is not outer
         ]
 
@@ -94,7 +96,7 @@ class Divergence:
                     self.private.add(statement.buffer)
                 case If():
                     dependants[statement.condition].append(statement)
-                    dependants[statement] += self._summaries.of(statement).assigned
+                    dependants[statement] += self.summaries.of(statement).assigned
                     self._visit(statement.then, loop)
                     self._visit(statement.otherwise, loop)
                 case For() | While():
@@ -118,12 +120,22 @@ class Divergence:
         if isinstance(statement, For) and statement.start in self.strides:
             self.strides[statement.index] = self.strides[statement.start]
             self.positional.add(statement.index)
-        elif isinstance(statement, Compute) and statement in self.varying:
-            if all(x in self.positional or x not in self.varying for x in statement.operands):
-                self.positional.add(statement)
-                stride = self._stride(statement)
-                if stride is not None and abs(stride) < _LARGEST_STRIDE:
-                    self.strides[statement] = stride
+        elif isinstance(statement, Compute) and statement in self.varying and self._is_positional(statement):
+            self.positional.add(statement)
+            stride = self._stride(statement)
+            if stride is not None and abs(stride) < _LARGEST_STRIDE:
+                self.strides[statement] = stride
+
+    def _is_positional(self, value: Compute) -> bool:
+        return all(operand in self.positional or operand not in self.varying for operand in value.operands)
+
+    def address_stride(self, address: Address) -> int | None:
+        total = 0
+        for value, coefficient in address.terms:
+            if (stride := self.stride(value)) is None:
+                return None
+            total += stride * coefficient
+        return total
 
     def stride(self, value: Value) -> int | None:
         """The step from lane to lane: 0 for a uniform value, and None for one with no pattern."""
@@ -139,7 +151,8 @@ class Divergence:
                 return a - b
             case "neg", [int(a)], _:
                 return -a
-            case "convert", [int(a)], _:
+            # Widening would hide a wrap-around, which only a loop index is sure not to have.
+            case "convert", [int(a)], [x] if isinstance(x, LoopIndex) or value.dtype.itemsize <= x.dtype.itemsize:
                 return a
             case ("mul", [int(a), _], [_, Constant(value=factor)]) | ("mul", [_, int(a)], [Constant(value=factor), _]):
                 return a * int(factor)

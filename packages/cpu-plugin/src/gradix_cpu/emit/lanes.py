@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from gradix.backend import (
@@ -15,18 +15,19 @@ from gradix.backend import (
     If,
     Lanes,
     Load,
+    LoopIndex,
     Store,
     Value,
     Variable,
     While,
-    inner_blocks,
 )
-from gradix_cpu.emit.access import LARGEST_SHUFFLED_STRIDE, Access, Places
+from gradix_cpu.emit.access import Access, Places
 from gradix_cpu.emit.arithmetic import BOOLEAN_INSTRUCTIONS, identity
 from gradix_cpu.emit.frame import ArmFrame, Frame
 from gradix_cpu.emit.function import I32, I64, DType, Loop, Operand, constant, constant_vector, memory_type, scalar_type
 from gradix_cpu.emit.masks import Masks
 from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
+from gradix_cpu.emit.store_groups import interleaved_stores
 from gradix_cpu.emit.widths import LanePlan, Stage
 
 _LARGEST_SPECULATED_ARM = 12  # In statements. Running it costs less than testing whether any lane needs it.
@@ -146,20 +147,12 @@ class LaneEmitter(StatementEmitter):
 
     # Memory
 
-    def _lane_stride(self, address: Address) -> int | None:
-        total = 0
-        for value, coefficient in address.terms:
-            if (stride := self.divergence.stride(value)) is None:
-                return None
-            total += stride * coefficient
-        return total
-
     def _places(self, buffer: Buffer, address: Address) -> Places:
         f, element = self.f, memory_type(buffer.dtype)
         # A private buffer is laid out as [element][lane].
         copies, own = (self.width, 1) if buffer in self.divergence.private else (1, 0)
         address = Address(tuple((value, k * copies) for value, k in address.terms), address.constant * copies)
-        if (stride := self._lane_stride(address)) is not None:
+        if (stride := self.divergence.address_stride(address)) is not None:
             return Places(self.element_pointer(buffer, address), element, stride + own)
         # The sum may wrap on the way, since it ends within the buffer.
         type = I32 if buffer.size * copies < 1 << 31 else I64
@@ -174,7 +167,7 @@ class LaneEmitter(StatementEmitter):
 
     def _is_private_row(self, buffer: Buffer, address: Address) -> bool:
         """Whether all lanes, active or not, may access their own copies of one element."""
-        return buffer in self.divergence.private and self._lane_stride(address) == 0
+        return buffer in self.divergence.private and self.divergence.address_stride(address) == 0
 
     def load(self, load: Load) -> Operand:
         if load not in self.varying:
@@ -226,33 +219,9 @@ class LaneEmitter(StatementEmitter):
             self.access.for_each(places, vector, self.mask, partial(self.write, store))
 
     def block(self, block: Block) -> None:
-        for group in self._interleaved_stores(block):
+        for group in interleaved_stores(block, self.divergence):
             self._store_groups.update(dict.fromkeys(group, group if self.mask is None else []))
         super().block(block)
-
-    def _interleaved_stores(self, block: Block) -> Iterable[list[Store]]:
-        """Runs of strided stores that fill each other's gaps, with no other use of their buffer in between."""
-        runs: dict[Buffer, list[Store]] = {}
-        for statement in block:
-            if isinstance(statement, Store):
-                run, stride = runs.pop(statement.buffer, []), self._lane_stride(statement.address) or 0
-                if statement.atomic or statement.buffer in self.divergence.private:
-                    continue
-                if 1 < stride <= LARGEST_SHUFFLED_STRIDE:
-                    is_alike = run and (run[0].address.terms, run[0].combine) == (
-                        statement.address.terms,
-                        statement.combine,
-                    )
-                    run = [*run, statement] if is_alike else [statement]
-                    starts = sorted(member.address.constant for member in run)
-                    if starts == list(range(starts[0], starts[0] + stride)):
-                        yield run
-                    elif len(run) < stride:
-                        runs[statement.buffer] = run
-            elif isinstance(statement, Load):
-                runs.pop(statement.buffer, None)
-            elif runs and inner_blocks(statement) and self.summaries.of(statement).touches_memory:
-                runs.clear()
 
     # Control flow
 
@@ -294,14 +263,22 @@ class LaneEmitter(StatementEmitter):
                 opcode = "and" if (operation == "and") == outcome else "or"
                 return f.binary(opcode, *(self._surely(operand, outcome, depth - 1) for operand in operands))
             if operation in ("lt", "le") and all(self.divergence.stride(x) is not None for x in operands):
-                # The comparison is monotonic in the lane, so one end of the vector decides it.
-                left, right = (self.strides.get(x, 0) * (self.masks.live - 1) for x in operands)
-                shift = max(left - right, 0) if outcome else min(left - right, 0)
-                x, y = (self.wide(operand) for operand in operands)
-                holds = f.compare("s" + operation, f.binary("add", x, shift), y)
-                return holds if outcome else f.invert(holds)
+                return self._surely_ordered(condition, outcome)
         vector = self.vector(condition)
         return self.masks.all(self.masks.both(None, vector if outcome else f.invert(vector)))
+
+    def _surely_ordered(self, comparison: Compute, outcome: bool) -> Operand:
+        """Unless an operand wraps around, the comparison is monotonic in the lane and one end decides it."""
+        f = self.f
+        firsts = [self.scalar(operand) for operand in comparison.operands]
+        spans = [self.strides.get(operand, 0) * (self.masks.live - 1) for operand in comparison.operands]
+        lasts = [f.binary("add", first, span) if span else first for first, span in zip(firsts, spans, strict=True)]
+        holds = f.compare("s" + comparison.operation, *(lasts if (spans[0] > spans[1]) == outcome else firsts))
+        sure = holds if outcome else f.invert(holds)
+        for operand, first, last, span in zip(comparison.operands, firsts, lasts, spans, strict=True):
+            if span and not isinstance(operand, LoopIndex):
+                sure = f.binary("and", sure, f.compare("slt" if span > 0 else "sgt", first, last))
+        return sure
 
     def _divergent_branch(self, statement: If) -> None:
         assigned, condition = self.summaries.of(statement).assigned, self.vector(statement.condition)

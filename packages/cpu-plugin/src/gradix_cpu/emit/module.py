@@ -29,15 +29,16 @@ from gradix_cpu.emit.statements import StatementEmitter
 from gradix_cpu.emit.summary import Summaries
 from gradix_cpu.emit.widths import LanePlan, plan_lanes
 from gradix_cpu.routines.interface import Routine, RoutineContext
+from gradix_cpu.runtime.signals import OUT_OF_MEMORY
 from gradix_cpu.target import Target
 
 ENTRY = "gradix_entry"
 
 _LARGEST_STACK_ARENA = 16 << 10
 _MOST_WORK_UNDER_THE_GIL = 20_000  # A few microseconds.
-# In a kernel with many loops, each that runs long enough to pay for a call becomes a function. Repeated
-# layers then share code, and the code generator's superlinear passes see only small functions.
-_MOST_INLINE_LOOPS = 12
+# A loop that runs long enough to pay for a call becomes a function if it can share that with its like, as
+# repeated layers do, or if the kernel has so many loops that LLVM's superlinear passes would show.
+_MOST_INLINE_LOOPS = 100
 _LEAST_OUTLINED_WORK = 128
 
 _PYTHON_DECLARATIONS = (
@@ -73,7 +74,7 @@ class _ModuleEmitter:
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.target, self.summaries, self.subroutines = target, Summaries(), Subroutines()
-        self.outlines_loops = self.summaries.of_block(kernel.body).loops > _MOST_INLINE_LOOPS
+        self.is_large = self.summaries.of_block(kernel.body).loops > _MOST_INLINE_LOOPS
         self.definitions: dict[str, str] = {}
         self.declarations = dict.fromkeys(_PYTHON_DECLARATIONS)
         self._lane_plans: dict[Lanes, LanePlan] = {}
@@ -143,7 +144,7 @@ class _Frame(Frame):
         return self._from_table(buffer, POINTER)
 
     def record(self) -> Operand:
-        """The call record; see `runtime`."""
+        """The call record; see `runtime.signals`."""
         return self._from_table(None, POINTER)
 
     def poll(self) -> None:
@@ -206,14 +207,14 @@ class _EntryFrame(_Frame):
             place = f.emit(POINTER, f"getelementptr i8, {record}, i64 8", opening)
             opening += f"store i32 0, {record}", f"store {attention}, {place}"
             status = f.load(I32, record)
-            f.branch(f.compare("eq", status, runtime.OUT_OF_MEMORY), "exhausted", "finished")
+            f.branch(f.compare("eq", status, OUT_OF_MEMORY), "exhausted", "finished")
             f.start("finished")
             f.do(f"ret {status}")
         else:
             f.do("ret i32 0")
         if on_heap or self.may_unwind:
             f.start("exhausted")
-            f.do(f"call ptr @PyErr_NoMemory()\nret i32 {runtime.OUT_OF_MEMORY}")
+            f.do(f"call ptr @PyErr_NoMemory()\nret i32 {OUT_OF_MEMORY}")
         return f"define i32 @{ENTRY}(ptr %table) nounwind {{\n{f.text()}\n}}"
 
 
@@ -240,8 +241,8 @@ class _PlanEmitter(StatementEmitter):
     def _is_worth_outlining(self, loop: Lanes | For | While) -> bool:
         summary = self.summaries.of(loop)
         return (
-            self._module.outlines_loops
-            and isinstance(self._frame, _EntryFrame)
+            isinstance(self._frame, _EntryFrame)
+            and (self._module.is_large or self.summaries.seems_repeated(loop.body))
             and summary.work >= _LEAST_OUTLINED_WORK
             and summary.loops <= _MOST_INLINE_LOOPS
             and not (summary.assigned or summary.read)

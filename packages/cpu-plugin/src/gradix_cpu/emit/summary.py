@@ -103,6 +103,10 @@ class Summaries:
             self._outlines[summary.size, summary.latency] += 1
         return self._blocks[id(block)]
 
+    def touches_memory(self, statement: Statement) -> bool:
+        """Whether anything in a statement's inner blocks does."""
+        return any(self.of_block(block).touches_memory for block in inner_blocks(statement))
+
     def seems_repeated(self, block: Block) -> bool:
         """Whether another block that has been summarised looks the same."""
         summary = self.of_block(block)
