@@ -1,0 +1,61 @@
+"""Cases for products and for library routines, both at sizes that are unrolled and at sizes that are called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gradix._base import dtypes
+from gradix._primitives import linalg
+from gradix._primitives.convolution import Conv, ConvInputGrad, ConvKernelGrad
+from gradix._primitives.dot import Dot
+from gradix._primitives.sort import Argsort
+from gradix.testing.conformance.agreement import close_in_norm
+from gradix.testing.conformance.suite import Case, Samples, table
+
+_LAPACK_DTYPES = {dtypes.FLOAT32, dtypes.FLOAT64} | dtypes.COMPLEX
+
+
+@table(dtypes.NUMBER)
+def products(sample: Samples) -> Iterator[Case]:
+    yield Case(Dot((0, 1), (1,), (0,)), sample(9, 21), sample(21))
+    yield Case(Dot((0, 2), (2, 1), (0, 1)), sample(17, 20), sample(20, 13))
+    yield Case(Dot((2, 3, 0), (1, 3, 2), (3, 1, 0)), sample(12, 3, 14), sample(18, 3, 12))
+
+
+@table(dtypes.NUMBER)
+def convolutions(sample: Samples) -> Iterator[Case]:
+    """The padding differs between the two ends, and one row of the input is never read."""
+    x, kernel, y = sample(2, 8, 7, 6), sample(3, 2, 3, 4), sample(2, 3, 8, 4)
+    geometry = (2, 1), (0, 2), (1, 2), 2
+    yield Case(Conv((3, 8), *geometry), x, kernel, agrees=close_in_norm)
+    yield Case(ConvInputGrad((8, 7), *geometry), kernel, y, agrees=close_in_norm)
+    yield Case(ConvKernelGrad((3, 2), *geometry), x, y, agrees=close_in_norm)
+
+
+@table(dtypes.UNSIGNED)
+def sorting(sample: Samples) -> Iterator[Case]:
+    wide = sample.random.integers(np.iinfo(sample.dtype).max, size=(3, 70), dtype=sample.dtype, endpoint=True)
+    yield Case(Argsort(), sample(4, 5))
+    yield Case(Argsort(), sample.of(wide))
+    yield Case(Argsort(), sample(300), sample.of(sample.random.integers(3, size=300), dtypes.UINT8))
+
+
+@table(_LAPACK_DTYPES)
+def factorisations(sample: Samples) -> Iterator[Case]:
+    for batch, size in ((), 3), ((), 11), ((2, 2), 10):
+        noise, b = sample(*batch, size, size).buffer, sample(*batch, size, 2)
+        dominant = noise + 4 * size * np.eye(size)
+        shuffled = sample.of(dominant[..., sample.random.permutation(size), :])  # No two pivots are close.
+        yield Case(linalg.Cholesky(), sample.of(dominant + noise.conj().swapaxes(-1, -2)), agrees=close_in_norm)
+        yield Case(linalg.Lu(), shuffled, agrees=close_in_norm)
+        yield Case(linalg.solve, shuffled, b, agrees=close_in_norm)
+        for lower in False, True:
+            solve = linalg.TriangularSolve(lower, transposed=bool(batch) == lower)
+            yield Case(solve, sample.of(dominant), b, agrees=close_in_norm)
+    yield Case(linalg.Cholesky(), sample.of([np.eye(10), -np.eye(10)]))
+    for shape in (12, 9), (2, 9, 12):
+        yield Case(
+            linalg.Lu(), sample.of(sample(*shape).buffer + 50 * np.eye(*shape[-2:])[::-1, ::-1]), agrees=close_in_norm
+        )
