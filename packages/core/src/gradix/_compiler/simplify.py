@@ -14,7 +14,7 @@ import numpy as np
 from gradix._compiler.rewrites import Producer, rewritten
 from gradix._compiler.unit import IMMEDIATE_LIMIT
 from gradix._control.cond import Cond
-from gradix._control.programs import kept, share_captured, spread
+from gradix._control.programs import kept, share_captured
 from gradix._control.scan import Scan
 from gradix._control.while_loop import While
 from gradix._ir.evaluate import evaluate_operation
@@ -27,6 +27,7 @@ from gradix._tracing.array import Array, ConcreteArray
 from gradix._tracing.core import running_under
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import StagedTracer, StagingTrace, replay
+from gradix._transforms.flags import merge
 
 # These cost nothing, and a loop that sees them knows more than one that gets their results.
 _REBUILT_INSIDE = (shape.Broadcast, shape.Iota, shape.Empty)
@@ -153,7 +154,7 @@ class Simplifier(StagingTrace):
         if isinstance(simple, Scan):
             simple = replace(simple, carry_count=sum(changes[:count]))
         results = self._record(simple, [*captured, *kept(operands, passed)])
-        return spread(changes, results, kept(operands[first:], [not flag for flag in changes]))
+        return merge(changes, kept(operands[first:], [not flag for flag in changes]), results)
 
 
 def _constant(aval: ArrayType, value: np.ndarray) -> Array:

@@ -85,16 +85,17 @@ class _Schedule:
     def run(self, forward: list[Array], backward: list[Array]) -> list[Array]:
         zero, length = scalar(0, INT32), self.capacity.tape
         first = [zero, *forward]
-        stack = _write(_blank(self.capacity.stack, avals_of(first)), zero, first)
 
         def reverse_last_segment(segments: Array, top: Array, *state: Array) -> list[Array]:
-            stack, backward = cut(state, len(first))
-            slot, stack, tape = self._record(segments, top, stack)
+            checkpoint, stack, backward = cut(state, len(first), len(first))
+            top, stack, tape = self._record(segments, top, checkpoint, stack)
             last = ops.sub(segments, 1)
-            return [last, ops.sub(slot, 1), *stack, *self._play_back(self._steps(last, segments), tape, backward)]
+            backward = self._play_back(self._steps(last, segments), tape, backward)
+            # Reading the stack only after all the writes lets the compiler keep a single copy of it.
+            return [last, top, *_read(stack, top), *stack, *backward]
 
         segments = ops.div(ops.add(self.consts[0], length - 1), length)
-        initial = [segments, zero, *stack, *backward]
+        initial = [segments, zero, *first, *_blank(self.capacity.stack, avals_of(first)), *backward]
         results = while_loop.run_while(lambda segments, *_: ops.gt(segments, 0), reverse_last_segment, initial)
         return results[len(initial) - len(backward) :]
 
@@ -103,10 +104,12 @@ class _Schedule:
         length = self.capacity.tape
         return ops.sub(ops.minimum(ops.mul(stop, length), self.consts[0]), ops.mul(start, length))
 
-    def _record(self, segments: Array, top: Array, stack: list[Array]) -> tuple[Array, list[Array], list[Array]]:
+    def _record(
+        self, segments: Array, top: Array, checkpoint: list[Array], stack: list[Array]
+    ) -> tuple[Array, list[Array], list[Array]]:
         """Hops from the top checkpoint to the end, pushing one at each stop. The last hop is the last segment alone.
 
-        It gives the slot of that segment's checkpoint, which is dropped if it lies beyond the stack, and the tape.
+        It gives the new top, the stack and the tape. That segment's checkpoint is not kept, and so needs no slot.
         """
         width = len(stack)
 
@@ -122,10 +125,10 @@ class _Schedule:
             carries, row = cut(replay(self.early, self.consts + carries), width - 1)
             return carries + _write(tape, index, row)
 
-        initial = [top, *_read(stack, top), *stack, *_blank(self.capacity.tape, avals_of(self.residuals.varying))]
+        initial = [top, *checkpoint, *stack, *_blank(self.capacity.tape, avals_of(self.residuals.varying))]
         slot, *state = while_loop.run_while(lambda _, start, *state: ops.lt(start, segments), hop, initial)
         _, stack, tape = cut(state, width, width)
-        return ops.sub(slot, 1), stack, tape
+        return ops.sub(slot, 2), stack, tape
 
     def _play_back(self, steps: Array, tape: list[Array], backward: list[Array]) -> list[Array]:
         invariant, last = replay(self.residuals.invariant, self.consts), ops.sub(steps, 1)

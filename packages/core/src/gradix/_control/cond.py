@@ -13,7 +13,7 @@ import numpy as np
 from gradix._base.dtypes import INT32
 from gradix._control import divergence
 from gradix._control.min_cut import cheapest_residuals, size_in_bytes
-from gradix._control.programs import avals_of, check_signature, cut, either, kept, linear_operands, spread
+from gradix._control.programs import avals_of, check_signature, cut, either, kept, linear_operands
 from gradix._ir.evaluate import evaluate_program
 from gradix._ir.program import Atom, Program, Var
 from gradix._ir.prune import drop_inputs, prune
@@ -23,7 +23,7 @@ from gradix._tracing.array import Array
 from gradix._tracing.primitive import BatchAxis, Tangent
 from gradix._tracing.staging import replay, stage_closed
 from gradix._transforms.batching import batch_program
-from gradix._transforms.flags import Flags, merge, partition, presence, present
+from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
 from gradix._transforms.jvp import jvp_program
 from gradix._transforms.split import Defer, HigherOrderPrimitive, Split, split_program
 from gradix._transforms.transpose import transpose_program

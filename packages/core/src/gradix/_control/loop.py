@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple, Self, TypeVar
 
 from gradix._control.min_cut import cheapest_residuals, size_in_bytes
@@ -18,18 +18,18 @@ from gradix._control.programs import (
     kept,
     linear_operands,
     negated,
-    spread,
     with_inputs,
     with_outputs,
 )
 from gradix._ir.program import Atom, Program, Var
 from gradix._ir.prune import drop_inputs, prune
+from gradix._primitives.elementwise import add_tangents
 from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._tracing.staging import replay, stage_closed
 from gradix._transforms.batching import batch_program, stack_copies
-from gradix._transforms.flags import Flags, merge, partition, presence, present
+from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
 from gradix._transforms.jvp import jvp_program
 from gradix._transforms.masks import unmasked
 from gradix._transforms.residuals import without_effects
@@ -109,7 +109,7 @@ class Loop(HigherOrderPrimitive):
 
     def prune(self, used: Sequence[bool], operand_count: int) -> tuple[Self, Flags, Sequence[bool]] | None:
         steering = self.steering()
-        wanted, ys = cut(spread(self.returned(), used, [False] * len(self.body.outputs)), self.carry_count)
+        wanted, ys = cut(merge(self.returned(), repeat(False), used), self.carry_count)
         needed = either(wanted, self.groups(steering)[1])
         carries = fixed_point(needed, lambda flags: self.groups(prune(self.body, [*flags, *ys])[1])[1])
         body, read = prune(self.body, [*carries, *ys])
@@ -207,6 +207,7 @@ class TransposedStep(NamedTuple):
     """
 
     program: Program
+    const_count: int
     carries: Flags
     xs: Flags
 
@@ -222,18 +223,18 @@ class TransposedStep(NamedTuple):
             program, results = transpose_program(step, linear, carries + ys, force, accumulate)
             _, settled, rows = cut(results, const_count, carry_count)
             if settled == carries:
-                return cls(program, tuple(carries), tuple(rows))
+                return cls(program, const_count, tuple(carries), tuple(rows))
             carries = settled
 
     def initial(self, running: Sequence[Tangent], cotangents: Sequence[Tangent]) -> list[Array]:
-        """The carries of the transposed loop, from the running cotangents of consts and the cotangents of carries."""
-        values = [*running, *kept(cotangents, self.carries)]
+        """The carries of the transposed loop, from the running cotangents of linear inputs and those of the results."""
+        values = [*running[: self.const_count], *kept(cotangents, self.carries)]
         return [zeros(aval) if x is None else x for x, aval in zip(values, self.program.out_avals)]
 
     def final(self, running: Sequence[Tangent], results: Sequence[Array]) -> list[Tangent]:
-        """The cotangent of each linear operand. A const to which no step adds anything keeps a symbolic zero."""
-        sums, rest = cut(results, len(running))
-        inputs = self.program.inputs[len(self.program.inputs) - len(running) :]
-        untouched = [before is after for before, after in zip(inputs, self.program.outputs)]
-        consts = spread(untouched, kept(running, untouched), kept(sums, negated(untouched)))
-        return consts + spread(self.carries + self.xs, rest)
+        """The new running cotangents. A const to which no step adds anything keeps a symbolic zero."""
+        (old_sums, others), (sums, rest) = cut(running, self.const_count), cut(results, self.const_count)
+        inputs = self.program.inputs[len(self.program.inputs) - self.const_count :]
+        steps = zip(inputs, self.program.outputs, old_sums, sums)
+        consts = [old if before is after else new for before, after, old, new in steps]
+        return [*consts, *map(add_tangents, others, spread(self.carries + self.xs, rest))]

@@ -37,12 +37,6 @@ def cut(values: Sequence[T], *counts: int) -> list[list[T]]:
     return [*runs, list(values[start:])]
 
 
-def spread(flags: Iterable[bool], values: Iterable[Any], others: Iterable[Any] | None = None) -> list[Any]:
-    """The inverse of `kept`: `values` at the flagged places, and `others` or None at the rest."""
-    flagged, rest = iter(values), iter(others or ())
-    return [next(flagged) if flag else next(rest, None) for flag in flags]
-
-
 def fixed_point(flags: Iterable[bool], step: Callable[[Flags], Iterable[bool]]) -> Flags:
     """The least superset of `flags` to which `step` adds nothing."""
     current = tuple(flags)

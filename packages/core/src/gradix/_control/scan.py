@@ -19,19 +19,17 @@ from gradix._control.programs import (
     kept,
     linear_operands,
     negated,
-    spread,
     with_inputs,
     with_outputs,
 )
 from gradix._ir.evaluate import evaluate_program
 from gradix._ir.program import Atom, Program
 from gradix._ir.types import ArrayType
-from gradix._primitives.elementwise import add_tangents
 from gradix._primitives.shape import move_axis
 from gradix._tracing.array import Array
 from gradix._tracing.primitive import BatchAxis, Tangent
 from gradix._tracing.staging import replay, stage_closed
-from gradix._transforms.flags import Flags, merge, partition, presence, present
+from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
 from gradix._transforms.split import Defer, Split
 
 
@@ -107,15 +105,15 @@ class Scan(Loop):
         (consts, _, xs), (linear_consts, _, linear_xs) = self.groups(operands), self.groups(linear)
         flags = [*linear_consts, *[True] * self.carry_count, *linear_xs]
         step = TransposedStep.of(self.body, flags, sum(linear_consts), self.carry_count, presence(cotangents))
-        sums, others = cut(kept(running, flags), sum(linear_consts))
         consts, xs = partition(consts, linear_consts)[0], partition(xs, linear_xs)[0]
-        carries, rows = step.initial(sums, cotangents), present(cotangents[self.carry_count :])
+        carries, rows = step.initial(kept(running, flags), cotangents), present(cotangents[self.carry_count :])
 
-        inputs = cut(step.program.inputs, len(consts), len(xs), sum(step.carries), len(rows))
-        body = with_inputs(step.program, [var for group in (0, 4, 2, 1, 3) for var in inputs[group]])
+        known_consts, known_rows, later, given, sums = cut(
+            step.program.inputs, len(consts), len(xs), sum(step.carries), len(rows)
+        )
+        body = with_inputs(step.program, [*known_consts, *sums, *later, *known_rows, *given])
         backward = Scan(body, self.length, len(consts), len(carries), not self.reverse)
-        totals, fresh = cut(step.final(sums, backward(*consts, *carries, *xs, *rows)), len(sums))
-        results = spread(flags, [*totals, *map(add_tangents, others, fresh)])
+        results = spread(flags, step.final(kept(running, flags), backward(*consts, *carries, *xs, *rows)))
         return spread(linear, kept(results, linear))
 
     def _carries_are_linear(self, linear: Flags) -> bool:

@@ -20,7 +20,6 @@ from gradix._control.programs import (
     linear_operands,
     negated,
     share_captured,
-    spread,
     with_inputs,
     with_outputs,
 )
@@ -34,7 +33,7 @@ from gradix._tracing.primitive import BatchAxis, Tangent
 from gradix._tracing.staging import replay, stage, stage_closed
 from gradix._transforms.batching import batch_program, uses_axis
 from gradix._transforms.call import Call
-from gradix._transforms.flags import Flags, merge, partition, presence
+from gradix._transforms.flags import Flags, merge, partition, presence, spread
 from gradix._transforms.residuals import without_effects
 from gradix._transforms.split import Defer, Split
 
@@ -215,8 +214,7 @@ class Repeat(CountedLoop):
         step = TransposedStep.of(
             parts.unknown, residuals + [True] * sum(flags), const_count, carry_count, presence(cotangents)
         )
-        known, (sums, others) = partition(operands, flags)[0], cut(kept(running, flags), const_count)
-        backward = step.initial(sums, cotangents)
+        known, backward = partition(operands, flags)[0], step.initial(kept(running, flags), cotangents)
 
         def both_ways(*inputs: Array) -> list[Array]:
             state, accumulated, later = cut(inputs, len(known), const_count)
@@ -225,8 +223,8 @@ class Repeat(CountedLoop):
 
         body = stage_closed(both_ways, avals_of(known + backward))
         unwind = Unwind(body, self.const_count - const_count, self.checkpoints, self.carry_count - carry_count)
-        totals, fresh = cut(step.final(sums, unwind(*known, *backward)), const_count)
-        return spread(linear, kept(spread(flags, [*totals, *map(ops.add_tangents, others, fresh)]), linear))
+        results = spread(flags, step.final(kept(running, flags), unwind(*known, *backward)))
+        return spread(linear, kept(results, linear))
 
 
 def run_steps(

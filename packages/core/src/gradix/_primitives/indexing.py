@@ -204,11 +204,11 @@ class Scatter(Primitive):
         if self.combiner not in (None, "add"):
             return super().transpose(cotangent, x, pieces, *indices)
         of_x = of_pieces = None
-        if isinstance(x, ArrayType):
-            blank = shape.zeros(ArrayType(pieces.shape, x.dtype, True))
-            of_x = cotangent if self.combiner else self(cotangent, blank, *indices)
         if isinstance(pieces, ArrayType) and min(self.indexing.limits(x.shape)) >= 0:
             of_pieces = ops.select(self._landed(x.shape, indices), Gather(self.indexing)(cotangent, *indices), 0)
+        if isinstance(x, ArrayType):  # After the read, so that it can be done in place.
+            blank = shape.zeros(ArrayType(pieces.shape, x.dtype, True))
+            of_x = cotangent if self.combiner else self(cotangent, blank, *indices)
         return [of_x, of_pieces, *unused]
 
     def _landed(self, x: Shape, indices: Sequence[Array]) -> Array:

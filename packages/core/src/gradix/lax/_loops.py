@@ -34,7 +34,8 @@ def while_loop(
     The value is a pytree whose structure, shapes and dtypes stay fixed. Under `vmap` each example stops by itself.
 
     Unlike in JAX, reverse mode works. It keeps at most `checkpoints` copies of the value and recomputes the steps
-    between them. The default depends on the value's size; fewer copies save memory and cost time.
+    between them. The default depends on the value's size; fewer copies save memory and cost time. It counts the steps
+    in 32 bits, so a loop that is differentiated in reverse must take fewer than two billion.
     """
     require_callable("while_loop", cond_fun=cond_fun, body_fun=body_fun)
     if checkpoints is not None and (checkpoints := operator.index(checkpoints)) < 1:
