@@ -10,7 +10,7 @@ from gradix.testing import ProgramFailure, check_seed, generate
 from gradix.testing.__main__ import main
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(120))
 def test_random_program(seed):
     check_seed(seed)
 

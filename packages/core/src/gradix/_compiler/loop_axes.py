@@ -174,7 +174,7 @@ class _Propagation:
 
     def _link_boundary(self) -> None:
         equation, skipped = self.equation, int(isinstance(self.equation.primitive, Cond))
-        inner_operands = [[equation.inputs[0]] * skipped + list(program.inputs) for program in self.programs]
+        inner_operands = [[*equation.inputs[:skipped], *program.inputs] for program in self.programs]
         for side, outer, inner in (("in", equation.inputs, inner_operands), ("out", equation.outputs, self.results)):
             for position, atom in enumerate(outer):
                 for twin in [atoms[position] for atoms in inner if isinstance(atoms[position], Var)]:
