@@ -69,6 +69,7 @@ def test_weak_carries_take_the_type_of_the_body():
     assert (carry, carry.dtype, carry.weak_type) == (1.5, np.float16, False)
     first, second = lax.while_loop(lambda s: s[1] < 1, lambda s: (s[0] + halves[0], s[0] + s[1]), (0, 0))
     assert (first, second, second.dtype) == (1.5, 1.5, np.float16)
+    assert not lax.fori_loop(0, 2, lambda _, c: c + 1.5, 0).weak_type
     assert lax.cond(True, lambda: 1.0, lambda: 2.0).weak_type
     assert not lax.cond(True, lambda: 1.0, lambda: np.float32(2)).weak_type
 

@@ -86,7 +86,7 @@ def stage_loop_body(
 
     A weakly typed carry takes the dtype that the body promotes it to, so the initial values come back too.
     """
-    while True:  # Each round moves some carry up the promotion lattice.
+    while True:  # Each round makes some weakly typed carry strong.
         staged = stage_function(operation, function, *before, (tree, avals_of(carries)), *after)
         out_tree = carry_tree_of(staged.out_tree)
         results = staged.program.out_avals[: out_tree.num_leaves]
@@ -108,4 +108,4 @@ def stage_loop_body(
 def _promoted(x: Array, result: ArrayType) -> Array:
     if not x.weak_type or x.dtype == result.dtype or result.dtype is dtypes.KEY:
         return x
-    return convert(x, *dtypes.promote((x.dtype, True), (result.dtype, result.weak_type)))
+    return convert(x, dtypes.promote((x.dtype, True), (result.dtype, result.weak_type))[0])
