@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gradix._compiler.index import Index
 from gradix._compiler.loop_axes import carries
 from gradix._compiler.sources import Function, Memory, Part, Registers, Source, Undefined, Variables, copy, snapshot
 from gradix._compiler.stages import Stage
+from gradix._compiler.updates import updated_operands
 from gradix._control.cond import Cond
 from gradix._control.scan import Scan
 from gradix._ir.program import Program
@@ -151,26 +152,43 @@ class _Control:
         return state.current()
 
     def branch(self) -> list[Source]:
-        writer, branches = self.writer, self.primitive.branches
+        writer, equation, homes = self.writer, self.stage.equation, self.lowering.homes
         selector = self.operands[0].element(())
-        sinks = [self._sink(k, _undefined(self, part)) for k, part in enumerate(self.parts)]
+        shared = {
+            result: position
+            for result, position in updated_operands(equation).items()
+            if homes.get(equation.inputs[position]) is homes[self.results[result]]
+        }
+        sinks = [
+            self._sink(k, self.operands[shared[k]] if k in shared else _undefined(self, part))
+            for k, part in enumerate(self.parts)
+        ]
+        shared = {result: position for result, position in shared.items() if isinstance(sinks[result], Memory)}
 
         def arm(low: int, high: int) -> Callable[[], None]:
             middle = (low + high) // 2
-            if high - low > 1:
-                is_early = writer.compute("lt", selector, writer.constant(middle, selector.dtype))
-                return lambda: writer.either(is_early, arm(low, middle), arm(middle, high))
+            if high - low == 1:
+                return lambda: self._take_branch(self.primitive.branches[low], sinks, shared)
+            is_early = writer.compute("lt", selector, writer.constant(middle, selector.dtype))
+            return lambda: writer.either(is_early, arm(low, middle), arm(middle, high))
 
-            def run() -> None:
-                program = self.lowering.nested(branches[low], writer.context, self.axes)
-                outputs = program.emit(self.operands[1:], [s if isinstance(s, Memory) else None for s in sinks])
-                for source, sink, part in zip(outputs, sinks, self.parts, strict=True):
-                    copy(writer, source, sink, part)
-
-            return run
-
-        arm(0, len(branches))()
+        arm(0, len(self.primitive.branches))()
         return [_contents(sink, part) for sink, part in zip(sinks, self.parts, strict=True)]
+
+    def _take_branch(self, branch: Program, sinks: Sequence[Memory | Variables], shared: Mapping[int, int]) -> None:
+        """The sink of each result in `shared` already holds the operand at that position."""
+        writer, operands = self.writer, list(self.operands)
+        for result, position in shared.items():
+            operands[position] = _contents(sinks[result], self.parts[result])
+        owned = {branch.inputs[position - 1]: branch.outputs[result] for result, position in shared.items()}
+        program = self.lowering.nested(branch, writer.context, self.axes, owned=owned)
+        free = [sink if isinstance(sink, Memory) and k not in shared else None for k, sink in enumerate(sinks)]
+        outputs = program.emit(operands[1:], free)
+        for k in shared:  # It may lie in memory that another result is about to take.
+            if len(shared) > 1 and not program.ends_in_place(branch.inputs[shared[k] - 1], branch.outputs[k]):
+                outputs[k] = snapshot(writer, outputs[k], self.parts[k])
+        for k in sorted(range(len(sinks)), key=lambda k: k in shared):
+            copy(writer, outputs[k], sinks[k], self.parts[k])
 
 
 def _undefined(control: _Control, part: Part) -> Source:

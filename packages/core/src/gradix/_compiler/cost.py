@@ -51,7 +51,7 @@ class Context:
             return span <= 64 and span * cost <= 400
         if heavy and span >= MIN_LANES:
             return False
-        return max(sizes) < 8 and (span <= 128 and span * cost <= 1000 if self.repeated else span <= 12)
+        return max(sizes) < 8 and span <= (128 if self.repeated else 64) and span * cost <= 1000
 
     def holds_in_registers(self, sizes: Sequence[int]) -> bool:
         return math.prod(sizes) <= REGISTER_LIMIT and self.inside().unrolls(sizes)

@@ -94,7 +94,9 @@ def stride_penalty(
             count = math.prod([size for label, size in zip(axes, shape, strict=True) if label not in taken])
             if own[-1] in axes:
                 stride = math.prod(shape[axes.index(own[-1]) + 1 :])
-                penalties[var] = count * (0 if stride == 1 else 0.5 if stride <= 4 else cost.STRIDED_ACCESS)
+                penalties[var] = count * (
+                    0 if stride == 1 else 0.5 if stride <= 4 or count == 1 else cost.STRIDED_ACCESS
+                )
             elif var in stage.writes and count > cost.REGISTER_LIMIT:
                 penalties[var] = count  # Lanes are summed for every element.
     return sum(penalties.values())

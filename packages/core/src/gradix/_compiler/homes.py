@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gradix._compiler.loop_axes import carries
 from gradix._compiler.regions import Node, Region
 from gradix._compiler.stages import Kind, Stage, StageGraph
+from gradix._compiler.updates import updated_operands
 from gradix._ir.program import Atom, Var
 
 _LARGE = 1 << 14  # In elements.
@@ -47,9 +47,9 @@ class Homes(dict[Atom, Home]):
                     self.overwritten.add(donor)
 
     def _donors(self, stage: Stage, position: int) -> Sequence[Atom]:
-        inputs, loop = stage.equation.inputs, stage.kind is Kind.CONTROL
-        if stage.kind is Kind.SCATTER or (loop and position < len(carries(stage.equation))):
-            x = inputs[carries(stage.equation)[position] if loop else 0]
+        inputs, updated = stage.equation.inputs, updated_operands(stage.equation)
+        if stage.kind is not Kind.POINTWISE and position in updated:
+            x = inputs[updated[position]]
             is_only_read = inputs.count(x) == 1 and not any(self._reads_through(y, x) for y in inputs)
             return [x] if is_only_read else []
         if stage.kind is Kind.POINTWISE:

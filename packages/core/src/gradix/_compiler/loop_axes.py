@@ -14,6 +14,7 @@ from gradix._control.cond import Cond
 from gradix._control.scan import Scan
 from gradix._control.while_loop import While
 from gradix._ir.program import Atom, Equation, Literal, Program, Var
+from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives.dot import Dot
 from gradix._primitives.indexing import Gather, Scatter
@@ -66,12 +67,16 @@ def carries(equation: Equation) -> range:
 
 
 def calls_matmul(equation: Equation) -> bool:
+    x, y = [atom.aval for atom in equation.inputs]
+    return x.dtype in _LIBRARY_DTYPES and is_large_product(equation.primitive, x.shape, y.shape)
+
+
+def is_large_product(dot: Dot, x: Shape, y: Shape) -> bool:
     """Whether a product is large enough in all three directions for the back end's routine."""
-    dot, (x, y) = equation.primitive, [atom.aval for atom in equation.inputs]
-    sizes = dot.sizes(x.shape, y.shape)
+    sizes = dot.sizes(x, y)
     a, b, c = sorted(functools.reduce(lambda n, label: n * sizes[label], labels, 1) for labels in dot.roles()[1:])
     is_many_small = a <= 8 and a * b <= 128 <= c  # One small matrix for many examples, which lanes serve better.
-    return x.dtype in _LIBRARY_DTYPES and a >= 2 and a * b >= 64 and a * b * c >= 1024 and not is_many_small
+    return a >= 2 and a * b >= 64 and a * b * c >= 1024 and not is_many_small
 
 
 def axis_rule(equation: Equation) -> AxisRule:

@@ -11,6 +11,7 @@ from gradix._base import dtypes
 from gradix._compiler.cost import Context
 from gradix._compiler.index import Index
 from gradix._compiler.legalise import legalise
+from gradix._compiler.live_ranges import shorten_live_ranges
 from gradix._compiler.lowering import ProgramLowering
 from gradix._compiler.simplify import simplify
 from gradix._compiler.sources import Memory, Part, copy
@@ -49,7 +50,7 @@ def lower_program(
     donated: Collection[int] = (),
 ) -> Lowering:
     """`external` lists values of large literals, by identity, that the caller passes in that order."""
-    program = simplify(program)
+    program = simplify(program, machine.library)
     is_huge = max(_sizes(program), default=0) >= 2**30
     unit = Unit(Writer(Context(machine), dtypes.INT64 if is_huge else dtypes.INT32), external)
     arguments = [_whole_buffer(unit.writer, aval) for aval in program.in_avals]
@@ -62,7 +63,9 @@ def lower_program(
     inputs = [memory.buffer for memory in arguments] + [unit.buffers[id(value)] for value in unit.arrays]
     kernel = Kernel(name, inputs, [memory.buffer for memory in results], unit.writer.body, aliases)
     types = program.out_avals + _add_status(unit, kernel)
-    return Lowering(legalise(kernel), types, unit.arrays[len(external) :], [*unit.checks.values()], unit.explanation)
+    kernel = legalise(kernel)
+    shorten_live_ranges(kernel.body)
+    return Lowering(kernel, types, unit.arrays[len(external) :], [*unit.checks.values()], unit.explanation)
 
 
 def raise_failed_check(checks: Sequence[tuple[Check, Shape]], status: np.ndarray) -> None:

@@ -20,6 +20,7 @@ from gradix._ir.program import Var
 Fixed: TypeAlias = Mapping[Stage, frozenset[int]]  # The labels that enclosing regions have taken.
 
 _MOST_REPEATED_WORK = 3  # The factor in operations that keeping a loop's state out of memory is worth.
+_TRIFLE = 1000
 _TILE_SIZES = range(32, 7, -1)
 
 
@@ -130,13 +131,15 @@ class Scheduler:
         time, size = one.alone * region.size, region.size
         if not context.in_lanes and size >= cost.MIN_LANES and one.in_lanes < math.inf:
             private = {var for stage in region.labels for var in stage.writes if self._stays_inside(var, region)}
-            in_lanes = one.in_lanes * max(size, context.width(4)) + size * stride_penalty(
-                region.labels, fixed, private | self.invariant
-            )
+            penalty = size * stride_penalty(region.labels, fixed, private | self.invariant)
+            is_trifle = not context.repeated and time < _TRIFLE  # Not worth the long code of strided lanes.
+            in_lanes = math.inf if penalty and is_trifle else one.in_lanes * max(size, context.width(4)) + penalty
             region.lanes = in_lanes < time
             time = min(time, in_lanes)
         terms = sum([_summed_elements(stage, own[0], fixed[stage]) for stage, own in region.labels.items()])
         region.tasks = context.task_count(size, time / (1 + 4 * terms / context.machine.task_work), region.lanes)
+        if context.machine.library and one.in_lanes == math.inf:
+            region.tasks = 1  # A task cannot launch a routine.
         is_sequential = any(stage.kind in (Kind.CONTROL, Kind.CUMULATIVE, Kind.SCATTER) for stage in region.labels)
         if size < 8 and not is_sequential and one.alone > 64 * context.machine.task_work:
             region.tasks = 1  # Each instance can keep the workers busy by itself.
@@ -153,10 +156,7 @@ class Scheduler:
         if stage.kind is Kind.CONTROL:
             return [label for label in free if self._splits_well(stage, label, fixed, context)]
         span = math.prod(free.values())
-        if stage.kind is not Kind.ROUTINE and (
-            context.unrolls(list(free.values()), stage.cost, stage.heavy)
-            or (stage.guarded and span <= cost.REGISTER_LIMIT)
-        ):
+        if self._is_unrolled(stage, list(free.values()), context):
             return []
         with_loops = [label for label in free if (stage, label) in self.graph.loop_labels and not context.in_lanes]
         if stage.kind in (Kind.SCATTER, Kind.CONCATENATE):
@@ -171,6 +171,18 @@ class Scheduler:
             ):
                 best = [others[0]]
         return with_loops + best + [label for label in free if span <= cost.MIN_LANES * free[label]]
+
+    def _is_unrolled(self, stage: Stage, sizes: Sequence[int], context: Context) -> bool:
+        span = math.prod(sizes)
+        if stage.kind is Kind.ROUTINE:
+            return False
+        if stage.guarded and span <= cost.REGISTER_LIMIT:
+            return True
+        # From arguments straight to a result, a vector or two is less code and no register is wasted.
+        is_copy_like = self.outputs.issuperset(stage.writes) and not any(x in self.graph.writer for x, _ in stage.reads)
+        if is_copy_like and span >= cost.MIN_LANES and stage.kind is Kind.POINTWISE and not context.repeated:
+            return False
+        return context.unrolls(sizes, stage.cost, stage.heavy)
 
     def _splits_well(self, stage: Stage, label: int, fixed: frozenset[int], context: Context) -> bool:
         if context.in_lanes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +12,7 @@ from gradix._control.scan import Scan
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._primitives.dot import Dot
-from gradix._primitives.elementwise import Bitcast, Convert, Elementwise, Row
+from gradix._primitives.elementwise import Bitcast, Convert, Elementwise, Row, Select
 from gradix._primitives.indexing import Scatter
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._primitives.reference import identity
@@ -116,6 +117,22 @@ def drop_identities(row: Row, operands: Sequence[Array], producer: Lookup) -> Ar
         return shape.broadcast_to(
             operands[1 if operands[0].buffer else 2], row.infer(*[x.aval for x in operands]).shape
         )
+    return None
+
+
+@rewrite(Select)
+def drop_unselected_updates(select: Select, operands: Sequence[Array], producer: Lookup) -> Array | None:
+    """Choosing between an array and its update is updating at an index that is out of bounds unless chosen."""
+    condition, *arms = operands
+    for arm, other in (arms, arms[::-1]):
+        match producer(arm):
+            case Producer(Scatter(indexing) as scatter, [x, pieces, first, *rest]) if x is other and x.size > 16:
+                sizes = (1,) * (x.ndim - condition.ndim) + condition.shape
+                batch, rank = sizes[: indexing.batch], len(indexing.index_shape(x.shape, [first, *rest]))
+                if math.prod(sizes) == math.prod(batch) and select.infer(*[y.aval for y in operands]).shape == x.shape:
+                    chosen = shape.reshape(condition, batch + (1,) * (rank - len(batch)))
+                    index = ops.select(chosen, *((first, -1) if arm is arms[0] else (-1, first)))
+                    return scatter(x, pieces, index, *rest)
     return None
 
 

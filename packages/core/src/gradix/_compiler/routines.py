@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gradix._compiler.index import ZERO, Point, unflatten
+from gradix._compiler.launches import Launch
 from gradix._compiler.sources import Memory, Part, Source, copy, dense_view, strided_view
 from gradix._compiler.stages import Stage
 from gradix._compiler.writer import Writer
@@ -18,11 +19,30 @@ if TYPE_CHECKING:
 
 
 def call(lowering: ProgramLowering, stage: Stage) -> None:
-    equation = stage.equation
+    equation, primitive = stage.equation, _routine(stage)
     parts = [lowering.part(stage, *pair) for pair in zip(equation.inputs, stage.operand_labels, strict=True)]
-    name = "matmul" if isinstance(equation.primitive, Dot) else equation.primitive.name
+    name = "matmul" if isinstance(primitive, Dot) else primitive.name
     with lowering.unit.explaining(stage, f"{name} on {', '.join(str(part.shape) for part in parts)}"):
         (_matmul if name == "matmul" else _library)(lowering, stage, parts)
+
+
+def _routine(stage: Stage) -> Any:
+    primitive = stage.equation.primitive
+    return primitive.routine if isinstance(primitive, Launch) else primitive
+
+
+def _parameters(stage: Stage) -> dict[str, Any]:
+    equation, routine = stage.equation, _routine(stage)
+    if routine is equation.primitive:
+        return {} if isinstance(routine, Dot) else routine.parameters
+    own = {"full_precision": routine.full_precision} if isinstance(routine, Dot) else routine.parameters
+    return {**own, "dtypes": tuple([atom.aval.dtype for atom in (*equation.inputs, *equation.outputs)])}
+
+
+def _is_blas_matrix(view: View) -> bool:
+    """Whether each matrix of a batch has contiguous rows or columns, which do not overlap."""
+    (*_, rows, columns), (*_, down, across) = view.shape, view.strides
+    return min(view.strides) >= 0 and ((across == 1 and down >= columns) or (down == 1 and across >= rows))
 
 
 def _copied(writer: Writer, source: Source, part: Part, order: Sequence[int] | None = None) -> Memory:
@@ -49,24 +69,25 @@ def _library(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> 
         part, home = example(lowering.part(stage, var)), lowering.home_memory(stage, var)
         results.append((home if dense_view(writer, home, part) else Memory.allocate(writer, part), part))
     views = tuple([view(memory, part) for memory, part in results])
-    writer.emit(Call(primitive.name, primitive.parameters, tuple(operands), views))
+    writer.emit(Call(primitive.name, _parameters(stage), tuple(operands), views))
     for var, (memory, _) in zip(stage.writes, results, strict=True):
         lowering.finish(stage, var, memory.settled())
 
 
 def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> None:
-    (var,), writer, dot = stage.writes, lowering.writer, stage.equation.primitive
-    sizes, (_, rows, columns, inner) = dot.sizes(*[part.aval.shape for part in parts]), dot.roles()
+    (var,), writer, dot = stage.writes, lowering.writer, _routine(stage)
+    sizes, (batch, rows, columns, inner) = dot.sizes(*[part.aval.shape for part in parts]), dot.roles()
+    stack = [batch] if isinstance(stage.equation.primitive, Launch) else []  # Otherwise a region loops over the batch.
     operands = list(zip(lowering.operands(stage), parts, (dot.lhs, dot.rhs), strict=True))
 
     def matrix(source: Source, signature: Sequence[int], down: list[int], across: list[int]) -> View | None:
         def point(position: Point) -> Point:
             at = dict(lowering.positions[stage])
-            for labels, index in zip((down, across), position, strict=True):
+            for labels, index in zip((*stack, down, across), position, strict=True):
                 at.update(zip(labels, unflatten(index, [sizes[label] for label in labels]), strict=True))
             return tuple([at.get(label, ZERO) for label in signature])
 
-        shape = tuple([math.prod([sizes[label] for label in labels]) for labels in (down, across)])
+        shape = tuple([math.prod([sizes[label] for label in labels]) for labels in (*stack, down, across)])
         return strided_view(writer, source, shape, point)
 
     def as_matrix(
@@ -74,8 +95,8 @@ def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> N
     ) -> tuple[Source, View]:
         """A view of the source, or else of the memory that `place` lays out in the order of the labels."""
         view, is_result = matrix(source, signature, down, across), inner not in (down, across)
-        if view is None or (is_result and view.strides[1] != 1):
-            source = place([signature.index(label) for label in down + across])
+        if view is None or (is_result and view.strides[-1] != 1) or (stack and not _is_blas_matrix(view)):
+            source = place([signature.index(label) for labels in (*stack, down, across) for label in labels])
             view = matrix(source, signature, down, across)
         assert view is not None
         return source, view
@@ -88,6 +109,6 @@ def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> N
     ]
     part, home = lowering.part(stage, var), lowering.home_memory(stage, var)
     result, view = as_matrix(home, dot.out, rows, columns, lambda order: Memory.allocate(writer, part, order))
-    writer.emit(Call("matmul", {}, tuple(views), (view,)))
+    writer.emit(Call("matmul", _parameters(stage), tuple(views), (view,)))
     assert isinstance(result, Memory)
     lowering.finish(stage, var, result.settled())

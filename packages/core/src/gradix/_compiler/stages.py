@@ -12,6 +12,7 @@ from typing import Any
 from gradix._compiler import cost
 from gradix._compiler.elements import is_single_update, is_view
 from gradix._compiler.loop_axes import CONTROL, Classes, LoopAxis, axis_rule, calls_matmul, carries, loop_axes
+from gradix._compiler.updates import updated_operands
 from gradix._control.scan import Scan
 from gradix._ir.program import Atom, Equation, Program, Var
 from gradix._primitives.check import Check
@@ -89,14 +90,14 @@ class StageGraph:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.updated = {eq.inputs[0] for eq in program.equations if isinstance(eq.primitive, Scatter)}
+        self.updated = {eq.inputs[k] for eq in program.equations for k in updated_operands(eq).values()}
         self.producers = {var: equation for equation in program.equations for var in equation.outputs}
         self.kinds = {equation: self._kind(equation) for equation in program.equations}
         self.inlined = self._choose_inlined()
         self.stages: list[Stage] = []
         self.writer: dict[Var, Stage] = {}
         self.readers: dict[Var, list[Stage]] = collections.defaultdict(list)
-        for equation in program.equations:
+        for equation in self._updates_last():
             if not (equation.outputs and equation.outputs[0] in self.inlined):
                 self._add_stage(equation)
         self.loop_labels = self._loop_labels()
@@ -104,6 +105,18 @@ class StageGraph:
     @staticmethod
     def of(program: Program) -> StageGraph:
         return program.derived("stages", lambda: StageGraph(program))
+
+    def _updates_last(self) -> list[Equation]:
+        """The equations, with each update put off until it is needed, so that reads of the old array come first."""
+        ordered: list[Equation] = []
+        waiting: dict[Atom, Equation] = {}
+        for equation in self.program.equations:
+            ordered += [waiting.pop(x) for x in equation.inputs if x in waiting]
+            if self.kinds[equation] is Kind.SCATTER:
+                waiting[equation.outputs[0]] = equation
+            else:
+                ordered.append(equation)
+        return [*ordered, *waiting.values()]
 
     def _kind(self, equation: Equation) -> Kind:
         primitive = equation.primitive
@@ -212,8 +225,8 @@ class StageGraph:
         self._collect_reads(stage, zip(equation.inputs, operands, strict=True))
         stage.sizes = _ordered_sizes(stage)
         stage.after = {self.writer[var] for var, _ in stage.reads if var in self.writer}
-        if kind is Kind.SCATTER:
-            stage.after.update(self.readers[equation.inputs[0]])  # type: ignore[index]
+        for position in updated_operands(equation).values() if kind is not Kind.POINTWISE else ():
+            stage.after.update(self.readers[equation.inputs[position]])  # type: ignore[index]
         for var in dict(stage.reads):
             self.readers[var].append(stage)
         self.writer.update(dict.fromkeys(equation.outputs, stage))

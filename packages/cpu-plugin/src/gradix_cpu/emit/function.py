@@ -87,6 +87,10 @@ def constant_vector(element: Type, numbers: Iterable[int]) -> Operand:
 Arm: TypeAlias = Callable[[], Sequence[Operand]]
 
 
+_HEAVIEST_BLOCK = 2000
+_SIDE_EFFECT_WEIGHT = 30
+
+
 class Function:
     """The body of a function under construction. `block` is the label of the block being written."""
 
@@ -99,6 +103,7 @@ class Function:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._sections = [self._allocas, self._lines]
+        self._weight = 0  # Of the block being written.
 
     def text(self) -> str:
         return "start:\n" + "\n".join(itertools.chain.from_iterable(self._sections))
@@ -115,6 +120,14 @@ class Function:
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
+        self._weight += _SIDE_EFFECT_WEIGHT
+
+    def bound_block(self) -> None:
+        """Ends a long block, since instruction selection is worse than quadratic in its length, and most so in stores."""
+        if self._weight + len(self.known) > _HEAVIEST_BLOCK:
+            label = self.label()
+            self.do(f'callbr void asm sideeffect "", ""() to label %{label} []')  # A plain jump would be merged away.
+            self.start(label)
 
     def emit(self, type: Type, instruction: str, gap: list[str] | None = None) -> Operand:
         result = self.fresh(type)
@@ -190,6 +203,7 @@ class Function:
         return f"b{next(self._numbers)}"
 
     def start(self, label: str) -> None:
+        self._weight = 0
         self.do(f"{label}:")
         self.block, self.known = label, {}
 

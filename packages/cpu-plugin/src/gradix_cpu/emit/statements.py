@@ -44,6 +44,7 @@ class StatementEmitter:
             self.statement(statement)
 
     def statement(self, statement: Statement) -> None:
+        self.f.bound_block()
         match statement:
             case Compute():
                 self.values[statement] = self.compute(statement)

@@ -1,0 +1,103 @@
+"""Chooses the equations that become launches of a `Library`, and puts them in the form that it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gradix._base import dtypes
+from gradix._base.dtypes import DType
+from gradix._compiler.loop_axes import is_large_product
+from gradix._compiler.rewrites import Lookup, Producer
+from gradix._ir.types import ArrayType
+from gradix._primitives import shape
+from gradix._primitives.convolution import INPUT, Convolution
+from gradix._primitives.dot import Dot
+from gradix._primitives.elementwise import Convert
+from gradix._tracing.array import Array
+from gradix._tracing.primitive import LibraryPrimitive
+from gradix.backend.interface import Library
+
+
+@dataclass(frozen=True)
+class Launch(LibraryPrimitive):
+    """A routine applied to the whole batch. All its axes are pinned, so no region ever loops over it."""
+
+    routine: Any
+    dtype: DType = None  # Of the result, if that is wider than the operands.
+
+    @property
+    def multiple_results(self) -> bool:  # type: ignore[override]
+        return self.routine.multiple_results
+
+    @property
+    def name(self) -> str:
+        return self.routine.name
+
+    def infer(self, *operands: ArrayType) -> Any:
+        return self.routine.infer(*[ArrayType(x.shape, self.dtype or x.dtype) for x in operands])
+
+    def evaluate(self, *operands: Any) -> Any:
+        return self.routine.evaluate(*operands)
+
+
+def launched(library: Library, primitive: Any, operands: Sequence[Array], producer: Lookup) -> Any:
+    """The result by way of a launch, or None to leave the equation to the usual rules."""
+    if isinstance(primitive, Dot):
+        return _product(library, primitive, operands, producer)
+    if not isinstance(primitive, LibraryPrimitive) or isinstance(primitive, Launch):
+        return None
+    avals = [x.aval for x in operands]
+    if not all(aval.size for aval in (*avals, *primitive.result_types(avals))):
+        return None
+    if isinstance(primitive, Convolution):
+        return _convolution(library, primitive, operands)
+    decomposed = primitive.decompose(*operands)
+    return Launch(primitive)(*operands) if decomposed is None else decomposed
+
+
+def _product(library: Library, dot: Dot, operands: Sequence[Array], producer: Lookup) -> Array | None:
+    x, y = operands
+    if x.dtype not in library.product_dtypes or not is_large_product(dot, x.shape, y.shape):
+        return None
+    match producer(x), producer(y):
+        case Producer(Convert(), [first]), Producer(Convert(), [second]) if x.dtype == dtypes.FLOAT32:
+            # Narrow floats accumulate in float32 anyway, so widening them first adds nothing.
+            if first.dtype == second.dtype and first.dtype in dtypes.NARROW_FLOAT.intersection(library.product_dtypes):
+                return Launch(dot, x.dtype)(first, second)
+    return Launch(dot)(x, y)
+
+
+def _convolution(library: Library, conv: Convolution, operands: Sequence[Array]) -> Array | None:
+    dtype = operands[0].dtype
+    is_taken = dtype in library.convolution_dtypes and 0 < len(conv.sizes) <= library.convolution_rank
+    if not is_taken or conv.has_few_taps(*operands):
+        # These decompose into convolutions of other dtypes, which come here again.
+        return None if dtype in dtypes.NARROW_FLOAT | dtypes.COMPLEX else conv.sum_of_taps(operands)
+    x, w, y = conv.shapes(*[operand.shape for operand in operands])
+    padding, added = zip(*map(_even_padding, x[1:-1], w, y[1:-1], conv.strides, conv.padding, conv.dilation))
+    changes = [(0, 0), *added, (0, 0)]
+    if any(min(size + low, size + high, size + low + high) <= 0 for size, (low, high) in zip(x, changes)):
+        return conv.sum_of_taps(operands)  # Along some axis, it reads nothing but padding.
+    if conv.role == INPUT:
+        sizes = tuple([size + low + high for size, (low, high) in zip(x, changes)])[1:-1]
+        whole = Launch(replace(conv, sizes=sizes, padding=padding))(*operands)
+        return _resized(whole, [(-low, -high) for low, high in changes])
+    return Launch(replace(conv, padding=padding))(_resized(operands[0], changes), operands[1])
+
+
+def _even_padding(size: int, taps: int, count: int, stride: int, near: int, step: int) -> tuple[int, tuple[int, int]]:
+    """The padding for both ends of an axis, and how many positions the input must first gain at each."""
+    span = (taps - 1) * step + 1
+    far = (count - 1) * stride + span - near - size
+    if 0 <= near < span and far <= near < far + stride:  # Less than a stride may go unread at the far end.
+        return near, (0, 0)
+    both = max(min(near, far, span - 1), 0)
+    return both, (near - both, far - both)
+
+
+def _resized(x: Array, changes: Sequence[tuple[int, int]]) -> Array:
+    """With zeros added, or for a negative number with elements cut off, at each end of each axis."""
+    kept = [range(max(-low, 0), size + min(high, 0)) for size, (low, high) in zip(x.shape, changes, strict=True)]
+    return shape.pad(shape.take_ranges(x, kept), [(max(low, 0), max(high, 0), 0) for low, high in changes])
