@@ -122,6 +122,19 @@ def test_every_target_yields_object_code_for_divergent_loops(target):
         assert b"gradix_entry" in llvm.compile_object(ir, named_target(target))
 
 
+@pytest.mark.parametrize("target", TARGET_NAMES)
+def test_a_long_block_is_cut_into_pieces_on_every_target(target):
+    s = Sketch()
+    out = s.result(np.zeros(800, np.int32))
+    with s.loop(Lanes, 4) as i:
+        for k in range(200):
+            s.store(out, at(i, offset=4 * k), s.compute("add", i, k))
+    ir = emit_module(s.kernel(), named_target(target)).ir
+    assert "callbr" in ir
+    assert b"gradix_entry" in llvm.compile_object(ir, named_target(target))
+    assert_matches_interpreter(s)
+
+
 def fenced(array, at_end):
     """A copy of `array` that touches a page whose use is a segmentation fault."""
     page = mmap.PAGESIZE

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradix.backend import ArrayType, CallPlan, disk_cache, storage
+from gradix.backend import ArrayType, CallPlan, storage
 from gradix_cpu import llvm, result_memory
-from gradix_cpu.target import host_target
 
 _MOST_BUFFERS = 8192  # Their addresses go on the stack.
 _RECYCLED_BYTES = 512  # Up to this size, making a result's ndarray takes longer than filling it.
@@ -369,11 +368,10 @@ class _Native:
     """The loaded code. Arrays and builtins that point into it may outlive any module, so it is never freed."""
 
     def __init__(self) -> None:
-        layout, symbols, target = _find_layout(), _numpy_symbols(), host_target()
+        layout, symbols = _find_layout(), _numpy_symbols()
         ir = "".join([_DECLARATIONS, result_memory.SOURCE, _allocate(), _obtain(), _take_over(layout), _call(layout)])
         # Its time goes to the functions that it calls, so optimising it would gain nothing.
-        build = functools.partial(llvm.compile_object, ir, target, optimise=False)
-        code = disk_cache.cached(f"{llvm.VERSION} {target} {ir}", build)
+        code = llvm.compile_support_code(ir, optimise=False)
         library = llvm.Library(code, ["gradix_call", result_memory.HANDLER], symbols)
         library.keep_forever()
         new_capsule = _python_function("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)

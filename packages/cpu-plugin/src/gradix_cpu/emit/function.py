@@ -123,7 +123,7 @@ class Function:
         self._weight += _SIDE_EFFECT_WEIGHT
 
     def bound_block(self) -> None:
-        """Ends a long block, since instruction selection is worse than quadratic in its length, and most so in stores."""
+        """Ends a long block: instruction selection is worse than quadratic in its length, and most so in stores."""
         if self._weight + len(self.known) > _HEAVIEST_BLOCK:
             label = self.label()
             self.do(f'callbr void asm sideeffect "", ""() to label %{label} []')  # A plain jump would be merged away.

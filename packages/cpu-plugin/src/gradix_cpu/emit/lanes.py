@@ -32,6 +32,7 @@ from gradix_cpu.emit.widths import LanePlan, Stage
 
 _LARGEST_SPECULATED_ARM = 12  # In statements. Running it costs less than testing whether any lane needs it.
 _LARGEST_COPIED_BRANCH = 96
+_LARGEST_UNROLLED_LOOP = 24  # LLVM spends as long on one loop as on so many statements.
 
 
 def emit_lanes(outer: StatementEmitter, loop: Lanes, plan: LanePlan) -> None:
@@ -87,7 +88,12 @@ class LaneEmitter(StatementEmitter):
             if self.summaries.of(loop).work > LONGEST_UNPOLLED_WORK:
                 self.frame.poll()
 
-        self.repeat(start, end, self.width, reductions, body)
+        trips = range(start.constant, end.constant, self.width) if None not in (start.constant, end.constant) else None
+        if trips and len(trips) * self.summaries.of_block(loop.body).size <= _LARGEST_UNROLLED_LOOP:
+            for counter in trips:
+                body(constant(I64, counter))
+        else:
+            self.repeat(start, end, self.width, reductions, body)
         for (variable, combiner), total in zip(reductions.items(), totals, strict=True):
             lanes = self._unheld(self.variables[variable], variable.dtype)
             self.variables[variable] = total
