@@ -129,9 +129,14 @@ def test_discrete_distributions(draw, weights):
     assert stats.chisquare(counts, weights / weights.sum() * DRAWS).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("method", ["cholesky", "svd", "eigh"])
-def test_multivariate_normal_has_its_moments(method):
-    samples = np.asarray(random.multivariate_normal(random.key(3), WEIGHTS[:2], COVARIANCE, (DRAWS,), method=method))
+@pytest.mark.parametrize(("n", "m", "dtype"), [(200, 200, "float32"), (3, 7, "complex64"), (0, 2, "float32")])
+def test_orthogonal_matrices(n, m, dtype):
+    matrices = np.asarray(random.orthogonal(random.key(0), n, (2,), dtype, m))
+    np.testing.assert_allclose(matrices @ matrices.conj().swapaxes(1, 2), [np.eye(n)] * 2, atol=2e-6)
+
+
+def test_multivariate_normal_has_its_moments():
+    samples = np.asarray(random.multivariate_normal(random.key(3), WEIGHTS[:2], COVARIANCE, (DRAWS,)))
     np.testing.assert_allclose(samples.mean(0), WEIGHTS[:2], atol=0.04)
     np.testing.assert_allclose(np.cov(samples.T), COVARIANCE, atol=0.08)
 
@@ -158,6 +163,7 @@ def test_samples_are_differentiable_in_their_parameters():
         (lambda key: random.randint(key, (), 0, 3, float), TypeError, "only accepts integer"),
         (lambda key: random.choice(key, 3, (4,), False), ValueError, "4 of 3 items without replacement"),
         (lambda key: random.choice(key, 3, p=WEIGHTS), ValueError, "one weight for each"),
+        (lambda key: random.multivariate_normal(key, 0, 1, method="svd"), NotImplementedError, "only method"),
         (lambda key: random.fold_in(key, gnp.arange(2)), TypeError, "accepts a scalar"),
         (lambda key: gx.jit(lambda n: random.normal(key, (n,)))(3), TypeError, "argument `n`"),
     ],

@@ -9,6 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from gradix import lax
 from gradix import numpy as gnp
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
@@ -145,26 +146,17 @@ def gumbel(key: Array, shape: Sequence[int] = (), dtype: Any = None, mode: str |
     return -ops.log(-ops.log1p(-u))
 
 
-def _square_root(covariance: Array, method: str) -> Array:
-    if method == "cholesky":
-        return gnp.linalg.cholesky(covariance)
-    if method == "svd":
-        vectors, values, _ = gnp.linalg.svd(covariance)
-    elif method == "eigh":
-        values, vectors = gnp.linalg.eigh(covariance)
-    else:
-        raise ValueError(located(f"multivariate_normal: method must be 'cholesky', 'svd' or 'eigh', got {method!r}."))
-    return ops.mul(vectors, ops.sqrt(values[..., None, :]))
-
-
 @fused("shape", "dtype", "method")
 def multivariate_normal(
     key: Array, mean: Any, cov: Any, shape: Sequence[int] | None = None, dtype: Any = None, method: str = "cholesky"
 ) -> Array:
     """Samples of shape `(*shape, n)` for a mean `[..., n]` and a covariance `[..., n, n]`.
 
-    `method` names the factorisation of the covariance; "svd" also allows a singular one.
+    The covariance must be positive definite: of JAX's factorisations, only "cholesky" is supported as `method`.
     """
+    if method != "cholesky":
+        error = NotImplementedError if method in ("svd", "eigh") else ValueError
+        raise error(located(f"multivariate_normal supports only method='cholesky', but got {method!r}."))
     mean, cov = gnp.asarray(mean), gnp.asarray(cov)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         problem = f"multivariate_normal needs a mean [..., n] and a cov [..., n, n], but got {mean.aval} and {cov.aval}"
@@ -174,14 +166,26 @@ def multivariate_normal(
     noise = normal(
         key, (*batch, mean.shape[-1]), float_dtype("multivariate_normal", common if dtype is None else dtype)
     )
-    spread = gnp.einsum("...ij,...j->...i", _square_root(cov.astype(common), method), noise)
+    spread = gnp.einsum("...ij,...j->...i", gnp.linalg.cholesky(cov.astype(common)), noise)
     return ops.add(mean.astype(spread.dtype), spread)
+
+
+def _orthonormal_rows(matrices: Array) -> Array:
+    """By Gram and Schmidt's process, which, unlike Householder's, favours no signs."""
+
+    def append(position: Array, basis: Array) -> Array:
+        row = matrices[..., position, :]
+        for _ in range(2):  # A second pass removes what rounding left of the first (Giraud et al., 2005).
+            row = row - gnp.einsum("...i,...ij->...j", gnp.einsum("...ij,...j->...i", gnp.conj(basis), row), basis)
+        return basis.at[..., position, :].set(row / gnp.sqrt(gnp.sum(row * gnp.conj(row), -1, keepdims=True)))
+
+    return lax.fori_loop(0, matrices.shape[-2], append, gnp.zeros_like(matrices)) if matrices.size else matrices
 
 
 @fused("n", "shape", "dtype", "m")
 def orthogonal(key: Array, n: int, shape: Sequence[int] = (), dtype: Any = None, m: int | None = None) -> Array:
     """Uniformly distributed `n` by `m` matrices (square by default) with orthonormal rows or columns."""
     m = n if m is None else m
-    q, r = gnp.linalg.qr(normal(key, (*as_shape("orthogonal", shape), max(n, m), min(n, m)), dtype))
-    tall = q * ops.sign(gnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]  # QR's own choice of signs is biased.
-    return gnp.swapaxes(tall, -1, -2) if n < m else tall
+    tall = normal(key, (*as_shape("orthogonal", shape), max(n, m), min(n, m)), dtype)
+    wide = _orthonormal_rows(gnp.swapaxes(tall, -1, -2))
+    return wide if n < m else gnp.swapaxes(wide, -1, -2)
