@@ -60,10 +60,12 @@ def test_references_balance(bind):
         call(x, x + 0)
         call(x, None)
     gc.collect()
+    # The cache of type attributes holds on to attribute names that NumPy makes afresh for `.ctypes`.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     growth, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert list(map(sys.getrefcount, watched)) == before
-    assert growth < 16 * 1000  # Less than the smallest object for each call.
+    assert growth < 4000
 
 
 def test_a_donated_buffer_is_overwritten_only_if_nothing_else_holds_it(bind):
