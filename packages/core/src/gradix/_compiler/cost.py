@@ -24,6 +24,7 @@ STRIDED_ACCESS = 3  # For each element that lanes load or store one by one.
 INNER_LOOP = 6  # To start a short vector loop and reduce its lanes.
 ASSUMED_TRIPS = 32  # Of a while loop.
 MIN_LANES = 4
+SERIAL_STEPS = 64  # The longest walk that one thread is left to make when many could share it.
 REGISTER_LIMIT = 36  # The most elements of one array that are kept as scalars.
 
 
@@ -58,7 +59,8 @@ class Context:
 
     def task_count(self, size: int, time: float, lanes: bool) -> int:
         """Into how many tasks to cut `size` iterations that take `time` in all."""
-        if self.in_task or self.in_lanes:
+        # Without tasks, lanes still keep several warps busy, but a loop around them does not.
+        if self.in_task or self.in_lanes or time < self.machine.launch_work / (1 if lanes else 16):
             return 1
         most = size // (self.machine.vector_bytes // 2) if lanes else size
         count = max(min(int(time / self.machine.task_work), self.machine.max_tasks, most), 1)

@@ -50,7 +50,7 @@ def lower_program(
     donated: Collection[int] = (),
 ) -> Lowering:
     """`external` lists values of large literals, by identity, that the caller passes in that order."""
-    program = simplify(program, machine.library)
+    program = simplify(program, machine)
     is_huge = max(_sizes(program), default=0) >= 2**30
     unit = Unit(Writer(Context(machine), dtypes.INT64 if is_huge else dtypes.INT32), external)
     arguments = [_whole_buffer(unit.writer, aval) for aval in program.in_avals]

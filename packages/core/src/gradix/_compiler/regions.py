@@ -141,7 +141,7 @@ class Scheduler:
         if context.machine.library and one.in_lanes == math.inf:
             region.tasks = 1  # A task cannot launch a routine.
         is_sequential = any(stage.kind in (Kind.CONTROL, Kind.CUMULATIVE, Kind.SCATTER) for stage in region.labels)
-        if size < 8 and not is_sequential and one.alone > 64 * context.machine.task_work:
+        if size < context.machine.min_tasks and not is_sequential and one.alone > 64 * context.machine.task_work:
             region.tasks = 1  # Each instance can keep the workers busy by itself.
         return time
 
@@ -192,9 +192,8 @@ class Scheduler:
         if stage.loop_axes[label].is_iteration:
             return region.lanes or region.tasks > 1
         # Each instance repeats the work that does not have the axis.
-        return (region.lanes or region.tasks > 1) and time <= _MOST_REPEATED_WORK * estimate(
-            stage, fixed, context
-        ).alone
+        allowed = _MOST_REPEATED_WORK if region.lanes else 1.2 if region.tasks > 1 else 0
+        return time <= allowed * estimate(stage, fixed, context).alone
 
     def obstacle(self, stage: Stage, label: int, group: _Group) -> str:
         """What keeps a stage from running in the same iteration as the group whose results it reads, if anything."""

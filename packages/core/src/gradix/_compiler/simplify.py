@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradix._compiler.launches import launched
+from gradix._compiler.parallel_forms import in_parallel
 from gradix._compiler.rewrites import Producer, rewritten
 from gradix._compiler.unit import IMMEDIATE_LIMIT
 from gradix._control.cond import Cond
@@ -29,27 +30,25 @@ from gradix._tracing.core import running_under
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import StagedTracer, StagingTrace, replay
 from gradix._transforms.flags import merge
-from gradix.backend.interface import Library
+from gradix.backend.interface import Machine
 
 # These cost nothing, and a loop that sees them knows more than one that gets their results.
 _REBUILT_INSIDE = (shape.Broadcast, shape.Iota, shape.Empty)
 
 
-def simplify(program: Program, library: Library | None = None) -> Program:
-    with Simplifier({}, library) as trace:
+def simplify(program: Program, machine: Machine) -> Program:
+    with Simplifier({}, machine) as trace:
         simple, _ = trace.finish(replay(prune(program)[0], [trace.new_input(aval) for aval in program.in_avals]))
     return checked(prune(simple)[0])
 
 
 class Simplifier(StagingTrace):
-    __slots__ = ("library", "loop", "producers", "results", "small_literals")
+    __slots__ = ("loop", "machine", "producers", "results", "small_literals")
 
-    def __init__(
-        self, producers: dict[Atom, Producer], library: Library | None, loop: Scan | While | None = None
-    ) -> None:
+    def __init__(self, producers: dict[Atom, Producer], machine: Machine, loop: Scan | While | None = None) -> None:
         """For the body of a `loop`, the parent trace takes over whatever does not depend on the step."""
         super().__init__()
-        self.producers, self.library, self.loop = producers, library, loop
+        self.producers, self.machine, self.loop = producers, machine, loop
         self.results: dict[Hashable, Any] = {}
         self.small_literals: dict[Hashable, Literal] = {}
 
@@ -67,7 +66,9 @@ class Simplifier(StagingTrace):
         return super().atom(x)
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
-        result = self.library and launched(self.library, primitive, operands, self.producer)
+        result = self.machine.library and launched(self.machine.library, primitive, operands, self.producer)
+        if result is None and self.machine.lanes_are_threads:
+            result = in_parallel(self.machine, primitive, operands)
         if result is None:
             result = primitive.decompose(*operands)
         if result is not None:
@@ -131,7 +132,7 @@ class Simplifier(StagingTrace):
         self, program: Program, arguments: Sequence[Array | None], wanted: Sequence[bool], loop: Scan | While | None
     ) -> tuple[Program, list[Array]]:
         """The program simplified with some arguments given, and the values that it then captures."""
-        with Simplifier(self.producers, self.library, loop) as trace:
+        with Simplifier(self.producers, self.machine, loop) as trace:
             pairs = zip(arguments, program.in_avals, strict=True)
             results = replay(program, [trace.new_input(aval) if x is None else x for x, aval in pairs])
             return trace.finish(kept(results, wanted))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gradix._base import dtypes
+from gradix._compiler.cost import SERIAL_STEPS
 from gradix._compiler.index import ZERO, Index, Point, Symbol, row_major_strides, unflatten, weighted_sum
 from gradix._compiler.writer import Writer, constant_points
 from gradix._ir.types import ArrayType, Shape
@@ -160,8 +161,8 @@ class Memory(Source):
                 self._transposed[axis] = target.settled()
         return self._transposed[axis]
 
-    def put(self, point: Point, value: Value, combine: str | None = None) -> None:
-        self.writer.store(self.buffer, self.writer.address(self.locate(point)[1]), value, combine)
+    def put(self, point: Point, value: Value, combine: str | None = None, atomic: bool = False) -> None:
+        self.writer.store(self.buffer, self.writer.address(self.locate(point)[1]), value, combine, atomic)
 
     def row(self, index: Index) -> Memory:
         offset = self.offset + index * self.strides[0]
@@ -236,12 +237,37 @@ def neutral(writer: Writer, combiner: str, part: Part) -> Source:
 
 
 def combined_rows(writer: Writer, table: Memory, count: int, combiner: str) -> Source:
+    """The first `count` rows of a table, combined in a fixed order."""
+    threads = writer.context.machine.lanes_are_threads
+    if threads and count > SERIAL_STEPS and not writer.context.holds_in_registers(table.part.shape[1:]):
+        return combined_rows(writer, _folded(writer, table, count, combiner), SERIAL_STEPS, combiner)
+
     def element(point: Point) -> Value:
-        total = writer.variable(table.element((ZERO, *point)))
-        writer.iterate(writer.whole(count, 1), lambda k: writer.assign(total, table.element((k, *point)), combiner))
+        total, lanes = writer.variable(table.element((ZERO, *point))), threads and not writer.context.in_lanes
+        rows = writer.whole(count, 1)
+        writer.iterate(rows, lambda k: writer.assign(total, table.element((k, *point)), combiner), lanes and count > 1)
         return writer.read(total)
 
     return Function(element)
+
+
+def _folded(writer: Writer, table: Memory, count: int, combiner: str) -> Memory:
+    """A table of `SERIAL_STEPS` rows that combine to the same, each element of which is the work of one lane."""
+    folded = Memory.allocate(writer, table.part.unstacked().stacked(SERIAL_STEPS))
+
+    def fold(free: Point) -> None:
+        first, *point = folded.part.point(free)
+        total = writer.variable(table.element((first, *point)))
+
+        def take(step: Index) -> None:
+            row = step * SERIAL_STEPS + first
+            writer.when(writer.below(row, count), lambda: writer.assign(total, table.element((row, *point)), combiner))
+
+        writer.iterate(writer.whole(-(-count // SERIAL_STEPS), 1), take)
+        folded.put((first, *point), writer.read(total))
+
+    writer.for_each(folded.part.shape, fold, cost=count / SERIAL_STEPS)
+    return folded.settled()
 
 
 def strided_view(writer: Writer, source: Source, shape: Shape, point: Callable[[Point], Point]) -> View | None:

@@ -9,15 +9,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gradix._base.dtypes import INEXACT
 from gradix._compiler import cost
 from gradix._compiler.elements import is_single_update, is_view
 from gradix._compiler.loop_axes import CONTROL, Classes, LoopAxis, axis_rule, calls_matmul, carries, loop_axes
 from gradix._compiler.updates import updated_operands
 from gradix._control.scan import Scan
 from gradix._ir.program import Atom, Equation, Program, Var
+from gradix._primitives import elementwise as ops
 from gradix._primitives.check import Check
 from gradix._primitives.dot import Dot
-from gradix._primitives.elementwise import Elementwise
+from gradix._primitives.elementwise import Elementwise, Row
 from gradix._primitives.indexing import Gather, Scatter
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._primitives.shape import Concatenate, Empty, Iota, Pad, Slice
@@ -26,6 +28,7 @@ from gradix._tracing.primitive import Labels, LibraryPrimitive
 _CHEAP = 4  # A value that costs no more is recomputed by each reader.
 _MAX_DEPTH = 40  # Of a chain of recomputed equations, which lowering follows by recursion.
 _MANY = 1e9
+_EXACT_ROWS = (ops.select, ops.neg, ops.abs, ops.minimum, ops.maximum, ops.barrier)
 
 
 class Kind(enum.Enum):
@@ -83,6 +86,7 @@ class _Expression:
     cost: float = 0
     depth: int = 0
     leaves: frozenset[Atom] = frozenset()
+    has_float_sum: bool = False
 
 
 class StageGraph:
@@ -93,6 +97,7 @@ class StageGraph:
         self.updated = {eq.inputs[k] for eq in program.equations for k in updated_operands(eq).values()}
         self.producers = {var: equation for equation in program.equations for var in equation.outputs}
         self.kinds = {equation: self._kind(equation) for equation in program.equations}
+        self.compared = self._compared_for_equality()
         self.inlined = self._choose_inlined()
         self.stages: list[Stage] = []
         self.writer: dict[Var, Stage] = {}
@@ -118,6 +123,16 @@ class StageGraph:
                 ordered.append(equation)
         return [*ordered, *waiting.values()]
 
+    def _compared_for_equality(self) -> set[Atom]:
+        """The floats that reach `==` or `!=` with no arithmetic on the way."""
+        found: set[Atom] = set()
+        for equation in reversed(self.program.equations):
+            primitive = equation.primitive
+            is_exact = not isinstance(primitive, Row) or primitive in _EXACT_ROWS
+            if primitive in (ops.eq, ops.ne) or (is_exact and not found.isdisjoint(equation.outputs)):
+                found.update([x for x in equation.inputs if x.aval.dtype in INEXACT])
+        return found
+
     def _kind(self, equation: Equation) -> Kind:
         primitive = equation.primitive
         if isinstance(primitive, Scatter):
@@ -139,7 +154,7 @@ class StageGraph:
         x, pieces = scatter.inputs[:2]
         source = self.producers.get(x)  # type: ignore[arg-type]
         is_fill = source is not None and is_view(source.primitive) and source.inputs[0].aval.size == 1
-        is_small = math.prod(x.aval.shape[scatter.primitive.indexing.batch :]) <= 16
+        is_small = math.prod(x.aval.shape[min(scatter.primitive.indexing.axes) :]) <= 16
         return is_single_update(scatter) and (is_fill or is_small or 2 * pieces.aval.size >= x.aval.size)
 
     def _demands(self) -> tuple[dict[Atom, float], dict[Atom, float]]:
@@ -190,6 +205,8 @@ class StageGraph:
                 _own_cost(equation.primitive) + sum([part.cost for part in parts]),
                 1 + max([part.depth for part in parts], default=0),
                 frozenset().union(*[part.leaves for part in parts]),
+                any(part.has_float_sum for part in parts)
+                or (equation.primitive in (ops.add, ops.sub) and result.aval.dtype in INEXACT),
             )
             if self._is_worth_inlining(equation, expression, sites[result], reads[result]):
                 inlined[result] = expression
@@ -200,14 +217,18 @@ class StageGraph:
         if expression.depth > _MAX_DEPTH:
             return False
         # A piece of an array that gets updated is read at once, so that the update can be in place.
-        if any(x in self.updated and x.aval.size > max(2 * size, 16) for x in expression.leaves):
-            return not isinstance(primitive, (Gather, Slice))
+        is_piece = isinstance(primitive, (Gather, Slice))
+        if is_piece and any(x in self.updated and x.aval.size > max(2 * size, 16) for x in expression.leaves):
+            return False
         if is_view(primitive) or isinstance(primitive, Empty):
             return True
         if isinstance(primitive, (Pad, Concatenate, Scatter)) and size <= cost.REGISTER_LIMIT:
             return False
         if sites <= 1 and reads <= 1:
             return True
+        # Two copies of a sum may be contracted differently, and then a maximum would equal none of its elements.
+        if expression.has_float_sum and equation.outputs[0] in self.compared:
+            return False
         traffic = sum([x.aval.size for x in expression.leaves if x.aval.size > 1])
         is_cheap = expression.cost <= _CHEAP and traffic <= 1.5 * size
         return is_cheap and (reads <= 8 or (traffic == 0 and reads < _MANY and size > 1))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gradix._base.dtypes import BOOL, DType
 from gradix._compiler.builder import Builder
 from gradix._compiler.cost import MIN_LANES, OPERATION_COSTS, Context
-from gradix._compiler.index import ZERO, Index, Point, Symbol, Term
+from gradix._compiler.index import ZERO, Index, Point, Symbol, Term, unflatten
 from gradix.backend import kernel as ir
 from gradix.backend.kernel import Address, Buffer, Constant, Value
 
@@ -193,12 +193,16 @@ class Writer(Builder):
                 body(Index(low) if low == span.size - 1 else Index.of(self.lane))
             self.lane = None
 
-    def for_each(self, shape: Sequence[int], visit: Callable[[Point], None], in_order: bool = False) -> None:
+    def for_each(
+        self, shape: Sequence[int], visit: Callable[[Point], None], in_order: bool = False, cost: float = 0.5
+    ) -> None:
         """Visits every point of a shape, with the loops that suit its size and the context."""
         if 0 in shape or self.context.unrolls(shape):
             for point in constant_points(tuple(shape)) if 0 not in shape else ():
                 visit(point)
             return
+        if len(shape) > 1 and self.context.machine.lanes_are_threads and not (in_order or self.context.in_lanes):
+            return self.for_each([math.prod(shape)], lambda flat: visit(unflatten(flat[0], shape)), cost=cost)
         size, rest = shape[0], shape[1:]
 
         def body(index: Index) -> None:
@@ -207,7 +211,7 @@ class Writer(Builder):
         if size == 1:
             return body(ZERO)
         lanes = not self.context.in_lanes and size >= MIN_LANES and math.prod(rest) < (2 if in_order else MIN_LANES)
-        tasks = 1 if in_order else self.context.task_count(size, math.prod(shape) / 2, lanes)
+        tasks = 1 if in_order else self.context.task_count(size, math.prod(shape) * cost, lanes)
         if tasks == 1:
             return self.iterate(self.whole(size), body, lanes)
         with self.tasks(size, tasks, lanes) as (_, span):

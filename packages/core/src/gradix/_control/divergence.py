@@ -13,9 +13,8 @@ from typing import Any
 
 from gradix._base.dtypes import INT32
 from gradix._control import cond, while_loop
-from gradix._control.loop import as_program
-from gradix._control.programs import avals_of, cut, with_inputs
-from gradix._control.scan import Scan
+from gradix._control.programs import avals_of, cut
+from gradix._control.scan import Scan, map_examples
 from gradix._ir.program import Equation, Program
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
@@ -30,21 +29,10 @@ from gradix._tracing.primitive import BatchAxis, Primitive
 from gradix._tracing.staging import replay, stage, stage_closed
 from gradix._transforms.batching import batch_flat, batch_program, stack_all, uses_axis
 from gradix._transforms.call import Call
-from gradix._transforms.flags import partition
 
 # A shared matrix with this many elements, applied to this many examples, is worth a call of the matrix routine.
 _LARGE_MATRIX, _MANY_EXAMPLES = 64 * 64, 8
 _any = Reduce("or", (0,))
-
-
-def map_examples(
-    primitive: Primitive, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]
-) -> list[Array]:
-    """Applies a primitive to one example after another, which the compiler gives to lanes and threads."""
-    avals = [x.aval.with_shape(x.shape[mapped:]) for x, mapped in zip(operands, batched, strict=True)]
-    body = as_program(primitive, avals)
-    (shared, mapped), (consts, rows) = partition(operands, batched), partition(body.inputs, batched)
-    return Scan(with_inputs(body, consts + rows), axis.size, len(shared), 0)(*shared, *mapped)
 
 
 def batch_while(

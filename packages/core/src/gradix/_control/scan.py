@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from gradix._base.dtypes import storage
-from gradix._control.loop import Loop, Residuals, TransposedStep
+from gradix._control.loop import Loop, Residuals, TransposedStep, as_program
 from gradix._control.programs import (
     avals_of,
     check_signature,
@@ -27,8 +27,9 @@ from gradix._ir.program import Atom, Program
 from gradix._ir.types import ArrayType
 from gradix._primitives.shape import move_axis
 from gradix._tracing.array import Array
-from gradix._tracing.primitive import BatchAxis, Tangent
+from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._tracing.staging import replay, stage_closed
+from gradix._transforms.batching import uses_axis
 from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
 from gradix._transforms.split import Defer, Split
 
@@ -70,9 +71,17 @@ class Scan(Loop):
         return [*carries, *ys]
 
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[list[Array], Flags]:
-        body, operands, outputs = self.batch_body(axis, operands, batched)
-        results = replace(self, body=body)(*_steps_first(operands, batched, self.const_count + self.carry_count))
+        body, stacked, outputs = self.batch_body(axis, operands, batched)
+        if self.is_example_map and _holds_map(body, axis.size) and not uses_axis(self.body, axis.name):
+            # The examples part ways along this axis too. It goes outside, as it does in memory.
+            return map_examples(self, axis, operands, batched), (True,) * len(outputs)
+        results = replace(self, body=body)(*_steps_first(stacked, batched, self.const_count + self.carry_count))
         return _steps_first(results, outputs, self.carry_count), outputs
+
+    @property
+    def is_example_map(self) -> bool:
+        """Whether it only applies one loop or branch to each example."""
+        return not self.carry_count and [bool(eq.primitive.programs) for eq in self.body.equations] == [True]
 
     def split(self, operands: Sequence[Array], unknown: Sequence[bool], defer: Defer) -> list[Array]:
         parts, unknown = self.split_body(unknown)
@@ -123,6 +132,21 @@ class Scan(Loop):
             return None, either(force, map(downstream(body, kept(body.inputs, inputs)).__contains__, body.outputs))
 
         return all(self.groups(self.settle(reach, linear)[1])[1])
+
+
+def map_examples(
+    primitive: Primitive, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]
+) -> list[Array]:
+    """Applies a primitive to one example after another, which the compiler gives to lanes and threads."""
+    avals = [x.aval.with_shape(x.shape[mapped:]) for x, mapped in zip(operands, batched, strict=True)]
+    body = as_program(primitive, avals)
+    (shared, mapped), (consts, rows) = partition(operands, batched), partition(body.inputs, batched)
+    return Scan(with_inputs(body, consts + rows), axis.size, len(shared), 0)(*shared, *mapped)
+
+
+def _holds_map(program: Program, size: int) -> bool:
+    inner = [equation.primitive for equation in program.equations]
+    return any(isinstance(scan, Scan) and scan.is_example_map and scan.length == size for scan in inner)
 
 
 def _steps_first(arrays: Sequence[Array], batched: Sequence[bool], start: int) -> list[Array]:

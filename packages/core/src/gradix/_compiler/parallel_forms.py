@@ -1,0 +1,45 @@
+"""Forms of sequential primitives that many threads can share, for machines on which one thread is slow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gradix._base import dtypes
+from gradix._compiler.cost import SERIAL_STEPS
+from gradix._primitives import elementwise, reference, shape
+from gradix._primitives.indexing import Scatter
+from gradix._primitives.reduction import Cumulative, Reduce
+from gradix._tracing.array import Array, scalar
+from gradix._tracing.primitive import Primitive
+from gradix.backend.interface import Machine
+
+_RUN = 16  # The elements that one thread of a long scan walks.
+
+
+def in_parallel(machine: Machine, primitive: Primitive, operands: Sequence[Array]) -> Array | None:
+    """The result by way of more parallel primitives, or None to leave the equation as it is."""
+    if isinstance(primitive, Cumulative):
+        (x,), length = operands, operands[0].shape[primitive.axis]
+        if length > 4 * SERIAL_STEPS and 0 < x.size // length < machine.max_tasks * machine.vector_bytes // 16:
+            return _scan_in_runs(primitive, x)
+    if isinstance(primitive, Scatter) and primitive.combiner and operands[0].dtype in dtypes.NARROW_FLOAT:
+        x, pieces, *indices = operands
+        if pieces.size > SERIAL_STEPS**2:  # Narrow floats have no atomics.
+            wide = [elementwise.convert(y, dtypes.FLOAT32) for y in (x, pieces)]
+            return elementwise.convert(primitive(*wide, *indices), x.dtype)
+    return None
+
+
+def _scan_in_runs(scan: Cumulative, x: Array) -> Array:
+    """Scans short runs side by side, then the runs' totals, and combines the two."""
+    axis, length, dtype = scan.axis, x.shape[scan.axis], dtypes.accumulator(x.dtype)
+    neutral = reference.identity(scan.combiner, dtype)
+    widths = [(0, -length % _RUN if k == axis else 0, 0) for k in range(x.ndim)]
+    padded = shape.pad(elementwise.convert(x, dtype), widths, scalar(neutral, dtype, False))
+    runs = shape.reshape(padded, (*x.shape[:axis], padded.shape[axis] // _RUN, _RUN, *x.shape[axis + 1 :]))
+    before = scan.delayed(scan(Reduce(scan.combiner, (axis + 1,))(runs)), 1, neutral)
+    offsets = shape.reshape(before, (*runs.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+    result = elementwise.COMBINERS[scan.combiner](offsets, replace(scan, axis=axis + 1)(runs))
+    result = shape.slice_axis(shape.reshape(result, padded.shape), axis, 0, length)
+    return elementwise.convert(result, x.dtype, x.weak_type)
