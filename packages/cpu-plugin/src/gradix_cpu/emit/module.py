@@ -44,7 +44,9 @@ _LEAST_OUTLINED_WORK = 128
 _PYTHON_DECLARATIONS = (
     "declare ptr @PyEval_SaveThread()",
     "declare void @PyEval_RestoreThread(ptr)",
-    "declare ptr @PyErr_NoMemory()",
+    "declare ptr @PyErr_Format(ptr, ptr, ...)",
+    "@PyExc_MemoryError = external global ptr",
+    '@exhausted = private constant [65 x i8] c"Unable to allocate working memory of %lld bytes or more for jit.\\00"',
 )
 _TABLE, _INDEX, _SCRATCH = Operand(POINTER, "%table"), Operand(I64, "%index"), Operand(POINTER, "%scratch")
 _UNWIND = "unwind"
@@ -214,7 +216,9 @@ class _EntryFrame(_Frame):
             f.do("ret i32 0")
         if on_heap or self.may_unwind:
             f.start("exhausted")
-            f.do(f"call ptr @PyErr_NoMemory()\nret i32 {OUT_OF_MEMORY}")
+            error = f.emit(POINTER, "load ptr, ptr @PyExc_MemoryError")
+            f.do(f"call ptr (ptr, ptr, ...) @PyErr_Format({error}, ptr @exhausted, i64 {size})")
+            f.do(f"ret i32 {OUT_OF_MEMORY}")
         return f"define i32 @{ENTRY}(ptr %table) nounwind {{\n{f.text()}\n}}"
 
 
