@@ -34,16 +34,16 @@ def adjoint(x: Array) -> Array:
 
 def matmul(x: Array, y: Array) -> Array:
     *batch, i, j, k = range(x.ndim + 1)
-    return Dot((*batch, i, k), (*batch, k, j), (*batch, i, j))(x, y)
+    return Dot((*batch, i, k), (*batch, k, j), (*batch, i, j), full_precision=True)(x, y)
 
 
-def _below_diagonal(x: Array, compare: Callable[[Array, Array], Array]) -> Array:
+def row_versus_column(x: Array, compare: Callable[[Array, Array], Array]) -> Array:
     return compare(*[shape.Iota(x.shape[-2:], dtypes.INT32, axis)() for axis in (0, 1)])
 
 
 def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
     compare = (ops.gt if strict else ops.ge) if lower else (ops.lt if strict else ops.le)
-    return ops.select(_below_diagonal(x, compare), x, 0)
+    return ops.select(row_versus_column(x, compare), x, 0)
 
 
 def _row_indexing(x: Array) -> Indexing:
@@ -65,7 +65,7 @@ def _unpermute_rows(x: Array, order: Array) -> Array:
     return result
 
 
-def _check_matrix(name: str, x: ArrayType, square: bool = True) -> None:
+def check_matrix(name: str, x: ArrayType, square: bool = True) -> None:
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         raise ValueError(located(f"{name} needs {'square ' * square}matrices on the last two axes, got {x}."))
     if x.dtype not in _DTYPES:
@@ -73,13 +73,13 @@ def _check_matrix(name: str, x: ArrayType, square: bool = True) -> None:
 
 
 def _check_system(name: str, a: ArrayType, b: ArrayType) -> ArrayType:
-    _check_matrix(name, a)
+    check_matrix(name, a)
     if a.dtype != b.dtype or a.shape[:-1] != b.shape[:-1]:
         raise TypeError(located(f"{name} cannot take the matrix {a} with the right-hand side {b}."))
     return b.with_weak_type(False)
 
 
-def _scipy_routine(library: str, name: str, x: np.ndarray) -> Callable[..., Any]:
+def scipy_routine(library: str, name: str, x: np.ndarray) -> Callable[..., Any]:
     return getattr(importlib.import_module("scipy.linalg"), f"get_{library}_funcs")(name, dtype=x.dtype)
 
 
@@ -106,13 +106,13 @@ class Cholesky(LibraryPrimitive):
     core_rank: ClassVar[int] = 2
 
     def infer(self, x: ArrayType) -> ArrayType:
-        _check_matrix("cholesky", x)
+        check_matrix("cholesky", x)
         return x.with_weak_type(False)
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         result = np.empty_like(x)
         for example in _examples(x):
-            factor, failure = _scipy_routine("lapack", "potrf", x)(x[example], lower=True)
+            factor, failure = scipy_routine("lapack", "potrf", x)(x[example], lower=True)
             result[example] = np.tril(np.full_like(factor, np.nan)) if failure or np.isnan(factor[-1, -1]) else factor
         return result
 
@@ -120,7 +120,7 @@ class Cholesky(LibraryPrimitive):
         """With P = L⁻¹ dA L⁻ᴴ, it is L times the lower triangle of P with its diagonal halved (Murray, 2016)."""
         solve = TriangularSolve(lower=True)
         inner = solve(result, adjoint(solve(result, adjoint(tangents[0]))))
-        halved = ops.select(_below_diagonal(inner, ops.eq), ops.mul(inner, 0.5), inner)
+        halved = ops.select(row_versus_column(inner, ops.eq), ops.mul(inner, 0.5), inner)
         return matmul(result, triangle(halved, lower=True))
 
     def decompose(self, x: Array) -> Array | None:
@@ -135,13 +135,13 @@ class Lu(LibraryPrimitive):
     core_rank: ClassVar[int] = 2
 
     def infer(self, x: ArrayType) -> list[ArrayType]:
-        _check_matrix("lu", x, square=False)
+        check_matrix("lu", x, square=False)
         return [x.with_weak_type(False), ArrayType(x.shape[:-1], dtypes.INT32)]
 
     def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
         factors, orders = np.empty_like(x), np.broadcast_to(np.arange(x.shape[-2]), x.shape[:-1]).copy()
         for example in _examples(x):
-            factors[example], pivots, _ = _scipy_routine("lapack", "getrf", x)(x[example])
+            factors[example], pivots, _ = scipy_routine("lapack", "getrf", x)(x[example])
             order = orders[example]
             for row, pivot in enumerate(pivots):
                 order[row], order[pivot] = order[pivot], order[row]
@@ -157,9 +157,9 @@ class Lu(LibraryPrimitive):
             return shape.pad(x, [*[(0, 0, 0)] * len(batch), (0, size - x.shape[-2], 0), (0, size - x.shape[-1], 0)])
 
         lower, upper = square(triangle(factors, True, strict=True), m), square(triangle(factors, False), n)
-        lower = ops.select(_below_diagonal(lower, ops.eq), 1, lower)
+        lower = ops.select(row_versus_column(lower, ops.eq), 1, lower)
         is_completion = ops.ge(shape.Iota((n,), dtypes.INT32)(), min(m, n))
-        upper = ops.select(ops.bitwise_and(_below_diagonal(upper, ops.eq), is_completion), 1, upper)
+        upper = ops.select(ops.bitwise_and(row_versus_column(upper, ops.eq), is_completion), 1, upper)
         left = TriangularSolve(lower=True, unit_diagonal=True)(lower, permute_rows(tangents[0], order))
         inner = matrix_transpose(TriangularSolve(lower=False, transposed=True)(upper, matrix_transpose(left)))
         return [ops.add(matmul(lower, triangle(inner, True, strict=True)), matmul(triangle(inner, False), upper)), None]
@@ -186,7 +186,7 @@ class TriangularSolve(LibraryPrimitive):
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         result, flags = np.empty_like(b), {"lower": self.lower, "trans_a": self.transposed, "diag": self.unit_diagonal}
         for example in _examples(b):
-            result[example] = _scipy_routine("blas", "trsm", a)(1, a[example], b[example], **flags)
+            result[example] = scipy_routine("blas", "trsm", a)(1, a[example], b[example], **flags)
         return result
 
     def tangent(self, result: Array, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Array:

@@ -12,24 +12,27 @@ _MODULES = {
     "conv_input_grad": "conv",
     "conv_kernel_grad": "conv",
     "argsort": "sort",
+    "fft": "fft",
+    **dict.fromkeys(["cholesky", "lu", "triangular_solve"], "triangular"),
+    **dict.fromkeys(["householder", "householder_product", "hessenberg", "tridiagonal"], "reflections"),
+    **dict.fromkeys(["eigh", "svd", "eig", "schur"], "spectra"),
 }
 
 
 def generator(routine: str) -> RoutineGenerator:
-    """The generator of the routine that a `Call` names; all that are not listed are LAPACK's."""
-    generate: RoutineGenerator = importlib.import_module(f"{__name__}.{_MODULES.get(routine, 'lapack')}").generate
+    """The generator of the routine that a `Call` names."""
+    generate: RoutineGenerator = importlib.import_module(f"{__name__}.{_MODULES[routine]}").generate
     return generate
 
 
 def is_routine_symbol(name: str) -> bool:
     """Whether an external symbol needs `resolve_symbol`."""
-    return name.startswith("lapack_")
+    return name.startswith(("lapack_", "twiddles_"))
 
 
 def resolve_symbol(name: str) -> int:
-    """The address of an external function that a routine declares."""
+    """The address of an external function or table, from the module that its name begins with."""
     if not is_routine_symbol(name):
         raise LookupError(f"No library routine provides the symbol {name!r}.")
-    from gradix_cpu.routines.lapack import symbol_address
-
-    return symbol_address(name)
+    address: int = importlib.import_module(f"{__name__}.{name.partition('_')[0]}").symbol_address(name)
+    return address

@@ -1,20 +1,19 @@
-"""Routines that call the BLAS and LAPACK behind SciPy. Those are column-major, so they see our matrices transposed."""
+"""Calls to the BLAS and LAPACK behind SciPy. Those are column-major, so they see our matrices transposed."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
 from gradix.backend import Call
-from gradix_cpu.routines.builder import I8, I32, I64, Function, Index, PointerTo, RoutineBuilder, Type, Value, ceil_div
+from gradix_cpu.routines.builder import BOOL, I8, I32, Function, Index, PointerTo, RoutineBuilder, Type, Value
 from gradix_cpu.routines.interface import Routine, RoutineContext
 
-_TASK_FLOPS = 1 << 20
-_MIN_TASK_COLUMNS = 64
 _TILE = 16
 # A lock, the number of calls under way, and OpenBLAS's own number of threads from before the first.
 _THREAD_STATE = (ctypes.c_int32 * 3)()
@@ -39,7 +38,34 @@ def symbol_address(symbol: str) -> int:
     return _capsule_pointer(capsule, _capsule_name(capsule))
 
 
-class _Lapack:
+@dataclass(frozen=True)
+class Workspace:
+    """Stands for two arguments: an array with entries of `parts` `element`s each, and the length that LAPACK wants."""
+
+    element: Type
+    parts: int = 1
+
+
+Argument = Index | str | Workspace
+
+
+def _wanted_lengths(symbol: str, arguments: Sequence[Argument]) -> list[int]:
+    """Asks a function how long its workspaces should be. Given lengths of -1, it touches no other array."""
+    cells, answers = [], []
+    for argument in arguments:
+        if isinstance(argument, Workspace):
+            answers.append(np.zeros(2, f"{'f' if argument.element.is_float else 'i'}{argument.element.itemsize}"))
+            cells += [answers[-1], np.array(-1, np.int32)]
+        elif isinstance(argument, Value):
+            cells.append(np.zeros(2))
+        else:
+            cells.append(np.array(argument.encode()) if isinstance(argument, str) else np.array(argument, np.int32))
+    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(cells))(symbol_address(symbol))(*[c.ctypes.data for c in cells])
+    # A length that is reported as a float32 may have been rounded down.
+    return [int(float(answer[0]) * (1 + 2**-22)) + 1 for answer in answers]
+
+
+class Lapack:
     """A routine under construction. A complex number is a pair of `real`s."""
 
     def __init__(self, call: Call, context: RoutineContext) -> None:
@@ -48,7 +74,29 @@ class _Lapack:
         self.prefix = {(4, 1): "s", (8, 1): "d", (4, 2): "c", (8, 2): "z"}[self.real.itemsize, self.parts]
         self.builder = RoutineBuilder(context, [Type.of(view.buffer.dtype) for view in (*call.operands, *call.results)])
 
-    def invoke(self, f: Function, name: str, *arguments: Index | str) -> None:
+    @property
+    def is_complex(self) -> bool:
+        return self.parts == 2
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.real, self.parts)
+
+    def entries(self, count: int) -> Value:
+        """Scratch for so many real or complex numbers."""
+        return self.builder.scratch.take(self.real, count * self.parts)
+
+    def _with_workspaces(self, symbol: str, arguments: Sequence[Argument]) -> Iterator[Index | str]:
+        lengths: list[int] = []
+        for argument in arguments:
+            if isinstance(argument, Workspace):
+                length, *lengths = lengths or _wanted_lengths(symbol, arguments)
+                check_length(length)
+                yield from (self.builder.scratch.take(argument.element, length * argument.parts), length)
+            else:
+                yield argument
+
+    def invoke(self, f: Function, name: str, *arguments: Argument) -> None:
         """Calls a Fortran function, which takes integers and letters by reference."""
 
         def reference(argument: Index | str) -> Value:
@@ -60,8 +108,9 @@ class _Lapack:
             return cell
 
         symbol = f"lapack_{self.prefix}{name}"
-        self.builder.declarations.append(f"declare void @{symbol}({', '.join(['ptr'] * len(arguments))})")
-        f.call(symbol, *map(reference, arguments))
+        references = list(map(reference, self._with_workspaces(symbol, arguments)))
+        self.builder.declarations.append(f"declare void @{symbol}({', '.join(['ptr'] * len(references))})")
+        f.call(symbol, *references)
 
     def number(self, f: Function, value: float) -> Value:
         return f.literal(self.real, f"0x{np.float64(value).view(np.uint64):016X}")
@@ -86,6 +135,36 @@ class _Lapack:
             entry = f.load(source + (i * columns + j) * self.parts, self.parts)
             f.store(target + (j * rows + i) * self.parts, entry)
 
+    def column_major(self, source: Value, rows: int, columns: int) -> Value:
+        """A copy in scratch, for LAPACK to overwrite."""
+        copy = self.entries(rows * columns)
+        self.transposed_copy(copy, source, rows, columns)
+        return copy
+
+    def is_finite(self, matrix: Value, size: int) -> Value:
+        f = self.builder.entry
+        with f.loop(0, size * self.parts, carried=[f.literal(BOOL, "true")]) as loop:
+            x = f.load(matrix + loop.index)
+            loop.carried = [f.binary("and", loop.carried[0], f.emit(BOOL, f"fcmp ord {x - x}, 0.0"))]
+        return loop.carried[0]
+
+    def fill_with_nan(self, target: Value, count: int) -> None:
+        f = self.builder.entry
+        with f.range(0, count) as i:
+            f.store(target + i, self.number(f, np.nan))
+
+
+def check_length(length: int) -> None:
+    if not 0 < length < 2**31:
+        raise ValueError("This matrix is too large to factorise: LAPACK counts its workspace with 32-bit integers.")
+
+
+def generate_from(bodies: Mapping[str, Callable[[Lapack, Call], None]], call: Call, context: RoutineContext) -> Routine:
+    lapack = Lapack(call, context)
+    with lapack.single_threaded():
+        bodies[call.routine](lapack, call)
+    return lapack.builder.finish()
+
 
 def _count_calls(f: Function) -> None:
     """Holds OpenBLAS to one thread from the first call that begins until the last one ends."""
@@ -98,70 +177,3 @@ def _count_calls(f: Function) -> None:
             f.call("lapack_set_num_threads", f.literal(I32, 1))
         with f.when(f.compare("eq", before + change, 0)):
             f.call("lapack_set_num_threads", f.load(state + 2))
-
-
-def _cholesky(lapack: _Lapack, call: Call) -> None:
-    f, (source, factor), n, parts = (
-        lapack.builder.entry,
-        lapack.builder.arguments,
-        call.operands[0].shape[0],
-        lapack.parts,
-    )
-    # The lower variant is the faster one, and worth two transpositions.
-    work, status = lapack.builder.scratch.take(lapack.real, n * n * parts), f.stack(I32, 1)
-    lapack.transposed_copy(work, source, n, n)
-    lapack.invoke(f, "potrf", "L", n, work, n, status)
-    lapack.transposed_copy(factor, work, n, n)
-    last = f.load(factor + (n * n - 1) * parts)
-    is_nan = f.emit(Type("i1", 1), f"fcmp uno {last}, {last.name}")  # Not every library reports NaN as a failure.
-    with f.when(f.binary("or", f.compare("ne", f.load(status), 0), is_nan)), f.range(0, n * n * parts) as i:
-        f.store(factor + i, lapack.number(f, np.nan))
-    with f.range(0, n) as row:
-        f.clear(factor + (row * n + row + 1) * parts, (n - 1 - row) * parts)
-
-
-def _lu(lapack: _Lapack, call: Call) -> None:
-    builder, (m, n) = lapack.builder, call.operands[0].shape[:2]
-    f, (source, factors, order) = builder.entry, builder.arguments
-    work, pivots = builder.scratch.take(lapack.real, m * n * lapack.parts), builder.scratch.take(I32, min(m, n))
-    lapack.transposed_copy(work, source, m, n)
-    lapack.invoke(f, "getrf", m, n, work, m, pivots, f.stack(I32, 1))
-    lapack.transposed_copy(factors, work, n, m)
-    with f.range(0, m) as row:
-        f.store(order + row, f.convert("trunc", f.value(row), I32))
-    with f.range(0, min(m, n)) as row:
-        here, there = order + row, order + f.min(f.convert("zext", f.load(pivots + row), I64) - 1, m - 1)
-        first, second = f.load(here), f.load(there)
-        f.store(here, second)
-        f.store(there, first)
-
-
-def _triangular_solve(lapack: _Lapack, call: Call) -> None:
-    """Solves xᵀ aᵀ = bᵀ from the right. The columns of b are independent, so tasks share them out."""
-    builder, (n, columns), options = lapack.builder, call.operands[1].shape[:2], call.parameters
-    flags = (
-        "U" if options["lower"] else "L",
-        "T" if options["transposed"] else "N",
-        "U" if options["unit_diagonal"] else "N",
-    )
-    tasks = max(min(n * n * columns // _TASK_FLOPS, columns // _MIN_TASK_COLUMNS), 1)
-    width = ceil_div(columns, 1 << (tasks.bit_length() - 1))
-    with builder.tasks(ceil_div(columns, width), builder.arguments) as task:
-        f, (a, b, x), start = task.function, task.captured, task.index * width
-        count, one = f.piece(start, width, columns), f.stack(lapack.real, 2)
-        f.store(one, lapack.number(f, 1))
-        f.store(one + 1, lapack.number(f, 0))
-        with f.range(0, n) as row:
-            offset = (row * columns + start) * lapack.parts
-            f.copy(x + offset, b + offset, count * lapack.parts)
-        if columns == 1:
-            lapack.invoke(f, "trsv", flags[0], "N" if options["transposed"] else "T", flags[2], n, a, n, x, 1)
-        else:
-            lapack.invoke(f, "trsm", "R", *flags, count, n, one, a, n, x + start * lapack.parts, columns)
-
-
-def generate(call: Call, context: RoutineContext) -> Routine:
-    lapack = _Lapack(call, context)
-    with lapack.single_threaded():
-        {"cholesky": _cholesky, "lu": _lu, "triangular_solve": _triangular_solve}[call.routine](lapack, call)
-    return lapack.builder.finish()

@@ -1,0 +1,58 @@
+"""The constant tables of Fourier transforms.
+
+A routine names a table as an external symbol, `twiddles_<table>_<itemsize>_<arguments>`, which is computed when the
+code is loaded. Object code therefore stays small, and all routines share one copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+_loaded: dict[str, np.ndarray] = {}
+
+
+def roots(exponents: np.ndarray, n: int, sign: int) -> np.ndarray:
+    """exp(sign 2πi exponents / n). The angle is reduced in integers, so quarter turns are exact."""
+    quarters, rest = np.divmod(8 * (exponents % n) + n, 2 * n)
+    values: np.ndarray = np.exp(0.25j * np.pi * (rest - n) / n) * np.array([1, 1j, -1, -1j])[quarters % 4]
+    return values if sign > 0 else values.conj()
+
+
+def _stage(sign: int, radix: int, groups: int, together: int, repeats: int) -> np.ndarray:
+    """The factors of one pass in the order of use: for each few groups, for each output but the first, a vector."""
+    group = np.arange(groups + -groups % together).reshape(-1, 1, together)
+    return roots(np.arange(1, radix)[:, None] * group, radix * groups, sign).repeat(repeats, -1)
+
+
+def _split(sign: int, n: int) -> np.ndarray:
+    """Turns between the spectrum of n real numbers and that of the n / 2 complex ones with the same bytes."""
+    return sign * 1j * roots(np.arange(n // 2), n, sign)
+
+
+def _chirp(sign: int, n: int) -> np.ndarray:
+    return roots(np.arange(n) ** 2, 2 * n, sign)
+
+
+def _filter(sign: int, n: int, padded: int) -> np.ndarray:
+    """The spectrum of the filter in Bluestein's convolution, with the scale of the inverse transform."""
+    taps = np.zeros(padded, complex)
+    taps[:n] = taps[-np.arange(n)] = _chirp(-sign, n)
+    return np.fft.fft(taps, norm="forward")
+
+
+def symbol(table: str, itemsize: int, sign: int, *sizes: int) -> str:
+    return "_".join(map(str, ["twiddles", table, itemsize, int(sign > 0), *sizes]))
+
+
+def symbol_address(name: str) -> int:
+    if name not in _loaded:
+        _, table, *numbers = name.split("_")
+        itemsize, is_inverse, *sizes = map(int, numbers)
+        compute = _TABLES[table]
+        _loaded.setdefault(name, np.ascontiguousarray(compute(2 * is_inverse - 1, *sizes), f"c{2 * itemsize}"))
+    return _loaded[name].ctypes.data
+
+
+_TABLES: dict[str, Callable[..., np.ndarray]] = {"stage": _stage, "split": _split, "chirp": _chirp, "filter": _filter}
