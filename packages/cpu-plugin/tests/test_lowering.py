@@ -165,3 +165,12 @@ def test_checkpointed_work_is_done_again_rather_than_kept():
         return gx.jit(gx.value_and_grad(function)).lower(*[normal(64, 64)] * 2).compile().explain().count("call matmul")
 
     assert products(gx.checkpoint(loss)) == products(loss) + 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.bool_])
+def test_a_few_greatest_elements_come_in_stable_order(dtype):
+    x = np.random.default_rng(0).integers(0, 40, (3, 100, 5)).astype(dtype)
+    values, positions = lax.top_k(x, 6, axis=1)
+    expected = np.argsort(-x.astype(float), 1, kind="stable")[:, :6]
+    np.testing.assert_array_equal(positions, expected)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))

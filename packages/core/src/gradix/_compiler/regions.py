@@ -118,9 +118,13 @@ class Scheduler:
             return group
         # Too few iterations to share out; the next axis is not the last, which lanes will want.
         is_short = region.size < context.machine.max_tasks and not context.in_task
+        # Threads take any axes alike, and short rows would leave most of them idle.
+        threads = context.machine.lanes_are_threads
+        is_short |= threads and group.size < 4 * context.width(4) and all(len(free) == 1 for free in frees.values())
         for stage, label in labels.items():
             outer = region.labels[stage][-1]
-            is_short &= len(frees[stage]) > 1 or stage.kind is Kind.ROUTINE
+            takes_last = stage.kind is Kind.ROUTINE or (threads and stage.kind in (Kind.POINTWISE, Kind.REDUCTION))
+            is_short &= len(frees[stage]) > 1 or takes_last
             is_short &= all((outer in axes) == (label in axes) for axes in stage.writes.values())
             is_short &= stage.kind is not Kind.CONTROL and not self.obstacle(stage, label, group)
         return group if is_short else None
@@ -131,13 +135,15 @@ class Scheduler:
         time, size = one.alone * region.size, region.size
         if not context.in_lanes and size >= cost.MIN_LANES and one.in_lanes < math.inf:
             private = {var for stage in region.labels for var in stage.writes if self._stays_inside(var, region)}
-            penalty = size * stride_penalty(region.labels, fixed, private | self.invariant)
+            penalty = size * stride_penalty(region.labels, fixed, private | self.invariant, context)
             is_trifle = not context.repeated and time < _TRIFLE  # Not worth the long code of strided lanes.
             in_lanes = math.inf if penalty and is_trifle else one.in_lanes * max(size, context.width(4)) + penalty
-            region.lanes = in_lanes < time
-            time = min(time, in_lanes)
+            region.lanes = in_lanes < time and not context.prefers_tasks(size, *one)
+            # Scalar code would leave a task with one thread, which no stride makes worthwhile.
+            region.lanes |= context.machine.lanes_are_threads and one.alone >= 0.9 * context.width(8) * one.in_lanes
+            time = in_lanes if region.lanes else time
         terms = sum([_summed_elements(stage, own[0], fixed[stage]) for stage, own in region.labels.items()])
-        region.tasks = context.task_count(size, time / (1 + 4 * terms / context.machine.task_work), region.lanes)
+        region.tasks = context.task_count(size, time, region.lanes, terms)
         if context.machine.library and one.in_lanes == math.inf:
             region.tasks = 1  # A task cannot launch a routine.
         is_sequential = any(stage.kind in (Kind.CONTROL, Kind.CUMULATIVE, Kind.SCATTER) for stage in region.labels)
@@ -156,7 +162,7 @@ class Scheduler:
         if stage.kind is Kind.CONTROL:
             return [label for label in free if self._splits_well(stage, label, fixed, context)]
         span = math.prod(free.values())
-        if self._is_unrolled(stage, list(free.values()), context):
+        if self._is_unrolled(stage, free, context):
             return []
         with_loops = [label for label in free if (stage, label) in self.graph.loop_labels and not context.in_lanes]
         if stage.kind in (Kind.SCATTER, Kind.CONCATENATE):
@@ -172,11 +178,12 @@ class Scheduler:
                 best = [others[0]]
         return with_loops + best + [label for label in free if span <= cost.MIN_LANES * free[label]]
 
-    def _is_unrolled(self, stage: Stage, sizes: Sequence[int], context: Context) -> bool:
+    def _is_unrolled(self, stage: Stage, free: Mapping[int, int], context: Context) -> bool:
+        sizes = list(free.values())
         span = math.prod(sizes)
         if stage.kind is Kind.ROUTINE:
             return False
-        if stage.guarded and span <= cost.REGISTER_LIMIT:
+        if not stage.guarded.isdisjoint(free) and span <= cost.REGISTER_LIMIT:
             return True
         # From arguments straight to a result, a vector or two is less code and no register is wasted.
         is_copy_like = self.outputs.issuperset(stage.writes) and not any(x in self.graph.writer for x, _ in stage.reads)
@@ -192,7 +199,8 @@ class Scheduler:
         if stage.loop_axes[label].is_iteration:
             return region.lanes or region.tasks > 1
         # Each instance repeats the work that does not have the axis.
-        allowed = _MOST_REPEATED_WORK if region.lanes else 1.2 if region.tasks > 1 else 0
+        spares_launches = context.machine.lanes_are_threads and region.tasks > 1
+        allowed = _MOST_REPEATED_WORK if region.lanes or spares_launches else 1.2 if region.tasks > 1 else 0
         return time <= allowed * estimate(stage, fixed, context).alone
 
     def obstacle(self, stage: Stage, label: int, group: _Group) -> str:

@@ -28,6 +28,7 @@ from gradix._tracing.primitive import Labels, LibraryPrimitive
 _CHEAP = 4  # A value that costs no more is recomputed by each reader.
 _MAX_DEPTH = 40  # Of a chain of recomputed equations, which lowering follows by recursion.
 _MANY = 1e9
+_GUARDED = (Pad, Concatenate, Scatter)
 _EXACT_ROWS = (ops.select, ops.neg, ops.abs, ops.minimum, ops.maximum, ops.barrier)
 
 
@@ -57,7 +58,7 @@ class Stage:
     cost: float = 0  # For each point of `sizes`.
     heavy: bool = False
     positional: bool = False  # It uses positions as numbers, so its axes do not merge for free.
-    guarded: bool = False
+    guarded: set[int | None] = field(default_factory=set)  # The labels along which it chooses between sources.
 
     @property
     def loop_axes(self) -> list[LoopAxis]:
@@ -184,6 +185,8 @@ class StageGraph:
             return 2, 1
         if kind in (Kind.CONTROL, Kind.ROUTINE):
             return _MANY, _MANY
+        if isinstance(primitive, _GUARDED) and _unrolls_vectors(equation, x):
+            return 2, 1
         if isinstance(primitive, Dot):
             points = math.prod(primitive.sizes(*[atom.aval.shape for atom in equation.inputs]).values())
         elif isinstance(primitive, Scatter):
@@ -222,7 +225,7 @@ class StageGraph:
             return False
         if is_view(primitive) or isinstance(primitive, Empty):
             return True
-        if isinstance(primitive, (Pad, Concatenate, Scatter)) and size <= cost.REGISTER_LIMIT:
+        if isinstance(primitive, _GUARDED) and size <= cost.REGISTER_LIMIT:
             return False
         if sites <= 1 and reads <= 1:
             return True
@@ -234,7 +237,7 @@ class StageGraph:
         return is_cheap and (reads <= 8 or (traffic == 0 and reads < _MANY and size > 1))
 
     def _add_stage(self, equation: Equation) -> None:
-        kind, primitive = self.kinds[equation], equation.primitive
+        kind = self.kinds[equation]
         if kind is Kind.POINTWISE:
             labels = _real(equation.outputs, [tuple(range(equation.outputs[0].aval.ndim))])
             operands = _through(equation, labels[0])
@@ -242,7 +245,7 @@ class StageGraph:
             rule = axis_rule(equation)
             operands, labels = _real(equation.inputs, rule.operands), _real(equation.outputs, rule.results)
         stage = Stage(equation, kind, len(self.stages), operands, dict(zip(equation.outputs, labels, strict=True)))
-        self._note(stage, primitive)
+        self._note(stage, equation, labels[0] if kind is Kind.POINTWISE else ())
         self._collect_reads(stage, zip(equation.inputs, operands, strict=True))
         stage.sizes = _ordered_sizes(stage)
         stage.after = {self.writer[var] for var, _ in stage.reads if var in self.writer}
@@ -254,12 +257,14 @@ class StageGraph:
         self.stages.append(stage)
 
     @staticmethod
-    def _note(stage: Stage, primitive: Any) -> None:
+    def _note(stage: Stage, equation: Equation, labels: Labels) -> None:
+        primitive = equation.primitive
         own = _own_cost(primitive)
         stage.cost += own
         stage.heavy |= own >= cost.HEAVY
-        stage.guarded |= isinstance(primitive, (Pad, Concatenate, Scatter))
-        stage.positional |= stage.guarded or isinstance(primitive, (Iota, Gather))
+        stage.positional |= isinstance(primitive, (*_GUARDED, Iota, Gather))
+        if isinstance(primitive, _GUARDED):
+            stage.guarded.update([label for label, kept in zip(labels, axis_rule(equation).results[0]) if kept is None])
 
     def _collect_reads(self, stage: Stage, operands: Iterable[tuple[Atom, Labels]]) -> None:
         pending, seen = list(operands)[::-1], set()
@@ -270,7 +275,7 @@ class StageGraph:
             seen.add(item)
             if atom in self.inlined:
                 equation = self.producers[atom]
-                self._note(stage, equation.primitive)
+                self._note(stage, equation, labels)
                 pending += zip(equation.inputs, _through(equation, labels), strict=True)
             else:
                 stage.reads.append((atom, labels))
@@ -302,6 +307,13 @@ def _own_cost(primitive: Any) -> float:
     if is_view(primitive):
         return 0
     return 3 if isinstance(primitive, (Gather, Pad, Scatter)) else cost.OPERATION_COSTS.get(primitive.name, 1)
+
+
+def _unrolls_vectors(join: Equation, x: Atom) -> bool:
+    """Whether a pad, concatenation or update is short enough to be unrolled, where its operand would fill lanes."""
+    labels, shape = axis_rule(join).results[0], join.outputs[0].aval.shape
+    cut = labels.index(None) if None in labels else len(shape)
+    return math.prod(shape[cut:]) <= cost.REGISTER_LIMIT and math.prod(x.aval.shape[cut:]) >= cost.MIN_LANES
 
 
 def _real(atoms: Sequence[Atom], labels: Sequence[Labels]) -> list[Labels]:

@@ -16,7 +16,7 @@ from gradix._compiler.index import ZERO, Index, Point, Symbol, Term, unflatten
 from gradix.backend import kernel as ir
 from gradix.backend.kernel import Address, Buffer, Constant, Value
 
-_SPLIT_LIMIT = 100  # A loop body with more operations is not copied to get rid of its guards.
+_SPLIT_GROWTH = 200  # The operations that it is worth adding to get rid of a loop's guards.
 
 
 class Span(NamedTuple):
@@ -176,14 +176,25 @@ class Writer(Builder):
             return
         self._cuts = set()
         self._lanes(span, body)
-        loop = self.scopes[-1].statements[-1]
-        if self._cuts and self.context.repeated and span.multiple == span.size and _code_size(loop) <= _SPLIT_LIMIT:
-            # The longest stretch between cuts gets a loop of its own, in which those guards fold away.
-            self.scopes[-1].statements.pop()
-            low, high = max(itertools.pairwise(sorted({0, span.size, *self._cuts})), key=lambda s: s[1] - s[0])
-            for start, stop in ((0, low), (low, high), (high, span.size)):
-                if stop > start:
-                    self._lanes(self.whole(stop, start), body)
+        if (
+            self._cuts
+            and self.context.repeated
+            and span.multiple == span.size
+            and not self.context.machine.lanes_are_threads
+        ):
+            self._split_at_cuts(span, body)
+
+    def _split_at_cuts(self, span: Span, body: Callable[[Index], None]) -> None:
+        """Gives the longest stretch between cuts its own loop, where guards fold away, unless the code grows much."""
+        statements = self.scopes[-1].statements
+        whole, pieces = statements.pop(), []
+        low, high = max(itertools.pairwise(sorted({0, span.size, *self._cuts})), key=lambda s: s[1] - s[0])
+        for start, stop in ((0, low), (low, high), (high, span.size)):
+            if stop > start:
+                self._lanes(self.whole(stop, start), body)
+                pieces.append(statements.pop())
+        is_affordable = sum(map(_code_size, pieces)) <= _code_size(whole) + _SPLIT_GROWTH
+        statements += pieces if is_affordable else [whole]
 
     def _lanes(self, span: Span, body: Callable[[Index], None]) -> None:
         low = int(span.start.value) if isinstance(span.start, Constant) else 0

@@ -7,14 +7,20 @@ from typing import Any
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._ir.types import ArrayType
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
-from gradix._primitives.sort import argsort
+from gradix._primitives.reduction import Reduce
+from gradix._primitives.sort import argsort, sort_keys
 from gradix._tracing.array import Array
 from gradix.lax._addressing import along_axis
 from gradix.lax._arguments import as_axis, static_int
 from gradix.lax._arguments import operand as as_operand
+from gradix.lax._loops import scan
 from gradix.typing import ArrayLike
+
+_MOST_SELECTED = 32  # More passes over a row cost as much as sorting it.
 
 
 def sorting_order(keys: Sequence[Array], axis: int, descending: bool = False) -> Array:
@@ -41,12 +47,37 @@ def sort_key_val(keys: Array, values: ArrayLike, dimension: int = -1, is_stable:
     return sort((keys, values), dimension, is_stable)
 
 
+@fused("count", "axis", "descending")
+def _select_in_turn(x: Array, count: int, axis: int, descending: bool) -> Array:
+    """The start of the sorting order, by finding each next element with two reductions."""
+    (keys,), size = sort_keys(x), x.shape[axis]
+    keys = ops.bitwise_not(keys) if descending else keys
+    positions, slim = shapes.Iota(x.shape, dtypes.INT32, axis)(), (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+
+    def least(values: Array, among: Array, otherwise: Any) -> Array:
+        return shapes.reshape(Reduce("min", (axis,))(ops.select(among, values, otherwise)), slim)
+
+    def step(previous: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        is_later = ops.select(ops.eq(keys, previous[0]), ops.gt(positions, previous[1]), ops.gt(keys, previous[0]))
+        key = least(keys, is_later, dtypes.highest(keys.dtype))
+        after = ops.select(ops.eq(key, previous[0]), previous[1], -1)
+        position = least(positions, ops.bitwise_and(ops.eq(keys, key), ops.gt(positions, after)), size)
+        return (key, position), position
+
+    start = shapes.zeros(ArrayType(slim, keys.dtype)), shapes.full(ArrayType(slim, dtypes.INT32), -1)
+    order = shapes.move_axis(scan(step, start, length=count)[1], 0, axis)
+    return shapes.reshape(order, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+
 def first_in_order(name: str, operand: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array]:
     x, count = as_operand(name, operand), static_int(k, f"the `k` of {name}")
     axis = as_axis(name, axis, x.ndim)
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(located(f"{name} needs `k` between 0 and the size of axis {axis} of {x.aval}, got {count}."))
-    order = shapes.slice_axis(sorting_order([x], axis, descending), axis, 0, count)
+    if 0 < count <= min(_MOST_SELECTED, x.shape[axis] // 16) and x.dtype not in dtypes.COMPLEX:
+        order = _select_in_turn(x, count, axis, descending)
+    else:
+        order = shapes.slice_axis(sorting_order([x], axis, descending), axis, 0, count)
     return along_axis(order, axis).read(x), ops.convert(order, dtypes.INT32)
 
 
