@@ -40,7 +40,7 @@ def reduction(lowering: ProgramLowering, stage: Stage) -> None:
     summed = {k: size for k, size in free_sizes(stage, lowering.positions[stage]).items() if k not in labels}
 
     def term(point: Point, inner: Point) -> Value:
-        at = {**lowering.positions[stage], **dict(zip((*labels, *summed), point + inner, strict=True)), None: ZERO}
+        at = dict([*lowering.positions[stage].items(), *zip((*labels, *summed), point + inner), (None, ZERO)])
         pairs = zip(operands, stage.operand_labels, strict=True)
         factors = [source.element(tuple([at[label] for label in own])) for source, own in pairs]
         return functools.reduce(functools.partial(writer.compute, "mul"), factors)
@@ -150,7 +150,9 @@ def _last_wins(
         return writer.iterate(writer.whole(math.prod(indices)), write_piece) if math.prod(shape) else None
     # Each element that is hit elects the last piece that hits it.
     winners = Memory.allocate(writer, Part(ArrayType(part.aval.shape, writer.index_dtype), part.fixed))
-    number = lambda free: writer.value(flatten(free[:index_rank], indices))
+
+    def number(free: Point) -> Value:
+        return writer.value(flatten(free[:index_rank], indices))
 
     def write(free: Point, point: Point) -> None:
         writer.when(writer.compute("eq", elected.element(point), number(free)), lambda: update(memory, free))

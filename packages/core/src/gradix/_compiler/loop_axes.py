@@ -66,9 +66,16 @@ def carries(equation: Equation) -> range:
     )
 
 
+class LoopedDot(Dot):
+    """A product that is lowered to loops whatever its size."""
+
+    name = "dot"
+
+
 def calls_matmul(equation: Equation) -> bool:
     x, y = [atom.aval for atom in equation.inputs]
-    return x.dtype in _LIBRARY_DTYPES and is_large_product(equation.primitive, x.shape, y.shape)
+    is_looped = isinstance(equation.primitive, LoopedDot)
+    return not is_looped and x.dtype in _LIBRARY_DTYPES and is_large_product(equation.primitive, x.shape, y.shape)
 
 
 def is_large_product(dot: Dot, x: Shape, y: Shape) -> bool:
@@ -267,7 +274,7 @@ def _is_linear(equation: Equation, label: int | None, partial: set[Atom], terms:
         return True
     if isinstance(primitive, CONTROL):
         summed = set() if label is None else loop_axes(equation)[label].summed
-        return all(k in carries(equation) and k - primitive.const_count in summed for k in slots)
+        return all(k in carries(equation) and carries(equation).index(k) in summed for k in slots)
     if label is not None or not equation.outputs:
         return False
     if primitive in (ops.add, ops.sub, ops.neg) or isinstance(primitive, (Concatenate, Pad)):

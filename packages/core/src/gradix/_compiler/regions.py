@@ -55,8 +55,8 @@ Node: TypeAlias = Stage | Region
 class _Group:
     """Stages that will share a loop, or one stage with none. Sets of stages are bit masks of their positions."""
 
-    labels: dict[Stage, int | None]
-    size: int
+    labels: dict[Stage, int]
+    size: int  # 0 if there is no loop, and then the label means nothing.
     members: int
     ancestors: int
     apart_because: str = ""
@@ -79,7 +79,7 @@ class Scheduler:
         """The stages that would be scalar code beside short rows, if a pass of their own in lanes is cheaper."""
         if context.in_lanes or len(group.labels) < 2 or group.size < cost.MIN_LANES:
             return []
-        region = Region((group.size,), {stage: (label,) for stage, label in group.labels.items()})  # type: ignore[misc]
+        region = Region((group.size,), {stage: (label,) for stage, label in group.labels.items()})
         times = {stage: estimate(stage, fixed[stage].union(own), context) for stage, own in region.labels.items()}
         narrow = [stage for stage, time in times.items() if time.alone >= 0.9 * context.width(8) * time.in_lanes]
         narrow = [stage for stage in narrow if math.prod(free_sizes(stage, fixed[stage]).values()) < 8 * group.size]
@@ -97,7 +97,7 @@ class Scheduler:
         following: _Group | None = group
         while following is not None:
             region.shape += (following.size,)
-            region.labels = {s: (*own, following.labels[s]) for s, own in region.labels.items()}  # type: ignore[misc]
+            region.labels = {s: (*own, following.labels[s]) for s, own in region.labels.items()}
             inner = {stage: fixed[stage].union(own) for stage, own in region.labels.items()}
             following = self._collapsible(region, inner, context)
         self.choose_mode(region, fixed, context)
@@ -113,7 +113,7 @@ class Scheduler:
         sizes = {frees[stage][label] for stage, label in labels.items()}
         if len(sizes) > 1:
             return None
-        group = _Group(dict(labels), sizes.pop(), 0, 0)
+        group = _Group(labels, sizes.pop(), 0, 0)
         if all(_are_adjacent(stage, region.labels[stage][-1], label) for stage, label in labels.items()):
             return group
         # Too few iterations to share out; the next axis is not the last, which lanes will want.
@@ -242,7 +242,7 @@ class _Grouping:
             indirect |= group.ancestors
         label, joined, reason = self._partners(stage, candidates, before, indirect)
         group = _Group(
-            {stage: label}, 0 if label is None else stage.sizes[label], 1 << stage.position, indirect, reason
+            {stage: label or 0}, 0 if label is None else stage.sizes[label], 1 << stage.position, indirect, reason
         )
         for other in before:
             if other not in joined:

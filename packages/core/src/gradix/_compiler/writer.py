@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gradix._base.dtypes import BOOL, DType
 from gradix._compiler.builder import Builder
@@ -19,7 +19,8 @@ from gradix.backend.kernel import Address, Buffer, Constant, Value
 _SPLIT_GROWTH = 200  # The operations that it is worth adding to get rid of a loop's guards.
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """The iterations that one task runs, out of `size`."""
 
     size: int

@@ -23,6 +23,7 @@ from gradix._control.programs import (
     with_inputs,
     with_outputs,
 )
+from gradix._control.scan import map_examples
 from gradix._ir.evaluate import evaluate_program
 from gradix._ir.program import Program, Var
 from gradix._ir.prune import prune
@@ -188,7 +189,7 @@ class CountedLoop(UnboundedLoop):
         if uses_axis(self.body, axis.name):
             problem = f"A loop with a collective over {axis.name!r}, whose examples stop at different steps,"
             raise NotImplementedError(located(f"{problem} cannot be differentiated inside vmap. Do it outside."))
-        return divergence.map_examples(self, axis, operands, batched), (True,) * sum(self.returned())
+        return map_examples(self, axis, operands, batched), (True,) * sum(self.returned())
 
 
 @dataclass(frozen=True)

@@ -284,6 +284,20 @@ _BITS = INTEGER | BOOLEAN
 _WORD, _WORDS = frozenset({dtypes.UINT32}), frozenset({dtypes.UINT64})
 _COMPLEX_OF = {dtypes.FLOAT32: dtypes.COMPLEX64, dtypes.FLOAT64: dtypes.COMPLEX128}
 
+# Rules refer to their own and to later rows.
+mul: Row
+div: Row
+round_even: Row
+lt: Row
+select: Row
+real: Row
+imag: Row
+conj: Row
+make_complex: Row
+cos: Row
+cosh: Row
+digamma: Row
+
 # fmt: off
 stop_gradient = Row("stop_gradient", _same, ALL)
 # An identity that the compiler does not see through, so that a rematerialised value is really computed again.

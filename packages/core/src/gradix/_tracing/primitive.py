@@ -83,7 +83,7 @@ class Primitive(Operation):
         results = self.result_types(operands)
         return AxisRule(tuple((None,) * x.ndim for x in operands), tuple((None,) * x.ndim for x in results))
 
-    def decompose(self, *operands: Array) -> Any:
+    def decompose(self, *operands: Any) -> Any:
         """The result computed by simpler primitives, which the compiler then uses; or None to stay whole.
 
         It may look at the operands' types, and declines before it calls any primitive.
