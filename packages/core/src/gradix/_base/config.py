@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 from collections.abc import Iterator
@@ -19,12 +20,18 @@ class Option:
     affects_tracing: bool = False
 
 
+# The names of each level of `lax.Precision`.
+PRECISIONS = ("default", "fastest", "bfloat16"), ("high", "bfloat16_3x", "tensorfloat32"), ("highest", "float32")
 OPTIONS = {
     "enable_x64": Option(False, (False, True), affects_tracing=True),
     "disable_jit": Option(False, (False, True), affects_tracing=True),
     "numpy_dtype_promotion": Option("standard", ("standard", "strict"), affects_tracing=True),
     "numpy_rank_promotion": Option("allow", ("allow", "warn", "raise"), affects_tracing=True),
+    "default_matmul_precision": Option(None, (None, *itertools.chain(*PRECISIONS)), affects_tracing=True),
     "enable_checks": Option(False, (False, True)),  # Runs the IR verifier after every pass.
+    # Programs name these to be sure of their random streams. There is only one kind.
+    "default_prng_impl": Option("threefry2x32", ("threefry2x32",)),
+    "threefry_partitionable": Option(True, (True,)),
     "platforms": Option(None),
     "cache_dir": Option(None),
     "enable_compilation_cache": Option(True, (False, True)),
@@ -66,6 +73,7 @@ class Config(threading.local):
     disable_jit: bool
     numpy_dtype_promotion: str
     numpy_rank_promotion: str
+    default_matmul_precision: str | None
     enable_checks: bool
     platforms: str | None
     cache_dir: str | None

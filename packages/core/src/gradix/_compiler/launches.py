@@ -44,7 +44,7 @@ class Launch(LibraryPrimitive):
 
 def launched(library: Library, primitive: Any, operands: Sequence[Array], producer: Lookup) -> Any:
     """The result by way of a launch, or None to leave the equation to the usual rules."""
-    if isinstance(primitive, Dot):
+    if type(primitive) is Dot:
         return _product(library, primitive, operands, producer)
     if not isinstance(primitive, LibraryPrimitive) or isinstance(primitive, Launch):
         return None

@@ -34,6 +34,11 @@ def numpy_dtype_promotion(new_val: str) -> AbstractContextManager[None]:
     return config.override("numpy_dtype_promotion", new_val)
 
 
+def default_matmul_precision(new_val: str | None) -> AbstractContextManager[None]:
+    """Sets the precision of products and convolutions that name none. "highest" keeps a GPU from using TF32."""
+    return config.override("default_matmul_precision", new_val)
+
+
 class _KnownValuesTrace(Trace):
     """Computes what depends on no tracer, and hands the rest to its parent."""
 

@@ -48,12 +48,13 @@ class Convolution(LibraryPrimitive):
     padding: tuple[int, ...]  # At the near end; it may be negative.
     dilation: tuple[int, ...]
     groups: int
+    full_precision: bool = False  # As for `Dot`.
 
     @property
     def operand_roles(self) -> list[int]:
         return [role for role in ROLES if role != self.role]
 
-    def _shapes(self, first: Shape, second: Shape) -> tuple[Shape, Shape, Shape]:
+    def shapes(self, first: Shape, second: Shape) -> tuple[Shape, Shape, Shape]:
         """The shape in each role."""
         if self.role == INPUT:
             return (second[0], *self.sizes, first[-2] * self.groups), first, second
@@ -65,13 +66,13 @@ class Convolution(LibraryPrimitive):
         if first.dtype != second.dtype or first.dtype not in dtypes.NUMBER:
             raise TypeError(located(f"A convolution needs numbers of one dtype, got {first} and {second}."))
         if first.ndim == second.ndim == len(self.sizes) + 2:
-            x, w, y = shapes = self._shapes(first.shape, second.shape)
+            x, w, y = shapes = self.shapes(first.shape, second.shape)
             if (x[0], x[-1], w[-1], w[-1] % self.groups) == (y[0], w[-2] * self.groups, y[-1], 0):
                 return ArrayType(shapes[self.role], first.dtype, first.weak_type and second.weak_type)
         raise TypeError(located(f"The operands {first} and {second} do not fit {self}."))
 
     def evaluate(self, *operands: np.ndarray) -> np.ndarray:
-        shapes = self._shapes(*[x.shape for x in operands])
+        shapes = self.shapes(*[x.shape for x in operands])
         grouped = self._grouped(shapes)
         parts = [reference.widened(x).reshape(grouped[role]) for x, role in zip(operands, self.operand_roles)]
         result, dot = np.zeros(grouped[self.role], parts[0].dtype), self._dot()
@@ -92,7 +93,7 @@ class Convolution(LibraryPrimitive):
             return super().transpose(cotangent, *operands)
         (wanted,) = linear
         sizes = _spatial(arrays[wanted].shape, wanted)
-        other = _BY_ROLE[wanted](sizes, self.strides, self.padding, self.dilation, self.groups)
+        other = _BY_ROLE[wanted](sizes, self.strides, self.padding, self.dilation, self.groups, self.full_precision)
         result = other(*[arrays[role] for role in other.operand_roles])
         return [result if role == wanted else None for role in self.operand_roles]
 
@@ -130,15 +131,18 @@ class Convolution(LibraryPrimitive):
             (a, b), (c, d) = [(elementwise.real(x), elementwise.imag(x)) for x in operands]
             real, imag = elementwise.sub(self(a, c), self(b, d)), elementwise.add(self(a, d), self(b, c))
             return elementwise.make_complex(real, imag)
-        *window, inputs, outputs = self._shapes(first.shape, second.shape)[KERNEL]
+        return self.sum_of_taps(operands) if self.has_few_taps(first, second) else None
+
+    def has_few_taps(self, first: Array, second: Array) -> bool:
+        """Whether `sum_of_taps` is faster than a routine."""
+        *window, inputs, outputs = self.shapes(first.shape, second.shape)[KERNEL]
         is_depthwise = outputs == self.groups >= MIN_DEPTHWISE_CHANNELS
         is_stencil = inputs == 1 and outputs <= MAX_STENCIL_OUTPUTS * self.groups and not is_depthwise
-        if math.prod(window) <= (MAX_STENCIL_TAPS if is_stencil and self.role != KERNEL else 1):
-            return self._sum_of_taps(operands, result)
-        return None
+        return math.prod(window) <= (MAX_STENCIL_TAPS if is_stencil and self.role != KERNEL else 1)
 
-    def _sum_of_taps(self, operands: Sequence[Array], result: ArrayType) -> Array:
-        grouped = self._grouped(self._shapes(*[x.shape for x in operands]))
+    def sum_of_taps(self, operands: Sequence[Array]) -> Array:
+        result = self.infer(*[x.aval for x in operands])
+        grouped = self._grouped(self.shapes(*[x.shape for x in operands]))
         parts = {role: shape.reshape(x, grouped[role]) for x, role in zip(operands, self.operand_roles)}
         terms = []
         for regions in self._taps(grouped):
@@ -160,7 +164,8 @@ class Convolution(LibraryPrimitive):
         """The product for one tap, on grouped arrays."""
         *positions, group, i, o = range(len(self.sizes) + 4)
         labels = (*positions, group, i), (i, group, o), (*positions, group, o)
-        return Dot(*[labels[role] for role in (*self.operand_roles, self.role)])
+        first, second = self.operand_roles
+        return Dot(labels[first], labels[second], labels[self.role], self.full_precision)
 
     def _taps(self, grouped: Sequence[Shape]) -> Iterator[list[Region]]:
         """For each tap that meets the input, the region of each grouped array that it involves."""

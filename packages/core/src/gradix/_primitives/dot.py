@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Dot(Primitive):
     lhs: Signature
     rhs: Signature
     out: Signature
+    full_precision: bool = False  # Otherwise a GPU may round float32 operands to TF32.
 
     def sizes(self, x: Shape, y: Shape) -> dict[int, int]:
         return dict(zip(self.lhs + self.rhs, x + y, strict=True))
@@ -62,14 +63,14 @@ class Dot(Primitive):
 
     def transpose(self, cotangent: Array, x: Any, y: Any) -> Sequence[Tangent]:
         if not isinstance(y, ArrayType):
-            return [Dot(self.out, self.rhs, self.lhs)(cotangent, y), None]
+            return [replace(self, lhs=self.out, out=self.lhs)(cotangent, y), None]
         if not isinstance(x, ArrayType):
-            return [None, Dot(self.lhs, self.out, self.rhs)(x, cotangent)]
+            return [None, replace(self, rhs=self.out, out=self.rhs)(x, cotangent)]
         return super().transpose(cotangent, x, y)
 
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Array, bool]:
         lhs, rhs = (0,) * batched[0] + shape.shifted(self.lhs), (0,) * batched[1] + shape.shifted(self.rhs)
-        return Dot(lhs, rhs, (0, *shape.shifted(self.out)))(*operands), True
+        return Dot(lhs, rhs, (0, *shape.shifted(self.out)), self.full_precision)(*operands), True
 
     def axes(self, x: ArrayType, y: ArrayType) -> AxisRule:
         return AxisRule((self.lhs, self.rhs), (self.out,))

@@ -1,12 +1,16 @@
 """All that a back-end plugin sees of gradix."""
 
 from gradix._base.dtypes import storage as storage
+from gradix._base.errors import JaxRuntimeError as JaxRuntimeError
+from gradix._base.source import hide_frames as hide_frames
+from gradix._base.source import located as located
 from gradix._ir.types import ArrayType as ArrayType
 from gradix.backend import disk_cache as disk_cache
 from gradix.backend.interface import Backend as Backend
 from gradix.backend.interface import CallPlan as CallPlan
 from gradix.backend.interface import Device as Device
 from gradix.backend.interface import Executable as Executable
+from gradix.backend.interface import Library as Library
 from gradix.backend.interface import Machine as Machine
 from gradix.backend.kernel import NATIVE_OPERATIONS as NATIVE_OPERATIONS
 from gradix.backend.kernel import Address as Address

@@ -14,6 +14,15 @@ from gradix.backend.kernel import Kernel
 
 
 @dataclass(frozen=True)
+class Library:
+    """Routines that are launched from outside `Parallel`, each once for a whole batch, as on a GPU. See `Call`."""
+
+    product_dtypes: tuple[np.dtype[Any], ...]  # Products of any other dtype are widened, or become loops.
+    convolution_dtypes: tuple[np.dtype[Any], ...]
+    convolution_rank: int  # The most spatial axes. Any other convolution becomes a sum of products.
+
+
+@dataclass(frozen=True)
 class Machine:
     """The constants of the scheduler's cost model.
 
@@ -24,6 +33,11 @@ class Machine:
     task_work: int  # The least work, in vector operations, that pays for a task of its own.
     max_tasks: int  # The most tasks into which one loop is cut.
     cache_bytes: int  # The fast memory of one worker.
+    library: Library | None = None  # Without one, a task may call a routine, on one example at a time.
+    launch_work: int = 0  # The least work that pays for starting tasks at all.
+    min_tasks: int = 8  # With fewer, workers are idle.
+    # Such lanes are slow one by one, store in no order, and can combine stores atomically even between tasks.
+    lanes_are_threads: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +94,7 @@ class Executable(ABC):
 class Backend(ABC):
     platform: str
     machine: Machine
+    on_host: bool = True  # Whether its storage is NumPy arrays. Any other kind is opaque to gradix.
 
     @abstractmethod
     def devices(self) -> Sequence[Device]: ...
@@ -100,3 +115,6 @@ class Backend(ABC):
 
     @abstractmethod
     def to_host(self, storage: Any) -> np.ndarray[Any, Any]: ...
+
+    def wait(self, storage: Any) -> None:  # noqa: B027
+        """Returns once the storage has its value. Only a back end whose calls return early needs to do anything."""

@@ -114,7 +114,8 @@ class Store:
     """Writes `value`, or with `combine` merges it into what is there.
 
     Lanes may combine into one element, and then all of them count. Tasks may do so only if the
-    store is `atomic`, which needs an integer `min`.
+    store is `atomic`, which needs an integer `min` unless the machine's lanes are threads. Of plain
+    stores by several lanes to one element the last counts, or with threads any one.
     """
 
     buffer: Buffer
@@ -226,6 +227,12 @@ class Call:
     [k, n] and writes [m, n], whose rows are contiguous, all in float32 or all in float64. Any
     other routine gets row-major views of the operands and results of one example of the primitive
     that names it, and that primitive's fields as `parameters`.
+
+    On a machine with a `Library`, views cover the whole batch, with its axes in front, and
+    `parameters` also has the "dtypes" of all the views as they were before legalisation. `matmul`
+    has one batch axis, no negative stride, and matrices with contiguous rows or columns that do
+    not overlap; from narrow operands its result may be float32. A convolution's padding is the
+    same at both ends, and less than its dilated window.
     """
 
     routine: str

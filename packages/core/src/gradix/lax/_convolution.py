@@ -22,7 +22,7 @@ from gradix.lax._conv_geometry import (
     explicit_pads,
     positive_steps,
 )
-from gradix.lax._products import PrecisionLike, check_precision, contract
+from gradix.lax._products import PrecisionLike, contract, is_highest
 from gradix.typing import ArrayLike, DTypeLike
 
 
@@ -59,11 +59,12 @@ def conv_general_dilated(
         examples, *spatial, channels = x.shape
         x = shape.reshape(x, (batch_group_count, examples // batch_group_count, *spatial, channels))
         x = shape.reshape(shape.move_axis(x, 0, x.ndim - 2), (x.shape[1], *spatial, batch_group_count * channels))
-    convolve = functools.partial(_convolve, geometry=geometry, groups=int(feature_group_count * batch_group_count))
+    groups = int(feature_group_count * batch_group_count)
+    convolve = functools.partial(_convolve, geometry=geometry, groups=groups, full_precision=is_highest(precision))
     return _to_layout(contract(convolve, x, w, precision, preferred_element_type), specs.out_spec)
 
 
-def _convolve(x: Array, w: Array, geometry: Geometry, groups: int) -> Array:
+def _convolve(x: Array, w: Array, geometry: Geometry, groups: int, full_precision: bool) -> Array:
     strides, pads, lhs_dilation, dilation, outputs = geometry
     if all(step == 1 for step in strides) and any(step > 1 for step in lhs_dilation):
         # This is the transpose of a strided convolution with the mirrored kernel, which skips the zeros.
@@ -72,9 +73,9 @@ def _convolve(x: Array, w: Array, geometry: Geometry, groups: int) -> Array:
         w = shape.transpose(w, [*range(len(window)), w.ndim - 1, w.ndim - 2, w.ndim - 3])
         w = shape.reshape(w, (*window, channels // groups, groups * inputs))
         lows = tuple((taps - 1) * step - low for taps, step, (low, _) in zip(window, dilation, pads))
-        return ConvInputGrad(outputs, lhs_dilation, lows, dilation, groups)(w, x)
+        return ConvInputGrad(outputs, lhs_dilation, lows, dilation, groups, full_precision)(w, x)
     x = shape.pad(x, [(0, 0, step - 1) for step in (1, *lhs_dilation, 1)])
-    return Conv(outputs, strides, tuple(low for low, _ in pads), dilation, groups)(x, w)
+    return Conv(outputs, strides, tuple(low for low, _ in pads), dilation, groups, full_precision)(x, w)
 
 
 def _check_groups(x: Array, w: Array, feature_groups: int, batch_groups: int) -> None:
@@ -203,7 +204,7 @@ def conv_general_dilated_patches(
     infinity does not turn its neighbours into NaN.
     """
     name = "conv_general_dilated_patches"
-    check_precision(precision)
+    is_highest(precision)  # Only to check it, since moving elements is exact.
     lhs = operand(name, lhs)
     if preferred_element_type is not None:
         lhs = cast(name, lhs, as_dtype(name, preferred_element_type))

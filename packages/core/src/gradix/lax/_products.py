@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from gradix._base import dtypes
-from gradix._base.config import config
+from gradix._base.config import PRECISIONS, config
 from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
@@ -22,7 +23,7 @@ AxisPairs: TypeAlias = tuple[Sequence[int], Sequence[int]]
 
 
 class Precision(enum.Enum):
-    """The least precision that a product may use. gradix always gives the highest."""
+    """The least precision that a product may use. Below the highest, a GPU rounds float32 operands to TF32."""
 
     DEFAULT = 0
     HIGH = 1
@@ -30,28 +31,25 @@ class Precision(enum.Enum):
 
     @classmethod
     def _missing_(cls, value: object) -> Precision | None:
-        names = (
-            (None, "default", "fastest", "bfloat16"),
-            ("high", "bfloat16_3x", "tensorfloat32"),
-            ("highest", "float32"),
-        )
-        return next((member for member, aliases in zip(cls, names) if value in aliases), None)
+        return next((member for member, names in zip(cls, PRECISIONS) if value is None or value in names), None)
 
 
 PrecisionLike: TypeAlias = str | Precision | tuple[str | Precision, str | Precision] | None
 
 
-def check_precision(precision: PrecisionLike) -> None:
-    for each in precision if isinstance(precision, (tuple, list)) else (precision,):
-        Precision(each)
+def is_highest(precision: PrecisionLike) -> bool:
+    """Whether the highest precision is asked for either operand, here or by `default_matmul_precision`."""
+    precision = config.default_matmul_precision if precision is None else precision
+    each = precision if isinstance(precision, (tuple, list)) else (precision,)
+    return Precision.HIGHEST in [Precision(level) for level in each]
 
 
 def contract(
     dot: Callable[[Array, Array], Array], x: Array, y: Array, precision: PrecisionLike = None, preferred: Any = None
 ) -> Array:
     """Applies a product to operands of any dtypes, computing in one that is at least as wide as the result's."""
-    if precision is not None:
-        check_precision(precision)
+    if (precision is not None or config.default_matmul_precision) and is_highest(precision) and isinstance(dot, Dot):
+        dot = replace(dot, full_precision=True)
     if preferred is None and x.aval.dtype is y.aval.dtype and x.aval.dtype in dtypes.NUMBER:
         return dot(x, y)
     dtype, weak = dtypes.promote((x.dtype, x.weak_type), (y.dtype, y.weak_type))

@@ -17,6 +17,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives.dot import Dot
 from gradix._primitives.shape import Iota, move_axis, pad_rank
 from gradix._tracing.array import Array
+from gradix.lax._products import contract
 from gradix.scipy._exponential_sums import logsumexp, softmax
 
 # The labels of the batch, a key's head, a query's head within its group, the two positions and the features.
@@ -90,7 +91,7 @@ def dot_product_attention(
 
     wide = np.promote_types(dtypes.accumulator(dtype), dtypes.FLOAT32)
     query = query.reshape(batch, length, *heads, features)
-    scores = Dot(of_query, of_key, of_scores)(ops.convert(query, wide), ops.convert(key, wide))
+    scores = contract(Dot(of_query, of_key, of_scores), ops.convert(query, wide), ops.convert(key, wide))
     scores = ops.mul(scores, gnp.asarray(1 / math.sqrt(features) if scale is None else scale, wide))
     if bias is not None:
         scores = scores + _by_group("bias", gnp.asarray(bias, wide), whole, heads)
@@ -111,7 +112,7 @@ def dot_product_attention(
         visible = functools.reduce(ops.bitwise_and, [_by_group("mask", x, whole, heads) for x in allowed])
         scores = ops.select(visible, scores, -0.7 * float(np.finfo(wide).max))
 
-    result = Dot(of_scores, of_key, of_query)(ops.convert(softmax(scores), dtype), value)
+    result = contract(Dot(of_scores, of_key, of_query), ops.convert(softmax(scores), dtype), value)
     result = result.reshape(batch, length, count, value.shape[-1])
     if query_seq_lengths is not None:
         positions = Iota((length, 1, 1), dtypes.INT32)()
