@@ -174,3 +174,10 @@ def test_a_few_greatest_elements_come_in_stable_order(dtype):
     expected = np.argsort(-x.astype(float), 1, kind="stable")[:, :6]
     np.testing.assert_array_equal(positions, expected)
     np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3_000_001,), 0), ((9, 400_003), 1), ((400_003, 9), 0), ((70_001, 50), 0)]
+)
+def test_long_sums_keep_their_digits(shape, axis):
+    np.testing.assert_allclose(gx.jit(lambda x: x.mean(axis))(np.full(shape, 0.1, np.float32)), 0.1, rtol=5e-6)

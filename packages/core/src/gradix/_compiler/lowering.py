@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from gradix._base.source import describe
 from gradix._compiler import control_flow, leaves, routines
-from gradix._compiler.cost import REGISTER_LIMIT, Context
+from gradix._compiler.cost import Context
 from gradix._compiler.elements import lazy_result
 from gradix._compiler.estimate import fixed_labels
 from gradix._compiler.homes import Home, Homes
 from gradix._compiler.index import ZERO, Index, unflatten
 from gradix._compiler.loop_axes import LoopAxis
 from gradix._compiler.regions import Node, Region, Scheduler
-from gradix._compiler.sources import Memory, Part, Registers, Source, Variables, combined_rows, copy, neutral
+from gradix._compiler.sources import Memory, Part, Registers, Source, Variables, copy
 from gradix._compiler.stages import Kind, Stage, StageGraph
+from gradix._compiler.sums import Sum, run_region
 from gradix._compiler.unit import Unit
 from gradix._compiler.writer import Span
 from gradix._ir.program import Atom, Literal, Program, Var
@@ -32,16 +32,6 @@ _EMITTERS: dict[Kind, Callable[[ProgramLowering, Stage], None]] = {
     Kind.ROUTINE: routines.call,
     Kind.CONTROL: control_flow.emit,
 }
-
-
-class _Sum(NamedTuple):
-    """A result that a region combines over its axis."""
-
-    stage: Stage
-    var: Var
-    part: Part
-    combiner: str
-    in_registers: bool
 
 
 class ProgramLowering:
@@ -155,25 +145,15 @@ class ProgramLowering:
     def _emit_region(self, region: Region) -> None:
         stored, sums = [], []
         for stage, labels in region.labels.items():
-            for var, axes in stage.writes.items():
+            for var in stage.writes:
                 home = self.homes[var]
                 if not home.outlives_program and home.users <= region.labels.keys():
                     continue
                 if combiner := stage.combiner(var, labels[0]):
-                    part = self.part(stage, var)
-                    in_registers = part.size <= REGISTER_LIMIT and all(
-                        set(axes).isdisjoint(inner.labels[stage]) for inner in region.around(stage)
-                    )
-                    sums.append(_Sum(stage, var, part, combiner, in_registers))
+                    sums.append(Sum(self, region, stage, var, combiner))
                 elif var not in self.sums:
                     stored.append((var, self.home_memory(stage, var), self.part(stage, var)))
-        if region.tasks > 1:
-            self._emit_tasks(region, sums)
-        else:
-            with contextlib.ExitStack() as stack:
-                for total in sums:
-                    stack.enter_context(self._summing(total))
-                self._iterate(region, self.writer.whole(region.size))
+        run_region(self, region, sums, lambda span: self._iterate(region, span))
         for var, memory, part in stored:
             self.values[var] = memory.settled(part)
 
@@ -191,56 +171,3 @@ class ProgramLowering:
             self.positions |= outer
 
         self.writer.iterate(span, body, region.lanes)
-
-    @contextlib.contextmanager
-    def _collecting(self, total: _Sum, sink: Memory | Variables) -> Iterator[None]:
-        outer = self.sums.get(total.var)
-        self.sums[total.var] = sink
-        yield
-        del self.sums[total.var]
-        if outer is not None:
-            self.sums[total.var] = outer
-
-    @contextlib.contextmanager
-    def _summing(self, total: _Sum) -> Iterator[None]:
-        """Gives a result somewhere to accumulate during a loop, unless an outer loop's place serves as well."""
-        outer = self.sums.get(total.var)
-        if outer is not None and (isinstance(outer, Variables) or not total.in_registers):
-            yield
-            return
-        sink: Memory | Variables
-        if total.in_registers:
-            sink = Variables(self.writer, total.part, neutral(self.writer, total.combiner, total.part))
-        else:
-            sink = self.home_memory(total.stage, total.var)
-            copy(self.writer, neutral(self.writer, total.combiner, total.part), sink, total.part)
-        with self._collecting(total, sink):
-            yield
-        self.finish(total.stage, total.var, sink.settled(), total.combiner)
-
-    def _emit_tasks(self, region: Region, sums: Sequence[_Sum]) -> None:
-        """Each task sums by itself and the terms combine in a fixed order, so workers do not affect the result."""
-        writer = self.writer
-        count = writer.chunks(region.size, region.tasks, region.lanes)[1]
-        tables = [Memory.allocate_apart(writer, total.part, count, _lanes_last(region, total)) for total in sums]
-        with writer.tasks(region.size, region.tasks, region.lanes) as (task, span), contextlib.ExitStack() as stack:
-            for total, table in zip(sums, tables, strict=True):
-                copy(writer, neutral(self.writer, total.combiner, total.part), table.row(task), total.part)
-                stack.enter_context(self._collecting(total, table.row(task)))
-                stack.enter_context(self._summing(total))
-            self._iterate(region, span)
-        for total, table in zip(sums, tables, strict=True):
-            combined = combined_rows(writer, table.settled(), count, total.combiner)
-            if total.in_registers:
-                combined = Registers.read(writer, combined, total.part)
-            elif total.var not in self.sums:
-                self.home_memory(total.stage, total.var)
-            self.finish(total.stage, total.var, combined, total.combiner)
-
-
-def _lanes_last(region: Region, total: _Sum) -> list[int]:
-    """The order of axes in which the lanes inside a region reach a sum contiguously."""
-    across = {
-        inner.labels[total.stage][-1] for inner in region.around(total.stage) if inner.lanes and len(inner.shape) == 1
-    }
-    return sorted(total.part.free, key=lambda axis: total.stage.writes[total.var][axis] in across)

@@ -168,6 +168,15 @@ class Writer(Builder):
             length = self.compute("min", share, rest) if size % chunk else share
             yield self.symbol(task, 0, count - 1), Span(size, start, length, math.gcd(size, chunk))
 
+    def in_blocks(self, span: Span, length: int, body: Callable[[Span], None]) -> None:
+        """Cuts a span into consecutive ones of `length`, a power of two."""
+        step, shift = self.integer(length), self.integer(length.bit_length() - 1)
+        count = self.compute("shift_right_logical", self.compute("add", span.count, self.integer(length - 1)), shift)
+        with self.loop(self.integer(0), count) as block, self.running(self.context.inside()):
+            done = self.compute("mul", block, step)
+            rest = self.compute("min", step, self.compute("sub", span.count, done)) if span.multiple % length else step
+            body(Span(span.size, self.compute("add", span.start, done), rest, math.gcd(span.multiple, length)))
+
     def iterate(self, span: Span, body: Callable[[Index], None], lanes: bool = False) -> None:
         if not lanes:
             with self.loop(span.start, span.count) as counter:
