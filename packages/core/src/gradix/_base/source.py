@@ -15,13 +15,21 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
 class _InternalFiles(dict[str, bool]):
+    prefixes: tuple[str, ...] = (_PACKAGE, "<gradix")
+
     def __missing__(self, filename: str) -> bool:
-        internal = filename.startswith((_PACKAGE, "<gradix")) or filename == contextlib.__file__
+        internal = filename.startswith(self.prefixes) or filename == contextlib.__file__
         self[filename] = internal
         return internal
 
 
 _is_internal = _InternalFiles()
+
+
+def hide_frames(folder: str) -> None:
+    """Says that a plugin's code is not the user's."""
+    _is_internal.prefixes += (folder + os.sep,)
+    _is_internal.clear()
 
 
 def user_location() -> Location | None:

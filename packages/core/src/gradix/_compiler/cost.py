@@ -26,6 +26,7 @@ ASSUMED_TRIPS = 32  # Of a while loop.
 MIN_LANES = 4
 SERIAL_STEPS = 64  # The longest walk that one thread is left to make when many could share it.
 REGISTER_LIMIT = 36  # The most elements of one array that are kept as scalars.
+_CACHED_TERMS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,20 @@ class Context:
     def holds_in_registers(self, sizes: Sequence[int]) -> bool:
         return math.prod(sizes) <= REGISTER_LIMIT and self.inside().unrolls(sizes)
 
-    def task_count(self, size: int, time: float, lanes: bool) -> int:
-        """Into how many tasks to cut `size` iterations that take `time` in all."""
+    def prefers_tasks(self, size: int, alone: float, in_lanes: float) -> bool:
+        """Whether there are workers for all instances, and each would end much sooner on a worker than on a thread."""
+        is_few = self.machine.lanes_are_threads and size <= self.machine.max_tasks
+        is_slow = in_lanes * self.width(4) > 4 * (alone + SERIAL_STEPS)
+        return is_few and is_slow and self.task_count(size, size * alone, lanes=False) > 1
+
+    def task_count(self, size: int, time: float, lanes: bool, terms: int = 0) -> int:
+        """Into how many tasks to cut `size` iterations that take `time` in all, if each sums into `terms` elements."""
         # Without tasks, lanes still keep several warps busy, but a loop around them does not.
         if self.in_task or self.in_lanes or time < self.machine.launch_work / (1 if lanes else 16):
             return 1
         most = size // (self.machine.vector_bytes // 2) if lanes else size
+        if self.machine.lanes_are_threads and terms:  # All the tasks' sums together should stay in the cache.
+            most, terms = min(most, max(_CACHED_TERMS // terms, self.machine.min_tasks)), terms // 4
+        time /= 1 + 4 * terms / self.machine.task_work
         count = max(min(int(time / self.machine.task_work), self.machine.max_tasks, most), 1)
         return 1 << (count.bit_length() - 1)  # A power of two shares out evenly.

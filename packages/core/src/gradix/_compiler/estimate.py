@@ -81,7 +81,10 @@ def _control(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
 
 
 def stride_penalty(
-    labels: Mapping[Stage, Sequence[int]], fixed: Mapping[Stage, Collection[int]], private: Collection[Var]
+    labels: Mapping[Stage, Sequence[int]],
+    fixed: Mapping[Stage, Collection[int]],
+    private: Collection[Var],
+    context: Context,
 ) -> float:
     """What one instance pays, if `labels` run across lanes, for memory that is not contiguous along them."""
     penalties: dict[Var, float] = {}
@@ -94,9 +97,8 @@ def stride_penalty(
             count = math.prod([size for label, size in zip(axes, shape, strict=True) if label not in taken])
             if own[-1] in axes:
                 stride = math.prod(shape[axes.index(own[-1]) + 1 :])
-                penalties[var] = count * (
-                    0 if stride == 1 else 0.5 if stride <= 4 or count == 1 else cost.STRIDED_ACCESS
-                )
+                is_cheap = stride <= 4 or count == 1 or context.machine.lanes_are_threads
+                penalties[var] = count * (0 if stride == 1 else 0.5 if is_cheap else cost.STRIDED_ACCESS)
             elif var in stage.writes and count > cost.REGISTER_LIMIT:
                 penalties[var] = count  # Lanes are summed for every element.
     return sum(penalties.values())

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gradix._base import dtypes
 from gradix._compiler.cost import SERIAL_STEPS
+from gradix._compiler.loop_axes import LoopedDot, is_large_product
 from gradix._primitives import elementwise, reference, shape
+from gradix._primitives.dot import Dot
 from gradix._primitives.indexing import Scatter
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._tracing.array import Array, scalar
@@ -15,10 +18,16 @@ from gradix._tracing.primitive import Primitive
 from gradix.backend.interface import Machine
 
 _RUN = 16  # The elements that one thread of a long scan walks.
+# Inside a loop, a product of fewer terms takes less time than the launches into which a routine would cut each step.
+_LOOPED_PRODUCT = 1 << 22
 
 
-def in_parallel(machine: Machine, primitive: Primitive, operands: Sequence[Array]) -> Array | None:
+def in_parallel(machine: Machine, primitive: Primitive, operands: Sequence[Array], repeated: bool) -> Array | None:
     """The result by way of more parallel primitives, or None to leave the equation as it is."""
+    if type(primitive) is Dot and repeated and operands[0].dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+        shapes = [x.shape for x in operands]
+        if is_large_product(primitive, *shapes) and math.prod(primitive.sizes(*shapes).values()) <= _LOOPED_PRODUCT:
+            return LoopedDot(**vars(primitive))(*operands)
     if isinstance(primitive, Cumulative):
         (x,), length = operands, operands[0].shape[primitive.axis]
         if length > 4 * SERIAL_STEPS and 0 < x.size // length < machine.max_tasks * machine.vector_bytes // 16:

@@ -141,7 +141,7 @@ class Scheduler:
             region.lanes = in_lanes < time and not context.prefers_tasks(size, *one)
             # Scalar code would leave a task with one thread, which no stride makes worthwhile.
             region.lanes |= context.machine.lanes_are_threads and one.alone >= 0.9 * context.width(8) * one.in_lanes
-            time = in_lanes if region.lanes else time
+            time = min(time, in_lanes) if region.lanes else time
         terms = sum([_summed_elements(stage, own[0], fixed[stage]) for stage, own in region.labels.items()])
         region.tasks = context.task_count(size, time, region.lanes, terms)
         if context.machine.library and one.in_lanes == math.inf:

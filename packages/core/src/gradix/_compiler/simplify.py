@@ -66,9 +66,11 @@ class Simplifier(StagingTrace):
         return super().atom(x)
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
-        result = self.machine.library and launched(self.machine.library, primitive, operands, self.producer)
-        if result is None and self.machine.lanes_are_threads:
-            result = in_parallel(self.machine, primitive, operands)
+        machine, result = self.machine, None
+        if machine.lanes_are_threads:
+            result = in_parallel(machine, primitive, operands, repeated=self.loop is not None)
+        if result is None and machine.library:
+            result = launched(machine.library, primitive, operands, self.producer)
         if result is None:
             result = primitive.decompose(*operands)
         if result is not None:

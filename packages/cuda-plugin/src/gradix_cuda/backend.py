@@ -1,0 +1,65 @@
+"""The CUDA back end: kernels to a module and its launch plan, and those to executables."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradix.backend import ArrayType, Backend, Device, Executable, Kernel, Machine, disk_cache, hide_frames
+from gradix_cuda import libraries
+from gradix_cuda.driver import Driver
+from gradix_cuda.emit.module import emit_module
+from gradix_cuda.executable import CudaExecutable
+from gradix_cuda.gpu import DeviceArray, Gpu
+
+_PACKAGE = os.path.dirname(__file__)
+hide_frames(_PACKAGE)
+
+# A vector is a warp and a task is a block. The same constants serve every card, so all cut up their sums alike.
+MACHINE = Machine(
+    vector_bytes=128,
+    task_work=128,
+    max_tasks=4096,  # About 32 blocks for each multiprocessor of a large GPU.
+    cache_bytes=128 << 10,
+    library=libraries.LIBRARY,
+    launch_work=4096,  # What one block does in the few microseconds that a launch takes.
+    min_tasks=128,
+    lanes_are_threads=True,
+)
+
+
+class CudaBackend(Backend):
+    platform = "cuda"
+    machine = MACHINE
+    on_host = False
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self._gpu, self._libraries = driver, Gpu(driver), libraries.Libraries(driver)
+
+    def devices(self) -> Sequence[Device]:
+        return [Device("cuda", 0, self.driver.name)]
+
+    def fingerprint(self) -> str:
+        return repr((self.driver.toolchain, self.machine, disk_cache.source_stamp(_PACKAGE)))
+
+    def compile(self, kernel: Kernel) -> bytes:
+        source, plan = emit_module(kernel)
+        return pickle.dumps((plan, self.driver.compile(source) if plan.kernels else b""))
+
+    def load(self, code: bytes, result_types: Sequence[ArrayType]) -> Executable:
+        plan, image = pickle.loads(code)
+        with self._gpu.lock:
+            self.driver.activate()
+            return CudaExecutable(self._gpu, plan, image, result_types, self._libraries.bind)
+
+    def from_host(self, value: np.ndarray) -> DeviceArray:
+        return self._gpu.from_host(value)
+
+    def to_host(self, storage: DeviceArray) -> np.ndarray:
+        return self._gpu.to_host(storage)
+
+    def wait(self, storage: DeviceArray) -> None:
+        self._gpu.wait([storage])

@@ -1,0 +1,1 @@
+"""Prints the launches of a plan as CUDA C++."""

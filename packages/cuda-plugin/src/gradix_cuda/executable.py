@@ -1,0 +1,118 @@
+"""Runs a launch plan: as one launch, as a graph, or step by step from the host."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradix.backend import ArrayType, Executable, storage
+from gradix_cuda.driver import Grid, Stream
+from gradix_cuda.gpu import DeviceArray, Gpu
+from gradix_cuda.plan import ARENA, MOST_WORDS, Conditional, Launch, LibraryCall, Plan, Step, all_steps
+
+_ONE_THREAD = Grid(1, 1)
+_KEPT_GRAPHS = 8
+
+
+class CudaExecutable(Executable):
+    def __init__(
+        self, gpu: Gpu, plan: Plan, image: bytes, result_types: Sequence[ArrayType], bind: Callable[[Any], Any]
+    ) -> None:
+        """`bind` turns the description of a library call into a function that queues it."""
+        self._gpu, self._driver, self._plan = gpu, gpu.driver, plan
+        self._results = [(aval.shape, storage(aval.dtype)) for aval in result_types]
+        self._module, kernels = gpu.driver.load(image, plan.kernels) if plan.kernels else (None, [])
+        self._kernels = dict(zip(plan.kernels, kernels))
+        steps = list(all_steps(plan.steps))
+        calls = [step for step in steps if isinstance(step, LibraryCall)]
+        self._routines = {id(call): bind(call.description) for call in calls}
+        self._grids = {step: self._fitted(step) for step in steps if isinstance(step, Launch)}
+        self._is_capturable = len(steps) > 1 and all(call.description.capturable for call in calls)
+        self._has_conditionals = any(isinstance(step, Conditional) for step in steps)
+        # A graph keeps the addresses that libraries were given, so there is one for each choice of those words.
+        self._kept_words = sorted({place.word for call in calls for place in call.places})
+        self._graphs: dict[tuple[int, ...], Any] = {}
+        self._table = gpu.allocate(8 * plan.table_words, "for a program")
+
+    def _fitted(self, launch: Launch) -> Grid:
+        grid = launch.grid
+        if not grid.cooperative:
+            return grid
+        return grid._replace(blocks=min(grid.blocks, self._driver.resident_blocks(self._kernels[launch.kernel], grid)))
+
+    def run(self, arguments: Sequence[DeviceArray]) -> list[DeviceArray]:
+        gpu, plan = self._gpu, self._plan
+        gpu.check(arguments)
+        with gpu.lock:
+            self._driver.activate()
+            gpu.calls = call = gpu.calls + 1
+            arena = gpu.allocate(plan.arena_bytes, "of temporary arrays") if plan.arena_bytes else None
+            results = [self._result(position, arguments, call) for position in range(len(self._results))]
+            words = [call, gpu.interrupt.ptr, arena.ptr if arena else 0, *[x.address for x in (*arguments, *results)]]
+            self._dispatch(words)
+        return results
+
+    def _result(self, position: int, arguments: Sequence[DeviceArray], call: int) -> DeviceArray:
+        (shape, dtype), donor = self._results[position], self._plan.aliases.get(position)
+        if donor is None:
+            return self._gpu.empty(shape, dtype, call)
+        if sys.getrefcount(arguments[donor]) == 2:  # The list's reference, and this call's.
+            return DeviceArray(arguments[donor].memory, shape, dtype, arguments[donor].nbytes, call)
+        result = self._gpu.empty(shape, dtype, call)
+        if result.nbytes:
+            self._driver.copy(result.address, arguments[donor].address, result.nbytes, self._driver.stream)
+        return result
+
+    def _dispatch(self, words: list[int]) -> None:
+        driver, steps = self._driver, self._plan.steps
+        count = min(self._plan.table_words, MOST_WORDS)
+        for start in range(0, self._plan.table_words, MOST_WORDS):
+            start = min(start, len(words) - count)  # The last stretch overlaps the one before.
+            stretch = [self._table.ptr + 8 * start, *words[start : start + count]]
+            driver.launch(self._kernels["fill_table"], _ONE_THREAD, stretch, driver.stream)
+        if self._is_capturable and (graph := self._graph(words)) is not None:
+            driver.replay(graph)
+        else:
+            self._queue(steps, words, driver.stream)
+
+    def _graph(self, words: list[int]) -> Any:
+        """None when libraries get new addresses: capturing costs more than launching, and they may never recur."""
+        key = tuple([words[position] for position in self._kept_words])
+        is_worthwhile = key in self._graphs or not key or self._has_conditionals
+        graph = self._graphs.pop(key, None)
+        if graph is None and is_worthwhile:
+            graph = self._driver.capture(functools.partial(self._queue, self._plan.steps, words))
+        self._graphs[key] = graph
+        if len(self._graphs) > _KEPT_GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        return graph
+
+    def _queue(self, steps: Sequence[Step], words: list[int], stream: Stream) -> None:
+        driver = self._driver
+        for step in steps:
+            if isinstance(step, Launch):
+                parameter = [self._table.ptr] if self._plan.table_words else words
+                driver.launch(self._kernels[step.kernel], self._grids[step], parameter, stream)
+            elif isinstance(step, LibraryCall):
+                *addresses, scratch = [words[word] + offset for word, offset in step.places]
+                self._routines[id(step)](stream, addresses, scratch)
+            elif self._is_capturable:
+                body = functools.partial(self._queue, step.body, words)
+                driver.conditional(stream, functools.partial(self._decide, step.flag), body, step.repeats)
+            else:
+                while self._holds(words[ARENA] + step.flag):
+                    self._queue(step.body, words, stream)
+                    if not step.repeats:
+                        break
+
+    def _decide(self, flag: int, handle: int, stream: Stream) -> None:
+        self._driver.launch(self._kernels["decide"], _ONE_THREAD, [self._table.ptr, handle, flag], stream)
+
+    def _holds(self, address: int) -> bool:
+        self._gpu.wait()
+        self._driver.download(flag := np.empty((), bool), address)
+        return bool(flag)

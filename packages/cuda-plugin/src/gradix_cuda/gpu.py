@@ -1,0 +1,104 @@
+"""Arrays in device memory, waiting for queued work, and what becomes of that work after Ctrl-C."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gradix.backend import JaxRuntimeError, located
+from gradix_cuda.driver import Driver, Memory
+
+_NO_CALL = 2**64 - 1
+_CALM = np.array([0, _NO_CALL], np.uint64)  # The interrupt flag, and the first call that it cut short.
+_STAGED_BYTES = 64 << 10  # A larger upload may block in the driver, where Python cannot see a signal.
+_SPIN_SECONDS, _LONGEST_NAP = 5e-3, 1e-3
+
+
+class OutOfMemoryError(MemoryError, JaxRuntimeError):
+    """The GPU has no room for an array. The process may go on."""
+
+
+class DeviceArray:
+    """A row-major array at the start of its own memory. `call` is the number of the call that computes it."""
+
+    __slots__ = ("address", "call", "dtype", "memory", "nbytes", "shape")
+
+    def __init__(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int, call: int) -> None:
+        self.memory, self.address, self.call = memory, memory.ptr, call
+        self.shape, self.dtype, self.nbytes = shape, dtype, nbytes
+
+
+def _in_words(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 5)
+    return f"{size / 1024**power:.2f} {'KMGTP'[power - 1]}iB" if power else f"{size} bytes"
+
+
+class Gpu:
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.lock = threading.RLock()  # Held while a call is queued, so that calls do not interleave.
+        self.calls = 0
+        self._lost: list[range] = []  # Calls that were cut short, or that were queued behind one.
+        self.interrupt = driver.allocate(_CALM.nbytes)
+        driver.upload(self.interrupt.ptr, _CALM)
+
+    def allocate(self, size: int, purpose: str) -> Memory:
+        try:
+            return self.driver.allocate(size)
+        except MemoryError:
+            problem = f"the GPU ({self.driver.name}) is out of memory: it has no room for {_in_words(size)} {purpose}"
+            raise OutOfMemoryError(located(f"{problem}. Use smaller arrays, or delete some that are live.")) from None
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], call: int = 0) -> DeviceArray:
+        size = math.prod(shape) * dtype.itemsize
+        return DeviceArray(self.allocate(size, "for an array"), shape, dtype, size, call)
+
+    def from_host(self, value: np.ndarray) -> DeviceArray:
+        self.driver.activate()
+        array = self.empty(value.shape, value.dtype)
+        if array.nbytes > _STAGED_BYTES:
+            self.wait()
+        if array.nbytes:
+            self.driver.upload(array.address, np.ascontiguousarray(value))
+        return array
+
+    def to_host(self, array: DeviceArray) -> np.ndarray:
+        self.wait([array])
+        value = np.empty(array.shape, array.dtype)
+        if array.nbytes:
+            self.driver.download(value, array.address)
+        return value
+
+    def check(self, arrays: Iterable[DeviceArray]) -> None:
+        if self._lost and any(array.call in calls for array in arrays for calls in self._lost):
+            raise RuntimeError(
+                located("this array has no value, as its computation was interrupted. Compute it again.")
+            )
+
+    def wait(self, arrays: Iterable[DeviceArray] = ()) -> None:
+        """Polls, since Python handles no signal while the driver blocks."""
+        self.driver.activate()
+        start = time.perf_counter()
+        try:
+            while not self.driver.is_idle():
+                if time.perf_counter() - start > _SPIN_SECONDS:
+                    time.sleep(min((time.perf_counter() - start) / 100, _LONGEST_NAP))
+        except BaseException:  # Whatever a signal's handler raises.
+            self._abandon_work()
+            raise
+        self.check(arrays)
+
+    def _abandon_work(self) -> None:
+        self.driver.raise_flag(self.interrupt.ptr)
+        with self.lock:
+            state = np.empty_like(_CALM)
+            try:
+                self.driver.download(state, self.interrupt.ptr)
+            finally:  # Even after a second Ctrl-C, which Python sees only once the download is over.
+                self._lost.append(range(int(state[1]), self.calls + 1))
+                self.driver.upload(self.interrupt.ptr, _CALM)
