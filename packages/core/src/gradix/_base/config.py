@@ -33,6 +33,7 @@ OPTIONS = {
     "default_prng_impl": Option("threefry2x32", ("threefry2x32",)),
     "threefry_partitionable": Option(True, (True,)),
     "platforms": Option(None),
+    "default_device": Option(None, affects_tracing=True),  # So that each device has its own compiled calls.
     "cache_dir": Option(None),
     "enable_compilation_cache": Option(True, (False, True)),
 }
@@ -76,6 +77,7 @@ class Config(threading.local):
     default_matmul_precision: str | None
     enable_checks: bool
     platforms: str | None
+    default_device: Any  # A `Device`, the name of a platform, or None.
     cache_dir: str | None
     enable_compilation_cache: bool
     # `tracing_key()` in one read, for the call path; None while this thread overrides an option.

@@ -15,7 +15,6 @@ from gradix._compiler.live_ranges import shorten_live_ranges
 from gradix._compiler.lowering import ProgramLowering
 from gradix._compiler.simplify import simplify
 from gradix._compiler.sources import Memory, Part, copy
-from gradix._compiler.unit import IMMEDIATE_LIMIT as IMMEDIATE_LIMIT
 from gradix._compiler.unit import Unit
 from gradix._compiler.writer import Writer
 from gradix._ir.program import Program

@@ -15,12 +15,10 @@ from gradix._compiler.regions import Region
 from gradix._compiler.sources import Memory, Part, Registers, Source
 from gradix._compiler.stages import Kind, Stage
 from gradix._compiler.writer import Writer
-from gradix._ir.program import Literal
+from gradix._ir.program import IMMEDIATE_LIMIT, Literal
 from gradix._ir.types import Shape
 from gradix._primitives.check import Check
 from gradix.backend.kernel import Buffer
-
-IMMEDIATE_LIMIT = 64  # A literal with more elements is an argument of the kernel rather than part of its code.
 
 
 class Unit:

@@ -33,7 +33,7 @@ def evaluate_program(program: Program, arguments: Sequence[np.ndarray]) -> list[
     values: dict[Var, np.ndarray] = dict(zip(program.inputs, map(np.asarray, arguments), strict=True))
 
     def read(atom: Var | Literal) -> np.ndarray:
-        return atom.value if isinstance(atom, Literal) else values[atom]
+        return np.asarray(atom.value) if isinstance(atom, Literal) else values[atom]
 
     for equation in program.equations:
         types = [var.aval for var in equation.outputs]

@@ -19,6 +19,7 @@ from gradix._ir.types import ArrayType
 T = TypeVar("T")
 Effects: TypeAlias = frozenset[str]
 NO_EFFECTS: Effects = frozenset()
+IMMEDIATE_LIMIT = 64  # A literal with more elements is an argument of a kernel rather than part of its code.
 
 
 class Var:
@@ -32,7 +33,10 @@ class Var:
 
 
 class Literal:
-    """A known array of any shape. Nothing changes `value` once it is here."""
+    """A known array of any shape. Nothing changes `value` once it is here.
+
+    Beyond `IMMEDIATE_LIMIT` the value may be `Placed` on a device, and only `np.asarray` gives its elements.
+    """
 
     __slots__ = ("aval", "value")
 

@@ -11,7 +11,7 @@ from gradix._base.pytree import PyTreeDef
 from gradix._base.tree_nodes import DICT, LIST, NAMEDTUPLE, NONE, TUPLE
 from gradix._base.treedef import Skeleton
 from gradix._jit.arguments import Args, Kwargs, Static, borrow, static_key
-from gradix._jit.compiled_program import CompiledProgram
+from gradix._jit.compiled_program import AnyProgram
 from gradix._tracing.array import ConcreteArray, as_array
 from gradix._tracing.core import EAGER, state
 
@@ -55,7 +55,7 @@ class Dispatcher:
 class TreeCall:
     """A compiled program with the structures of its (args, kwargs) and its result."""
 
-    def __init__(self, program: CompiledProgram, in_tree: PyTreeDef, out_tree: PyTreeDef) -> None:
+    def __init__(self, program: AnyProgram, in_tree: PyTreeDef, out_tree: PyTreeDef) -> None:
         self.program, self.in_tree, self.out_tree = program, in_tree, out_tree
         self._calls = 0
         self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}

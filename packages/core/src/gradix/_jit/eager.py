@@ -1,6 +1,8 @@
 """Operations outside any trace: NumPy runs the small ones, and compiled kernels the rest.
 
 A small operation moves to a kernel once it has run often, but only if that cannot change a bit of its result.
+On a device that is not the host, every operation is a kernel; but small values that start on the host stay there
+until they meet one that does not.
 """
 
 from __future__ import annotations
@@ -9,7 +11,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -17,7 +19,9 @@ from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._ir.evaluate import QUIET
 from gradix._ir.types import ArrayType
+from gradix._jit import placement
 from gradix._jit.compiled_program import CompiledProgram, compiled
+from gradix._jit.placement import Placement
 from gradix._primitives import elementwise as ops
 from gradix._primitives import indexing, shape
 from gradix._primitives.dot import Dot
@@ -27,7 +31,7 @@ from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import replay, stage_closed
 from gradix._transforms.call import Call, ProgramCall
 from gradix.backend.interface import Backend
-from gradix.backend.plugins import get_backend
+from gradix.backend.placed import Placed
 
 Runner = Callable[[Sequence[Any]], Any]
 
@@ -53,14 +57,16 @@ clear = _runners.clear
 def default_backend() -> Backend | None:
     """None if there is no back end, unless the user has asked for one."""
     try:
-        return get_backend()
+        return placement.default_backend()
     except RuntimeError:
-        if config.platforms:
+        if config.platforms or config.default_device:
             raise
         return None
 
 
 def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
+    if (Placed.exists or config.default_device) and (where := _special_placement(operands)):
+        return _execute_at(where, primitive, operands)
     key: tuple[Any, ...]
     if len(operands) == 2:  # The common cases are spelled out, which halves the cost of the look-up.
         key = primitive, operands[0].aval, operands[1].aval
@@ -75,19 +81,53 @@ def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
     return (runner or _remembered_runner(key))(operands)
 
 
+def _special_placement(operands: Sequence[Any]) -> Placement | None:
+    """Where to run, unless neither the operands nor the options say anything about it."""
+    if config.default_device or any(type(x) is ConcreteArray and type(x.buffer) is Placed for x in operands):
+        where = Placement.of(operands)
+        return None if where.is_plain else where
+    return None
+
+
+def _execute_at(where: Placement, primitive: Primitive, operands: Sequence[Any]) -> Any:
+    if _is_replayed(primitive):
+        return replay(primitive.program, operands)
+    backend, avals = where.backend, [x.aval for x in operands]
+    key = backend, primitive, *avals
+    is_kept = not primitive.programs and _is_hashable(primitive)  # A `Call` remembers its own compiled code.
+    runner = _runners.get(key) if is_kept else None
+    if runner is None:
+        runner = _bare_runner(primitive, avals, backend)
+        if is_kept:
+            _remember(key, runner)
+    return where.run(runner, operands)
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _remember(key: Hashable, runner: Runner) -> Runner:
+    if len(_runners) >= _RUNNERS_KEPT:
+        _runners.clear()
+    _runners[key] = runner
+    return runner
+
+
 def _remembered_runner(key: tuple[Any, ...]) -> Runner:
     primitive, avals = key[0], key[1:]
     if isinstance(primitive, Call):
         return primitive.program.derived(("runner", avals), lambda: _runner(primitive, avals))
     if primitive.programs:  # Loops and branches are traced afresh each time, and may hold large constants.
         return _runner(primitive, avals)
-    if len(_runners) >= _RUNNERS_KEPT:
-        _runners.clear()
     runner = _runner(primitive, avals)
     if calls := _calls_until_hot(primitive, avals):
         runner = _compiled_when_hot(key, runner, calls)
-    _runners[key] = runner
-    return runner
+    return _remember(key, runner)
 
 
 def _calls_until_hot(primitive: Primitive, avals: Sequence[ArrayType]) -> int | None:
@@ -103,18 +143,33 @@ def _compiled_when_hot(key: tuple[Any, ...], runner: Runner, calls: int) -> Runn
     def counting(operands: Sequence[Any]) -> Any:
         if next(counter) == calls:
             backend = default_backend()
-            _runners[key] = runner if backend is None else _on_backend(key[0], key[1:], backend)
+            _runners[key] = _on_backend(key[0], key[1:], backend) if backend and backend.on_host else runner
         return runner(operands)
 
     return counting
 
 
 def _runner(primitive: Primitive, avals: Sequence[ArrayType]) -> Runner:
+    """For operands with NumPy buffers."""
     results = primitive.result_types(avals)
-    if isinstance(primitive, ProgramCall) and not isinstance(primitive, Call):  # Nobody asked for it to be compiled.
+    if _is_replayed(primitive):
         return functools.partial(replay, primitive.program)
-    backend = default_backend() if _is_worth_compiling(primitive, avals, results) else None
-    if backend is not None:
+    is_large = any(aval.size >= LARGE for aval in results)
+    backend = default_backend() if is_large or _is_worth_compiling(primitive, avals, results) else None
+    if backend is not None and not backend.on_host:
+        return functools.partial(_execute_at, Placement(backend, committed=False), primitive)
+    return _bare_runner(primitive, avals, backend)
+
+
+def _is_replayed(primitive: Primitive) -> TypeGuard[ProgramCall]:
+    """Nobody asked for it to be compiled."""
+    return isinstance(primitive, ProgramCall) and not isinstance(primitive, Call)
+
+
+def _bare_runner(primitive: Primitive, avals: Sequence[ArrayType], backend: Backend | None) -> Runner:
+    """For operands whose buffers are the back end's bare storage."""
+    results = primitive.result_types(avals)
+    if backend is not None and (not backend.on_host or _is_worth_compiling(primitive, avals, results)):
         return _on_backend(primitive, avals, backend)
     if primitive.multiple_results:
         return lambda operands: evaluate_on_numpy(primitive, operands)

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradix._base.dtypes import KeyDType
-from gradix._compiler.pipeline import IMMEDIATE_LIMIT
-from gradix._ir.program import Atom, Literal, Program
+from gradix._ir.program import IMMEDIATE_LIMIT, Atom, Literal, Program
 from gradix._ir.types import ArrayType
 from gradix._primitives.elementwise import Row
 

@@ -15,14 +15,16 @@ from gradix._base.source import located
 from gradix._ir.debug_info import DebugInfo
 from gradix._jit import code_cache, eager, traces
 from gradix._jit.arguments import NOTHING, Args, Kwargs, Selection, borrow, mark_static
-from gradix._jit.compiled_program import compiled
+from gradix._jit.compiled_program import PlacedProgram, compiled
 from gradix._jit.dispatch import Dispatcher, TreeCall
+from gradix._jit.placement import Placement, commitment
 from gradix._jit.shapes import typeof
 from gradix._jit.stages import Jaxpr, Lowered, Traced
 from gradix._tracing.array import as_array
 from gradix._tracing.core import EAGER, state
 from gradix._transforms.call import Call
-from gradix.backend.interface import Device
+from gradix.backend.interface import Backend, Device
+from gradix.backend.placed import Placed
 from gradix.backend.plugins import get_backend
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,7 +59,7 @@ class Jitted(Dispatcher):
         leaves, in_tree, arrays = self._flatten(args, kwargs, borrow if runs_now else as_array)
         trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays])
         if runs_now and not captured:
-            return self._run(self._compile(trace), leaves, arrays)
+            return self._run(self._compile(trace, self._owner(arrays)), leaves, arrays)
         return trace.out_tree.unflatten(Call(trace.program, self._name)(*captured, *arrays))
 
     def _flatten(
@@ -79,24 +81,32 @@ class Jitted(Dispatcher):
             raise TypeError(located(f"{problem}.{'' if self._options.is_builtin else fix}")) from None
         return leaves, in_tree, converted
 
-    def _compile(self, trace: traces.Trace) -> TreeCall:
-        options = self._options
-        call = trace.calls.get(options)
+    def _owner(self, arrays: Sequence[Any]) -> Backend | None:
+        """The back end that the arguments are committed to, unless the options overrule them."""
+        return commitment(arrays) if Placed.exists and self._options.platform is None else None
+
+    def _compile(self, trace: traces.Trace, owner: Backend | None) -> TreeCall:
+        options, pinned = self._options, self._options.platform is not None
+        key = options, owner
+        call = trace.calls.get(key)
         if call is None:
-            donated = options.donated.leaves(trace.in_tree)
-            program = compiled(trace.program, get_backend(options.platform), self._name, donated)
-            call = trace.calls[options] = TreeCall(program, trace.in_tree, trace.out_tree)
+            placement = Placement.on(get_backend(options.platform) if pinned else owner)
+            bare = compiled(trace.program, placement.backend, self._name, options.donated.leaves(trace.in_tree))
+            program = bare if placement.is_plain else PlacedProgram(bare, pinned)
+            call = trace.calls[key] = TreeCall(program, trace.in_tree, trace.out_tree)
         return call
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Traces the function for these arguments, of which only shapes and dtypes count unless they are static."""
-        _, in_tree, avals = self._flatten(args, kwargs, typeof)
+        leaves, in_tree, avals = self._flatten(args, kwargs, typeof)
         trace, captured = self._traces.get(self._function, in_tree, avals)
+
+        owner = self._owner(leaves)
 
         def compile_trace() -> Any:
             if captured:
                 raise TypeError(located(f"`{self._name}` closes over traced values. Pass them as arguments instead."))
-            return self._compile(trace).program
+            return self._compile(trace, owner).program
 
         return Traced(trace.program, in_tree, trace.out_tree, compile_trace)
 
@@ -172,7 +182,8 @@ def jit(
 
     The function is traced once for each combination of argument structures, shapes and dtypes, and of the values of
     the static arguments, which must be hashable. Donated arguments are deleted by the call, which may reuse their
-    memory. `backend` or `device` says where the code runs. gradix always inlines nested calls, and unused arguments
+    memory. `backend` or `device` says where the code runs, and commits the results to it; otherwise committed
+    arguments or the default device decide. gradix always inlines nested calls, and unused arguments
     cost nothing, so both values of `inline` and `keep_unused` give the same code.
     """
     for name, value in unsupported.items():

@@ -12,7 +12,7 @@ from gradix._ir.printer import format_program
 from gradix._ir.program import Atom, Equation, Program, Var
 from gradix._ir.types import ArrayType
 from gradix._jit.arguments import Args, Kwargs, Static, borrow
-from gradix._jit.compiled_program import CompiledProgram
+from gradix._jit.compiled_program import AnyProgram
 from gradix._jit.dispatch import Dispatcher, TreeCall
 from gradix._jit.shapes import ShapeDtypeStruct
 from gradix._tracing.core import EAGER, state
@@ -68,7 +68,7 @@ class _Stage:
     _program: Program
     _call_tree: PyTreeDef  # Of (args, kwargs), with the static ones.
     out_tree: PyTreeDef
-    _compile: Callable[[], CompiledProgram]
+    _compile: Callable[[], AnyProgram]
 
     @property
     def in_tree(self) -> PyTreeDef:
@@ -117,7 +117,7 @@ class Lowered(_Stage):
 class Compiled(Dispatcher):
     """Native code for arguments of one structure, shape and dtype. It is called without the static arguments."""
 
-    def __init__(self, lowered: Lowered, program: CompiledProgram) -> None:
+    def __init__(self, lowered: Lowered, program: AnyProgram) -> None:
         super().__init__()
         self.in_tree, self.out_tree, self._lowered = lowered.in_tree, lowered.out_tree, lowered
         self._call = TreeCall(program, self.in_tree, self.out_tree)

@@ -25,7 +25,7 @@ class Trace:
 
     def __init__(self, staged: Staged, in_tree: PyTreeDef) -> None:
         self.program, self.in_tree, self.out_tree = staged.program, in_tree, staged.out_tree
-        self.calls: dict[Hashable, TreeCall] = {}  # By the options of `jit`.
+        self.calls: dict[Hashable, TreeCall] = {}  # By the options of `jit` and where the arguments are committed.
         self._captured = [weakref.ref(tracer) for tracer in staged.captured]
 
     def captured(self) -> list[Array] | None:

@@ -12,6 +12,9 @@ from gradix._base.dtypes import DType
 from gradix._base.source import located
 from gradix._ir.evaluate import QUIET
 from gradix._ir.types import ArrayType, Shape
+from gradix.backend.interface import Device
+from gradix.backend.placed import Placed
+from gradix.backend.plugins import get_backend
 
 
 class Array:
@@ -100,19 +103,37 @@ class Array:
 
 
 class ConcreteArray(Array):
-    """An array with a value. Its buffer is row-major and aligned, and None once deleted or donated."""
+    """An array with a value. Its buffer is an aligned row-major NumPy array, `Placed`, or None once deleted."""
 
     __slots__ = ("buffer",)
 
-    def __init__(self, aval: ArrayType, buffer: np.ndarray) -> None:
+    def __init__(self, aval: ArrayType, buffer: np.ndarray | Placed) -> None:
         self.aval = aval
         self.buffer: Any = buffer
 
     def live_buffer(self) -> np.ndarray:
-        if self.buffer is None:
+        """The value on the host."""
+        buffer = self.buffer
+        if buffer is None:
             fix = "If it was donated to a jitted function, use that function's result instead."
             raise RuntimeError(located(f"Array has been deleted with shape={self.aval}. {fix}"))
-        return self.buffer
+        return buffer.fetch() if type(buffer) is Placed else buffer
+
+    def _placed(self) -> Placed | None:
+        if type(self.buffer) is Placed:
+            return self.buffer
+        self.live_buffer()
+        return None
+
+    @property
+    def device(self) -> Device:
+        """The device that the array is on."""
+        placed = self._placed()
+        return (get_backend() if placed is None else placed.backend).devices()[0]
+
+    def devices(self) -> set[Device]:
+        """The devices that the array is on."""
+        return {self.device}
 
     def known_value(self, use: str) -> np.ndarray:
         if self.aval.dtype is dtypes.KEY:
@@ -128,7 +149,8 @@ class ConcreteArray(Array):
 
     def block_until_ready(self) -> ConcreteArray:
         """Waits for the value to be computed, and returns the array."""
-        self.live_buffer()
+        if placed := self._placed():
+            placed.backend.wait(placed.storage)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -141,9 +163,9 @@ class ConcreteArray(Array):
         return repr(self) if self.aval.dtype is dtypes.KEY else str(self.live_buffer())
 
     def __repr__(self) -> str:
-        aval, value = self.aval, self.buffer
-        if value is None:
-            return f"Array({aval}, deleted)"
+        if self.buffer is None:
+            return f"Array({self.aval}, deleted)"
+        aval, value = self.aval, self.live_buffer()
         if aval.dtype is dtypes.KEY:
             return f"Array({aval.shape}, dtype={aval.dtype}) overlaying:\n{value[..., None].view(np.uint32)}"
         tail = f"dtype={aval.dtype.name}{', weak_type=True' if aval.weak_type else ''})"

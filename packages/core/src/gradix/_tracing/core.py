@@ -88,8 +88,12 @@ class Tracer(Array):
 
 
 def buffers_of(operands: Sequence[Any]) -> list[np.ndarray]:
-    """The buffers of operands that should all be known."""
-    return [x.live_buffer() if type(x) is ConcreteArray else x.raise_leaked() for x in operands]
+    """The values on the host of operands that should all be known."""
+    return [x.buffer if type(x) is ConcreteArray and type(x.buffer) is np.ndarray else _fetched(x) for x in operands]
+
+
+def _fetched(x: Any) -> np.ndarray:
+    return x.live_buffer() if type(x) is ConcreteArray else x.raise_leaked()
 
 
 def evaluate_on_numpy(primitive: Primitive, operands: Sequence[Any]) -> Any:
@@ -122,7 +126,7 @@ class _State(threading.local):
 state = _State()
 
 
-class running_under:  # noqa: N801
+class running_under:
     """Makes an existing trace current for the length of a `with` block."""
 
     __slots__ = ("previous", "trace")

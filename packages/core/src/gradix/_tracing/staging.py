@@ -12,7 +12,7 @@ from gradix._base.pytree import PyTreeDef, tree_flatten, tree_unflatten
 from gradix._base.source import Location, describe, user_location
 from gradix._base.tree_nodes import register_pytree_node
 from gradix._ir.debug_info import DebugInfo
-from gradix._ir.program import Atom, Equation, Literal, Program, Var
+from gradix._ir.program import IMMEDIATE_LIMIT, Atom, Equation, Literal, Program, Var
 from gradix._ir.types import ArrayType, Shape
 from gradix._ir.verify import checked
 from gradix._tracing.array import Array, ConcreteArray, as_array, is_float0
@@ -63,10 +63,11 @@ class StagingTrace(Trace):
 
     def atom(self, x: Any) -> Atom:
         if type(x) is ConcreteArray:
-            key = id(x.buffer), x.aval
+            value = x.buffer if x.buffer is not None and x.aval.size > IMMEDIATE_LIMIT else x.live_buffer()
+            key = id(value), x.aval
             literal = self.literals.get(key)
             if literal is None:
-                literal = self.literals[key] = Literal(x.aval, x.live_buffer())
+                literal = self.literals[key] = Literal(x.aval, value)
             return literal
         if x.owner is self:
             return x.variable

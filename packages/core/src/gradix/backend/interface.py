@@ -11,6 +11,7 @@ import numpy as np
 
 from gradix._ir.types import ArrayType
 from gradix.backend.kernel import Kernel
+from gradix.backend.placed import Placed
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Device:
     id: int
     device_kind: str
 
+    def __str__(self) -> str:
+        return f"{self.platform}:{self.id}"
+
 
 @dataclass(frozen=True)
 class CallPlan:
@@ -73,12 +77,13 @@ class Executable(ABC):
     def bind(self, plan: CallPlan) -> Callable[..., tuple[Any, ...] | None]:
         """A function from arrays to a tuple of arrays. Back ends may override this with a faster equivalent.
 
-        It returns None, and does nothing, unless it is given live arrays of exactly the parameters' types.
+        It returns None, and does nothing, unless it is given live arrays of exactly the parameters' types,
+        whose buffers are this back end's storage.
         """
         parameters = list(plan.parameters)
 
         def call(*arrays: Any) -> tuple[Any, ...] | None:
-            if [x.aval if type(x) is plan.array_type and x.buffer is not None else None for x in arrays] != parameters:
+            if [x.aval if type(x) is plan.array_type and _is_bare(x.buffer) else None for x in arrays] != parameters:
                 return None
             storage = [*[x.buffer for x in arrays], *plan.constants]
             for position in plan.donated:
@@ -89,6 +94,10 @@ class Executable(ABC):
             return tuple([plan.array_type(aval, storage[position]) for aval, position in plan.outputs])
 
         return call
+
+
+def _is_bare(buffer: Any) -> bool:
+    return buffer is not None and type(buffer) is not Placed
 
 
 class Backend(ABC):

@@ -66,6 +66,10 @@ class Registry:
         reasons = [f"The back end {name!r} is unavailable: {self._failure(name)}" for name in dict.fromkeys(candidates)]
         raise RuntimeError("\n".join(reasons))
 
+    def available(self, platforms: list[str]) -> list[Backend]:
+        """Those of `platforms` that start; with none named, all that do."""
+        return [backend for name in platforms or self._plugins if (backend := self._start(name))]
+
     def _failure(self, platform: str) -> str:
         if platform in self._failures:
             return self._failures[platform]
@@ -98,7 +102,16 @@ def _installed() -> Registry:
     return Registry({entry.name: entry.load for entry in entry_points(group=_PROJECT)})
 
 
+@functools.lru_cache(64)
+def _platform_names(text: str | None) -> list[str]:
+    names = (name.strip() for name in (text or "").split(","))
+    return ["cuda" if name == "gpu" else name for name in names if name]
+
+
+def is_only_backend(backend: Backend) -> bool:
+    return _installed().available(_platform_names(config.platforms)) == [backend]
+
+
 def get_backend(platform: str | None = None) -> Backend:
     """The back end for `platform`, or the first available of `config.platforms`, or the best installed."""
-    names = (name.strip() for name in (platform or config.platforms or "").split(","))
-    return _installed().first_available(["cuda" if name == "gpu" else name for name in names if name])
+    return _installed().first_available(_platform_names(platform or config.platforms))

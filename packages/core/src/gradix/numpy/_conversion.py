@@ -11,8 +11,10 @@ from gradix._base import dtypes
 from gradix._base.dtypes import PYTHON_SCALARS, DType
 from gradix._base.source import located
 from gradix._ir.evaluate import QUIET
+from gradix._jit.devices import on_default_device
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, ConcreteArray, from_numpy, is_array_like
+from gradix.backend.placed import Placed
 from gradix.lax._arguments import as_dtype, cast, operand
 from gradix.lax._shapes import stack
 from gradix.numpy._promotion import dtype_and_weakness
@@ -36,7 +38,7 @@ def _assemble(nested: Any, dtype: DType) -> Array:
     if not nested:
         return from_numpy(np.empty(0), dtype)
     parts = [_assemble(item, dtype) for item in nested]
-    known = [part.live_buffer() for part in parts if type(part) is ConcreteArray]
+    known = [part.buffer for part in parts if type(part) is ConcreteArray and type(part.buffer) is np.ndarray]
     if len(known) == len(parts) and len({part.shape for part in parts}) == 1:
         return from_numpy(np.array(known), dtype)
     return stack(parts)
@@ -62,15 +64,18 @@ def asarray(a: Any, dtype: DTypeLike | None = None, order: str | None = None, *,
     target = None if dtype is None else as_dtype("array", dtype)
     if isinstance(a, Array):
         x = a if target is None else cast("array", a, target)
-        return ConcreteArray(x.aval, x.live_buffer().copy()) if copy and type(x) is ConcreteArray and x is a else x
+        if not (copy and type(x) is ConcreteArray and x is a):
+            return x
+        # Storage that two arrays hold is never overwritten, so on a device they can share it.
+        return ConcreteArray(x.aval, x.buffer if type(x.buffer) is Placed else x.live_buffer().copy())
     if copy is False:
         raise ValueError(located(f"Making an array from a {type(a).__name__} needs a copy, but `copy` is False."))
     if isinstance(a, (list, tuple)):
-        return _from_nested(a, target)
+        return on_default_device(_from_nested(a, target))
     if a is None:
         raise ValueError(located("None is not a valid value for an array. Use NaN for a missing number."))
     value = a if is_array_like(a) else np.asarray(a)
-    return operand("array", value) if target is None else cast("array", value, target)
+    return on_default_device(operand("array", value) if target is None else cast("array", value, target))
 
 
 def array(

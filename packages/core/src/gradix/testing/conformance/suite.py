@@ -109,7 +109,9 @@ def check(batch: Sequence[Case], backend: Backend) -> None:
     program, arguments, owners = stage(batch)
     expected = evaluate_program(program, [x.buffer for x in arguments])
     with config.override("enable_x64", True):
-        results = CompiledProgram(program, backend, "conformance")(arguments)
+        results = CompiledProgram(program, backend, "conformance")(
+            [ConcreteArray(x.aval, backend.from_host(x.buffer)) for x in arguments]
+        )
     actual = [backend.to_host(x.buffer) for x in results]
     failures = [line for found in zip(owners, actual, expected, strict=True) for line in _failures(*found)]
     if failures:

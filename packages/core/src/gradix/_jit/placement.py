@@ -1,0 +1,90 @@
+"""Where an operation runs: where its committed operands are, or else on the default device, as in JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gradix._base.config import config
+from gradix._base.source import located
+from gradix._ir.program import IMMEDIATE_LIMIT
+from gradix._tracing.array import ConcreteArray
+from gradix._tracing.core import buffers_of
+from gradix.backend.interface import Backend, Device
+from gradix.backend.placed import Placed, storage_on
+from gradix.backend.plugins import get_backend, is_only_backend
+
+
+def backend_of(device: Any, what: str) -> Backend:
+    backend = get_backend(device.platform) if isinstance(device, Device) else None
+    if backend is None or device not in backend.devices():
+        raise ValueError(located(f"{what} must be one of `gradix.devices(...)`, but got {device!r}."))
+    return backend
+
+
+def default_backend() -> Backend:
+    device = config.default_device
+    if device is None or isinstance(device, str):
+        return get_backend(device)
+    return backend_of(device, "The default device")
+
+
+def commitment(arrays: Sequence[Any]) -> Backend | None:
+    """The back end that some of the arrays are committed to."""
+    first: Placed | None = None
+    for x in arrays:
+        if type(x) is ConcreteArray and type(buffer := x.buffer) is Placed and buffer.committed:
+            if first is None:
+                first = buffer
+            elif buffer.backend is not first.backend:
+                given = " and ".join(f"{b.aval} on {b.backend.devices()[0]}" for b in (first, buffer))
+                fix = "Move one with `gradix.device_put(array, device)`."
+                raise ValueError(located(f"Received incompatible devices for one computation: {given}. {fix}"))
+    return None if first is None else first.backend
+
+
+class Placement(NamedTuple):
+    backend: Backend
+    committed: bool
+
+    @classmethod
+    def of(cls, arrays: Sequence[Any]) -> Placement:
+        return cls.on(commitment(arrays))
+
+    @classmethod
+    def on(cls, backend: Backend | None) -> Placement:
+        """Committed to a back end, or with None on the default one and free to leave it."""
+        return cls(default_backend(), False) if backend is None else cls(backend, True)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether plain NumPy buffers say all that there is to say, so that results need nothing else."""
+        backend = self.backend
+        return backend.on_host and (is_only_backend(backend) if self.committed else backend is get_backend())
+
+    def put(self, x: ConcreteArray) -> ConcreteArray:
+        if self.is_plain:
+            return ConcreteArray(x.aval, x.live_buffer())
+        return ConcreteArray(x.aval, Placed(x.aval, self.backend, self._storage(x), self.committed))
+
+    def run(self, function: Callable[[list[Any]], Any], arrays: Sequence[Any], donated: Sequence[int] = ()) -> Any:
+        """Calls a function that takes and gives arrays whose buffers are the back end's bare storage."""
+        backend, committed = self
+        bare = [ConcreteArray(x.aval, self._storage(x)) for x in arrays]
+        for position in donated:
+            arrays[position].delete()
+        results = function(bare)
+        for x in (results,) if type(results) is ConcreteArray else results:
+            x.buffer = Placed(x.aval, backend, x.buffer, committed)
+        return results
+
+    def _storage(self, x: Any) -> Any:
+        backend = self.backend
+        if type(x) is ConcreteArray and type(x.buffer) is Placed:
+            return storage_on(backend, x.buffer)
+        (value,) = buffers_of([x])
+        storage = backend.from_host(value)
+        if not backend.on_host and backend is get_backend():  # It belongs here, so it stays, and is copied only once.
+            x.buffer = placed = Placed(x.aval, backend, storage, committed=False)
+            placed.host = value if value.size <= IMMEDIATE_LIMIT else None
+        return storage

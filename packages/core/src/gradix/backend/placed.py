@@ -1,0 +1,60 @@
+"""The buffer of an array that is tied to one back end."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gradix._base.dtypes import storage
+from gradix._ir.types import ArrayType, Shape
+
+if TYPE_CHECKING:
+    from gradix.backend.interface import Backend
+
+
+class Placed:
+    """A back end's own storage, which gradix never looks into.
+
+    An array whose buffer is a plain NumPy array belongs to the process's first back end, and moves there when needed.
+    """
+
+    __slots__ = ("aval", "backend", "committed", "host", "storage")
+    exists: ClassVar[bool] = False  # Until the first is made, no operation has to look for one among its operands.
+
+    def __init__(self, aval: ArrayType, backend: Backend, storage: Any, committed: bool) -> None:
+        """Operations on a `committed` array run on its back end. Any other goes wherever it is needed."""
+        self.aval, self.backend, self.storage, self.committed = aval, backend, storage, committed
+        self.host: np.ndarray | None = None
+        if not Placed.exists:  # Assigning to a class slows every use of it for a while.
+            Placed.exists = True
+
+    def fetch(self) -> np.ndarray:
+        """The value on the host, which is copied there only once."""
+        if self.host is None:
+            self.host = self.backend.to_host(self.storage)
+        return self.host
+
+    # With these it can stand for a large literal of a program, which then stays on its device.
+
+    @property
+    def shape(self) -> Shape:
+        return self.aval.shape
+
+    @property
+    def size(self) -> int:
+        return self.aval.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return storage(self.aval.dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.fetch(), dtype, copy=copy)
+
+
+def storage_on(backend: Backend, buffer: np.ndarray | Placed) -> Any:
+    """The buffer's value as storage of a back end. From another back end, it goes by way of the host."""
+    if isinstance(buffer, Placed):
+        return buffer.storage if buffer.backend is backend else backend.from_host(buffer.fetch())
+    return backend.from_host(buffer)
