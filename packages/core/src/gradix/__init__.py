@@ -4,6 +4,9 @@ from gradix import numpy as numpy
 from gradix._base.config import config as config
 from gradix._base.lazy import submodule_loader as _submodule_loader
 from gradix._base.version import __version__ as __version__
+from gradix._jit.callbacks import effects_barrier as effects_barrier
+from gradix._jit.callbacks import pure_callback as pure_callback
+from gradix._jit.contexts import default_matmul_precision as default_matmul_precision
 from gradix._jit.contexts import disable_jit as disable_jit
 from gradix._jit.contexts import enable_x64 as enable_x64
 from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
@@ -13,6 +16,7 @@ from gradix._jit.contexts import numpy_dtype_promotion as numpy_dtype_promotion
 from gradix._jit.contexts import numpy_rank_promotion as numpy_rank_promotion
 from gradix._jit.devices import block_until_ready as block_until_ready
 from gradix._jit.devices import default_backend as default_backend
+from gradix._jit.devices import default_device as default_device
 from gradix._jit.devices import device_count as device_count
 from gradix._jit.devices import device_get as device_get
 from gradix._jit.devices import device_put as device_put
@@ -24,6 +28,24 @@ from gradix._jit.jit import make_jaxpr as make_jaxpr
 from gradix._jit.shapes import ShapeDtypeStruct as ShapeDtypeStruct
 from gradix._jit.shapes import typeof as typeof
 from gradix._tracing.array import Array as Array
+from gradix._transforms.closures import closure_convert as closure_convert
+from gradix._transforms.closures import custom_gradient as custom_gradient
+from gradix._transforms.custom_jvp import custom_jvp as custom_jvp
+from gradix._transforms.custom_vjp import custom_vjp as custom_vjp
+from gradix._transforms.differentiate import jvp as jvp
+from gradix._transforms.differentiate import linear_transpose as linear_transpose
+from gradix._transforms.differentiate import linearize as linearize
+from gradix._transforms.differentiate import vjp as vjp
+from gradix._transforms.gradients import grad as grad
+from gradix._transforms.gradients import hessian as hessian
+from gradix._transforms.gradients import jacfwd as jacfwd
+from gradix._transforms.gradients import jacobian as jacobian
+from gradix._transforms.gradients import jacrev as jacrev
+from gradix._transforms.gradients import value_and_grad as value_and_grad
+from gradix._transforms.remat import checkpoint as checkpoint
+from gradix._transforms.remat import remat as remat
+from gradix._transforms.vmap import vmap as vmap
 from gradix.backend.interface import Device as Device
+from gradix.dtypes import float0 as float0
 
 __getattr__ = _submodule_loader(__name__)

@@ -43,7 +43,7 @@ def estimate(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
         program = stage.equation.primitive.programs[0]
         return program.derived((estimate, stage, fixed, context.machine), lambda: _control(stage, fixed, context))
     arrays = [*stage.equation.inputs, *stage.equation.outputs]
-    width = context.width(max([atom.aval.dtype.itemsize for atom in arrays]))
+    width = context.width(max([atom.aval.dtype.itemsize for atom in arrays], default=4))
     sizes = list(free_sizes(stage, fixed).values())
     inside = _pinned_points(stage)
     work = math.prod(sizes) * inside * (stage.cost + 1)
@@ -63,7 +63,7 @@ def _pinned_points(stage: Stage) -> int:
     if isinstance(primitive, Dot):
         points = math.prod(primitive.sizes(*[atom.aval.shape for atom in equation.inputs]).values())
     elif stage.kind is Kind.ROUTINE:  # Routines do tens of operations for each element, or more.
-        points = 32 * max([atom.aval.size for atom in (*equation.inputs, *equation.outputs)])
+        points = 32 * max([atom.aval.size for atom in (*equation.inputs, *equation.outputs)], default=1)
     else:
         points = (equation.inputs[1] if stage.kind is Kind.SCATTER else equation.outputs[0]).aval.size
     return max(points // math.prod(stage.sizes.values()), 1)

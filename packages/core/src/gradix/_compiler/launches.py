@@ -10,6 +10,7 @@ from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._compiler.loop_axes import is_large_product
 from gradix._compiler.rewrites import Lookup, Producer
+from gradix._ir.program import Effects
 from gradix._ir.types import ArrayType
 from gradix._primitives import shape
 from gradix._primitives.convolution import INPUT, Convolution
@@ -34,6 +35,10 @@ class Launch(LibraryPrimitive):
     @property
     def name(self) -> str:
         return self.routine.name
+
+    @property
+    def effects(self) -> Effects:
+        return self.routine.effects
 
     def infer(self, *operands: ArrayType) -> Any:
         return self.routine.infer(*[ArrayType(x.shape, self.dtype or x.dtype) for x in operands])

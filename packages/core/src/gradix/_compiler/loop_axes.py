@@ -10,6 +10,7 @@ from typing import Any
 
 from gradix._base import dtypes
 from gradix._compiler.cost import REGISTER_LIMIT
+from gradix._control.callback import calls_back
 from gradix._control.cond import Cond
 from gradix._control.scan import Scan
 from gradix._control.while_loop import While
@@ -111,6 +112,8 @@ def loop_axes(equation: Equation) -> list[LoopAxis]:
 
 
 def _loop_axes(equation: Equation) -> list[LoopAxis]:
+    if any(map(calls_back, equation.primitive.programs)):
+        return []
     axes = [*_iteration_axis(equation), *_Propagation(equation).axes()]
     # Instances along an axis must not all add the same terms into one sum.
     summed = set().union(*[axis.summed for axis in axes])
@@ -226,8 +229,6 @@ class _Propagation:
     def _follow_sums(self, axis: LoopAxis, labels: dict[Equation, int]) -> bool:
         """Finds the values that are sums over the axis, and says whether they are only ever used linearly."""
         equations = [equation for program in self.programs for equation in program.equations]
-        if any(equation.primitive.effects - {"check"} for equation in equations):
-            return False
         for equation, label in labels.items():
             primitive = equation.primitive
             if isinstance(primitive, CONTROL):

@@ -14,13 +14,13 @@ import numpy as np
 from gradix._compiler.launches import launched
 from gradix._compiler.parallel_forms import in_parallel
 from gradix._compiler.rewrites import Producer, rewritten
-from gradix._compiler.unit import IMMEDIATE_LIMIT
+from gradix._control.callback import Callback
 from gradix._control.cond import Cond
 from gradix._control.programs import kept, share_captured
 from gradix._control.scan import Scan
 from gradix._control.while_loop import While
 from gradix._ir.evaluate import evaluate_operation
-from gradix._ir.program import Atom, Literal, Program
+from gradix._ir.program import IMMEDIATE_LIMIT, Atom, Literal, Program
 from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
 from gradix._ir.verify import checked
@@ -122,7 +122,7 @@ class Simplifier(StagingTrace):
             if (value := self._known(x)) is None:
                 return None
             values.append(value)
-        if primitive.programs or primitive.effects or isinstance(primitive, (shape.Broadcast, shape.Empty)):
+        if primitive.programs or primitive.effects or isinstance(primitive, (shape.Broadcast, shape.Empty, Callback)):
             return None
         types = primitive.result_types([x.aval for x in operands])
         if any(aval.size > IMMEDIATE_LIMIT for aval in types):

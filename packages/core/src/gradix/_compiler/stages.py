@@ -101,6 +101,7 @@ class StageGraph:
         self.compared = self._compared_for_equality()
         self.inlined = self._choose_inlined()
         self.stages: list[Stage] = []
+        self.last_effect: list[Stage] = []
         self.writer: dict[Var, Stage] = {}
         self.readers: dict[Var, list[Stage]] = collections.defaultdict(list)
         for equation in self._updates_last():
@@ -251,6 +252,9 @@ class StageGraph:
         stage.after = {self.writer[var] for var, _ in stage.reads if var in self.writer}
         for position in updated_operands(equation).values() if kind is not Kind.POINTWISE else ():
             stage.after.update(self.readers[equation.inputs[position]])  # type: ignore[index]
+        if equation.primitive.effects - {"check"}:  # A check only records, so its order does not matter.
+            stage.after.update(self.last_effect)
+            self.last_effect = [stage]
         for var in dict(stage.reads):
             self.readers[var].append(stage)
         self.writer.update(dict.fromkeys(equation.outputs, stage))

@@ -287,5 +287,7 @@ class _PlanEmitter(StatementEmitter):
         name, routine = self._module.routine(call, self._frame.in_task)
         views = [self.element_pointer(view.buffer, view.start) for view in call.operands + call.results]
         self.f.do(f"call void @{name}({', '.join(map(str, [self._frame.pointer(call), *views]))})")
+        if routine.reports_status:
+            self._frame.unwind_on(self.f.load(I32, self._frame.pointer(call)))
         if "gradix_parallel" in routine.definitions:
             self._frame.unwind_on(self.f.emit(I32, "call i32 @gradix_parallel_status()"))

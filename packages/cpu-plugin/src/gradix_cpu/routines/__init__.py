@@ -12,6 +12,7 @@ _MODULES = {
     "conv_input_grad": "conv",
     "conv_kernel_grad": "conv",
     "argsort": "sort",
+    "callback": "callback",
     "fft": "fft",
     **dict.fromkeys(["cholesky", "lu", "triangular_solve"], "triangular"),
     **dict.fromkeys(["householder", "householder_product", "hessenberg", "tridiagonal"], "reflections"),

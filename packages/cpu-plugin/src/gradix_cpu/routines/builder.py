@@ -394,6 +394,8 @@ class RoutineBuilder:
         yield task
         entry.call("gradix_parallel", entry.literal(BYTES, f'@"{function.name}"'), closure, count, task.scratch.size)
 
-    def finish(self) -> Routine:
+    def finish(self, reports_status: bool = False) -> Routine:
         definitions = "".join(map(str, [self.entry, *self._tasks]))
-        return Routine(definitions, self.scratch.size, tuple(self.declarations), tuple(self._shared.items()))
+        return Routine(
+            definitions, self.scratch.size, tuple(self.declarations), tuple(self._shared.items()), reports_status
+        )

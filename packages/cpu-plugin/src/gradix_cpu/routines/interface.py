@@ -41,6 +41,7 @@ class Routine:
     # Definitions that depend on nothing but their names, such as a micro-kernel that many shapes
     # use, as (name, IR) pairs; a module holds each once.
     shared: tuple[tuple[str, str], ...] = ()
+    reports_status: bool = False  # Whether it leaves the runtime's status, an `i32`, at the start of `scratch`.
 
 
 RoutineGenerator = Callable[[Call, RoutineContext], Routine]
