@@ -10,7 +10,6 @@ from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._compiler.loop_axes import is_large_product
 from gradix._compiler.rewrites import Lookup, Producer
-from gradix._ir.program import Effects
 from gradix._ir.types import ArrayType
 from gradix._primitives import shape
 from gradix._primitives.convolution import INPUT, Convolution
@@ -36,10 +35,6 @@ class Launch(LibraryPrimitive):
     def name(self) -> str:
         return self.routine.name
 
-    @property
-    def effects(self) -> Effects:
-        return self.routine.effects
-
     def infer(self, *operands: ArrayType) -> Any:
         return self.routine.infer(*[ArrayType(x.shape, self.dtype or x.dtype) for x in operands])
 
@@ -58,6 +53,8 @@ def launched(library: Library, primitive: Any, operands: Sequence[Array], produc
         return None
     if isinstance(primitive, Convolution):
         return _convolution(library, primitive, operands)
+    if primitive.core_rank is None:  # It has no batch to loop over.
+        return None
     decomposed = primitive.decompose(*operands)
     return Launch(primitive)(*operands) if decomposed is None else decomposed
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from gradix._base.dtypes import storage
 from gradix._compiler.index import ZERO, Point, unflatten
 from gradix._compiler.launches import Launch
 from gradix._compiler.sources import Memory, Part, Source, copy, dense_view, strided_view
@@ -16,6 +17,8 @@ from gradix.backend.kernel import Call, View
 
 if TYPE_CHECKING:
     from gradix._compiler.lowering import ProgramLowering
+
+_LIBRARY_ALIGNMENT = 16
 
 
 def call(lowering: ProgramLowering, stage: Stage) -> None:
@@ -31,12 +34,22 @@ def _routine(stage: Stage) -> Any:
     return primitive.routine if isinstance(primitive, Launch) else primitive
 
 
-def _parameters(stage: Stage) -> dict[str, Any]:
+def _parameters(writer: Writer, stage: Stage) -> dict[str, Any]:
     equation, routine = stage.equation, _routine(stage)
-    if routine is equation.primitive:
+    if not writer.context.machine.library:
         return {} if isinstance(routine, Dot) else routine.parameters
     own = {"full_precision": routine.full_precision} if isinstance(routine, Dot) else routine.parameters
-    return {**own, "dtypes": tuple([atom.aval.dtype for atom in (*equation.inputs, *equation.outputs)])}
+    dtypes = tuple([storage(atom.aval.dtype) for atom in (*equation.inputs, *equation.outputs)])
+    return {**own, "dtypes": dtypes, "evaluate": routine.evaluate}
+
+
+def _whole_view(writer: Writer, source: Source, part: Part) -> View | None:
+    """The part as a view, if it is dense and aligned as the machine's routines need."""
+    view = dense_view(writer, source, part)
+    if view is None or not writer.context.machine.library:
+        return view
+    steps = view.start.constant, *[coefficient for _, coefficient in view.start.terms]
+    return None if any(step * part.dtype.itemsize % _LIBRARY_ALIGNMENT for step in steps) else view
 
 
 def _is_blas_matrix(view: View) -> bool:
@@ -59,7 +72,7 @@ def _library(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> 
         return Part(part.aval, {**dict.fromkeys(range(batch_rank), ZERO), **part.fixed})
 
     def view(source: Source, part: Part) -> View:
-        found = dense_view(writer, source, part) or dense_view(writer, _copied(writer, source, part), part)
+        found = _whole_view(writer, source, part) or dense_view(writer, _copied(writer, source, part), part)
         assert found is not None
         return found
 
@@ -67,9 +80,9 @@ def _library(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> 
     results = []
     for var in stage.writes:
         part, home = example(lowering.part(stage, var)), lowering.home_memory(stage, var)
-        results.append((home if dense_view(writer, home, part) else Memory.allocate(writer, part), part))
+        results.append((home if _whole_view(writer, home, part) else Memory.allocate(writer, part), part))
     views = tuple([view(memory, part) for memory, part in results])
-    writer.emit(Call(primitive.name, _parameters(stage), tuple(operands), views))
+    writer.emit(Call(primitive.name, _parameters(writer, stage), tuple(operands), views))
     for var, (memory, _) in zip(stage.writes, results, strict=True):
         lowering.finish(stage, var, memory.settled())
 
@@ -109,6 +122,6 @@ def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> N
     ]
     part, home = lowering.part(stage, var), lowering.home_memory(stage, var)
     result, view = as_matrix(home, dot.out, rows, columns, lambda order: Memory.allocate(writer, part, order))
-    writer.emit(Call("matmul", _parameters(stage), tuple(views), (view,)))
+    writer.emit(Call("matmul", _parameters(writer, stage), tuple(views), (view,)))
     assert isinstance(result, Memory)
     lowering.finish(stage, var, result.settled())

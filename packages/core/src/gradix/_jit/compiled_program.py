@@ -85,7 +85,8 @@ class PlacedProgram:
     """A compiled program for arrays wherever they are. If it is `pinned`, even committed ones come to it."""
 
     def __init__(self, bare: CompiledProgram, pinned: bool) -> None:
-        self._bare, self._pinned, self.forwarded, self.explain = bare, pinned, bare.forwarded, bare.explain
+        self._bare, self._pinned = bare, pinned
+        self.parameters, self.forwarded, self.explain = bare.parameters, bare.forwarded, bare.explain
 
     def call(self, *arrays: Any) -> Sequence[ConcreteArray] | None:
         """None unless the arrays have exactly the parameters' types, and should be computed with here."""

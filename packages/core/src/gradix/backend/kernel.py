@@ -229,10 +229,11 @@ class Call:
     that names it, and that primitive's fields as `parameters`.
 
     On a machine with a `Library`, views cover the whole batch, with its axes in front, and
-    `parameters` also has the "dtypes" of all the views as they were before legalisation. `matmul`
-    has one batch axis, no negative stride, and matrices with contiguous rows or columns that do
-    not overlap; from narrow operands its result may be float32. A convolution's padding is the
-    same at both ends, and less than its dilated window.
+    `parameters` also has the "dtypes" of all the views as they were before legalisation, and the
+    primitive's "evaluate". `matmul` has one batch axis, no negative stride, and matrices with
+    contiguous rows or columns that do not overlap; from narrow operands its result may be float32.
+    All other views start at a multiple of 16 bytes. A convolution's padding is the same at both
+    ends, and less than its dilated window.
     """
 
     routine: str

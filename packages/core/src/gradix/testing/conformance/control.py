@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 import gradix as gx
 from gradix import lax
 from gradix._base import dtypes
@@ -47,6 +49,14 @@ def loops_and_branches(sample: Samples) -> Iterator[Case]:
     for function in _flip_repeatedly, _flip_if_odd:
         yield Case(function, count, x)
         yield Case(gx.vmap(function), counts, sample(21, 2))
+
+
+@table(dtypes.NUMBER_OR_BOOL)
+def callbacks(sample: Samples) -> Iterator[Case]:
+    def flipped_by_python(x: Array) -> Any:
+        return gx.pure_callback(np.flip, x, x)
+
+    yield Case(flipped_by_python, sample(3, 5))
 
 
 @table({dtypes.FLOAT32, dtypes.FLOAT64})

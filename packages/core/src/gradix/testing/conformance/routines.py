@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gradix._base import dtypes
-from gradix._primitives import linalg
+from gradix._primitives import elementwise as ops
+from gradix._primitives import linalg, reflections, spectra
 from gradix._primitives.convolution import Conv, ConvInputGrad, ConvKernelGrad
 from gradix._primitives.dot import Dot
+from gradix._primitives.fft import Fft
 from gradix._primitives.sort import Argsort
+from gradix._tracing.array import Array
+from gradix._tracing.primitive import Primitive
 from gradix.testing.conformance.agreement import close_in_norm
 from gradix.testing.conformance.suite import Case, Samples, table
 
@@ -28,7 +32,7 @@ def products(sample: Samples) -> Iterator[Case]:
 def convolutions(sample: Samples) -> Iterator[Case]:
     """The padding differs between the two ends, and one row of the input is never read."""
     x, kernel, y = sample(2, 8, 7, 6), sample(3, 2, 3, 4), sample(2, 3, 8, 4)
-    geometry = (2, 1), (0, 2), (1, 2), 2
+    geometry = (2, 1), (0, 2), (1, 2), 2, True
     yield Case(Conv((3, 8), *geometry), x, kernel, agrees=close_in_norm)
     yield Case(ConvInputGrad((8, 7), *geometry), kernel, y, agrees=close_in_norm)
     yield Case(ConvKernelGrad((3, 2), *geometry), x, y, agrees=close_in_norm)
@@ -59,3 +63,54 @@ def factorisations(sample: Samples) -> Iterator[Case]:
         yield Case(
             linalg.Lu(), sample.of(sample(*shape).buffer + 50 * np.eye(*shape[-2:])[::-1, ::-1]), agrees=close_in_norm
         )
+
+
+def _up_to_phases(factorise: Primitive) -> Callable[[Array], list[Array]]:
+    """Libraries differ in the sign or phase that they give each vector."""
+
+    def magnitudes(x: Array) -> list[Array]:
+        values, *bases = factorise(x)
+        return [values, *map(ops.abs, bases)]
+
+    magnitudes.__name__ = repr(factorise)
+    return magnitudes
+
+
+@table(_LAPACK_DTYPES)
+def reflections_and_spectra(sample: Samples) -> Iterator[Case]:
+    """The diagonals keep the eigenvalues and singular values apart, so that their vectors are well conditioned."""
+
+    def spread(*shape: int) -> Array:
+        return sample.of(sample(*shape).buffer / 8 + np.eye(*shape[-2:]) * np.arange(4, 4 + 4 * shape[-1], 4))
+
+    square, squares, tall, wide = spread(6, 6), spread(2, 5, 5), spread(2, 7, 4), spread(4, 5)
+    for function, x in (
+        (reflections.Householder(), wide),
+        (reflections.Qr(full_matrices=True), tall),
+        (reflections.Qr(full_matrices=False, pivoting=True), wide),
+        (reflections.Hessenberg(), squares),
+        (reflections.Tridiagonal(lower=True), square),
+        (_up_to_phases(spectra.Eigh()), square),
+        (_up_to_phases(spectra.Eigh(lower=False)), squares),
+        (_up_to_phases(spectra.Svd()), tall),
+        (_up_to_phases(spectra.Svd(full_matrices=True)), wide),
+        (spectra.Svd(vectors=False), square),
+        (_up_to_phases(spectra.Eig()), square),
+        (spectra.Schur(), squares),
+    ):
+        yield Case(function, x, agrees=close_in_norm)
+    yield Case(reflections.HouseholderProduct(), tall, sample(2, 3), agrees=close_in_norm)
+    not_finite = sample.of([np.eye(3), np.eye(3) + np.diag([np.inf], -2)])
+    yield Case(spectra.Eigh(vectors=False), not_finite)
+    yield Case(spectra.Eigh(vectors=False, lower=False), not_finite)
+    yield Case(spectra.Svd(vectors=False), not_finite)
+
+
+@table(_LAPACK_DTYPES)
+def fourier_transforms(sample: Samples) -> Iterator[Case]:
+    """The half spectra are not Hermitian."""
+    is_real = sample.dtype not in dtypes.COMPLEX
+    for lengths in (9,), (3, 5, 4):
+        yield Case(Fft(lengths, real=is_real), sample(2, *lengths), agrees=close_in_norm)
+        for inverse in () if is_real else (Fft(lengths, inverse=True), Fft(lengths, inverse=True, real=True)):
+            yield Case(inverse, sample(2, *inverse.spectrum_shape), agrees=close_in_norm)

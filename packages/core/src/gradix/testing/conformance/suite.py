@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -145,7 +146,8 @@ def _classes_in(program: Program) -> Iterator[type]:
 
 
 def _concrete_classes(base: type[Primitive]) -> Iterator[type[Primitive]]:
-    subclasses = [kind for kind in base.__subclasses__() if kind.__module__.startswith("gradix.")]
+    """Leaves out those that only the compiler makes, from others."""
+    subclasses = [kind for kind in base.__subclasses__() if re.match(r"gradix\.(?!_compiler)", kind.__module__)]
     if not subclasses and not inspect.isabstract(base):
         yield base
     for kind in subclasses:

@@ -1,0 +1,93 @@
+"""Handles of NVIDIA's libraries. Nothing declares their functions' parameters to ctypes, so a bare int is a C int."""
+
+from __future__ import annotations
+
+import functools
+from ctypes import byref, c_size_t, c_void_p
+from typing import Any, ClassVar
+
+from gradix_cuda.driver import Driver, Stream
+
+_BLAS_WORKSPACE = 32 << 20  # What NVIDIA recommends for Hopper, and more than older cards use.
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # cublasMath_t
+
+
+class LibraryError(RuntimeError):
+    """A library refused a call."""
+
+
+class Vendor:
+    """A library. Its functions are named without the prefix that they all have."""
+
+    title: ClassVar[str]
+    prefix: ClassVar[str]
+    allocation_failures: ClassVar[tuple[int, ...]]
+
+    def __init__(self, driver: Driver) -> None:
+        try:
+            self._library = driver.library(self.title.lower())
+        except Exception as error:  # The finder's own exception, or the loader's.
+            fix = "Run `pip install 'gradix-cuda[cuda13]'`, or `pip install 'gradix-cuda[cuda12]'` for CUDA 12."
+            raise RuntimeError(f"This program needs {self.title}, which could not be loaded. {fix}") from error
+
+    def call(self, name: str, *arguments: Any) -> None:
+        status = getattr(self._library, self.prefix + name)(*arguments)
+        if status in self.allocation_failures:
+            raise MemoryError(f"{self.title} ran out of memory in {self.prefix}{name}.")
+        if status:
+            raise LibraryError(f"{self.title} reported status {status} from {self.prefix}{name}.")
+
+    def create(self, name: str) -> c_void_p:
+        created = c_void_p()
+        self.call(name, byref(created))
+        return created
+
+
+class Cublas(Vendor):
+    title, prefix, allocation_failures = "cuBLAS", "cublas", (3,)
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self.handle, self._workspace = self.create("Create_v2"), driver.allocate(_BLAS_WORKSPACE)
+        # Otherwise a product that is split along its inner axis may add up the parts in float16.
+        self.call("SetMathMode", self.handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+
+    def queue(self, stream: Stream, name: str, *arguments: Any) -> None:
+        # Setting the stream resets the workspace, and without one of our own, calls fail in a while node.
+        self.call("SetStream_v2", self.handle, c_void_p(stream))
+        self.call("SetWorkspace_v2", self.handle, c_void_p(self._workspace.ptr), c_size_t(_BLAS_WORKSPACE))
+        self.call(name, self.handle, *arguments)
+
+
+class _WithHandle(Vendor):
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self.handle = self.create("Create")
+
+    def queue(self, stream: Stream, name: str, *arguments: Any) -> None:
+        self.call("SetStream", self.handle, c_void_p(stream))
+        self.call(name, self.handle, *arguments)
+
+
+class Cusolver(_WithHandle):
+    title, prefix, allocation_failures = "cuSOLVER", "cusolverDn", (2,)
+
+    @functools.cached_property
+    def jacobi_options(self) -> c_void_p:
+        """The defaults: full accuracy, and ascending eigenvalues."""
+        return self.create("CreateSyevjInfo")
+
+
+class Cufft(Vendor):
+    title, prefix, allocation_failures = "cuFFT", "cufft", (2,)
+
+
+class Cudnn(_WithHandle):
+    title, prefix, allocation_failures = "cuDNN", "cudnn", (4003, 4004)
+
+
+def c_ints(what: str, *numbers: int) -> tuple[int, ...]:
+    """The numbers, checked, since ctypes would silently wrap one that is too large."""
+    if max(numbers) >= 2**31:
+        raise ValueError(f"On a GPU, {what} takes sizes below 2**31, but got {max(numbers)}. Split the arrays.")
+    return numbers
