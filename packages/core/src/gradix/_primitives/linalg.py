@@ -54,7 +54,7 @@ def permute_rows(x: Array, order: Array) -> Array:
     return Gather(_row_indexing(x))(x, order)
 
 
-def _unpermute_rows(x: Array, order: Array) -> Array:
+def unpermute_rows(x: Array, order: Array) -> Array:
     if x.shape[-2] > unrolled_linalg.LIMIT:
         return Scatter(_row_indexing(x), unique=True)(shape.zeros(x.aval), x, order)
     places = shape.Iota((x.shape[-2], 1), dtypes.INT32)()
@@ -220,7 +220,7 @@ def _residual_tangent(da: Tangent, db: Tangent, x: Array, transposed: bool) -> A
 def lu_solve(factors: Array, order: Array, b: Array, transposed: bool = False) -> Array:
     forward, backward = TriangularSolve(True, transposed, True), TriangularSolve(False, transposed)
     if transposed:
-        return _unpermute_rows(forward(factors, backward(factors, b)), order)
+        return unpermute_rows(forward(factors, backward(factors, b)), order)
     return backward(factors, forward(factors, permute_rows(b, order)))
 
 

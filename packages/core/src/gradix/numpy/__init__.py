@@ -107,6 +107,8 @@ from gradix.numpy._editing import put as put
 from gradix.numpy._editing import trim_zeros as trim_zeros
 from gradix.numpy._einsum import einsum as einsum
 from gradix.numpy._einsum import einsum_path as einsum_path
+from gradix.numpy._fitting import polyfit as polyfit
+from gradix.numpy._fitting import roots as roots
 from gradix.numpy._floats import around as around
 from gradix.numpy._floats import copysign as copysign
 from gradix.numpy._floats import frexp as frexp
@@ -386,6 +388,8 @@ from gradix.numpy._statistics import histogram as histogram
 from gradix.numpy._statistics import histogram2d as histogram2d
 from gradix.numpy._statistics import histogram_bin_edges as histogram_bin_edges
 from gradix.numpy._statistics import histogramdd as histogramdd
+from gradix.numpy._namespace import API_VERSION as _API_VERSION
+from gradix.numpy._namespace import NamespaceInfo as _NamespaceInfo
 from gradix.numpy._ufunc import add as add
 from gradix.numpy._ufunc import bitwise_and as bitwise_and
 from gradix.numpy._ufunc import bitwise_or as bitwise_or
@@ -404,6 +408,8 @@ from gradix.numpy._ufunc import subtract as subtract
 from gradix.numpy._ufunc import ufunc as ufunc
 
 ndarray = _Array
+__array_api_version__ = _API_VERSION
+__array_namespace_info__ = _NamespaceInfo
 _bind_methods()
 
 __getattr__ = _submodule_loader(__name__)

@@ -10,6 +10,7 @@ from gradix._base.dtypes import INEXACT
 from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
+from gradix._primitives.spectra import Eig
 from gradix._tracing.array import Array
 from gradix.lax._arguments import static_int
 from gradix.lax._loops import scan
@@ -92,12 +93,12 @@ def polyint(p: ArrayLike, m: int = 1, k: Any = None) -> Array:
 
 
 def poly(seq_of_zeros: ArrayLike) -> Array:
-    """The monic polynomial with the given roots."""
+    """The monic polynomial with the given roots, or the characteristic polynomial of a square matrix."""
     x = atleast_1d(promote_one("poly", seq_of_zeros, INEXACT))
     if x.ndim == 2 and x.shape[0] == x.shape[1]:
-        raise NotImplementedError(located("poly does not support matrices. Pass their eigenvalues."))
+        (x,) = Eig(right=False)(x)
     if x.ndim != 1:
-        raise ValueError(located(f"poly needs a vector of roots, got {x.aval}."))
+        raise ValueError(located(f"poly needs a vector of roots or a square matrix, got {x.aval}."))
     result = ones(1, x.dtype)
     for root in x:
         result = shapes.pad(result, [(0, 1, 0)]) - root * shapes.pad(result, [(1, 0, 0)])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
+
 from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._primitives import elementwise as ops
@@ -36,3 +38,8 @@ def solve_columns(operation: str, solve: Callable[[Array, Array], Array], a: Arr
     batch = shape.broadcast_shapes(operation, a.shape[:-2], columns.shape[:-2])
     x = solve(*[shape.broadcast_to(m, batch + m.shape[-2:]) for m in (a, columns)])
     return shape.reshape(x, x.shape[:-1]) if vectors else x
+
+
+def epsilon(x: Array) -> float:
+    """The relative precision of an array's dtype."""
+    return float(ml_dtypes.finfo(x.dtype).eps)

@@ -14,7 +14,6 @@ from gradix._primitives import linalg
 from gradix._primitives.unrolled_linalg import conjugate
 from gradix._tracing.array import Array
 from gradix.lax import linalg as lax_linalg
-from gradix.lax._loops import scan
 from gradix.numpy import linalg as numpy_linalg
 from gradix.numpy._systems import inexact, solve_columns, square
 
@@ -116,9 +115,7 @@ def lu_solve(
     """Solves a @ x = b from the results of `lu_factor`; `trans` 1 transposes `a`, and 2 also conjugates it."""
     (factors, b), swaps = inexact("lu_solve", lu_and_piv[0], b), gnp.asarray(lu_and_piv[1], dtypes.INT32)
     transposed, conjugated = _transposition("lu_solve", trans)
-    positions = gnp.arange(square("lu_solve", factors).shape[-1], dtype=dtypes.INT32)
-    steps = positions, gnp.moveaxis(swaps, -1, 0)
-    order, _ = scan(lambda rows, step: (lax_linalg.swap_rows(rows, *step), None), positions + 0 * swaps, steps)
+    order = lax_linalg.lu_pivots_to_permutation(swaps, square("lu_solve", factors).shape[-1])
 
     def solver(factors: Array, columns: Array) -> Array:
         return linalg.lu_solve(factors, gnp.broadcast_to(order, factors.shape[:-1]), columns, transposed)
