@@ -1,11 +1,14 @@
 """What every test shares: the IR verifier, an empty compilation cache, and two workers for a full run."""
 
+import contextlib
 import os
+import sys
 import tempfile
 
 import pytest
 
 WORKERS = 2
+collect_ignore_glob = [] if sys.platform == "linux" else ["packages/cuda-plugin/*"]  # Its shim needs Linux.
 
 # Set in the environment, so that they hold before gradix is imported and reach the tests' subprocesses too.
 _cache = tempfile.TemporaryDirectory(prefix="gradix-tests-", ignore_cleanup_errors=True)
@@ -21,6 +24,16 @@ def pytest_cmdline_main(config):
     if whole_suite and is_controller and config.option.numprocesses is None:
         config.option.numprocesses = WORKERS
     return (yield)
+
+
+@pytest.fixture(autouse=True)
+def cpu_tests_stay_on_the_cpu(request):
+    """Every other test runs on the default device, which is a GPU if there is one."""
+    from gradix._base.config import config
+
+    is_pinned = request.path.parent.parent.name == "cpu-plugin"
+    with config.override("platforms", "cpu") if is_pinned else contextlib.nullcontext():
+        yield
 
 
 def pytest_unconfigure():

@@ -33,6 +33,17 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def gpu(session: nox.Session) -> None:
+    """Run the tests with an NVIDIA GPU as the default device, and fail if there is none."""
+    install(session)
+    if session.venv_backend != "none":
+        session.install("-e", "packages/cuda-plugin[cuda13]")
+    environment = {"GRADIX_PLATFORMS": "cuda", "GRADIX_DEFAULT_MATMUL_PRECISION": "highest"}
+    session.run("python", "-c", "import gradix; print(gradix.devices())", env=environment)
+    session.run("python", "-m", "pytest", *session.posargs, env=environment)
+
+
+@nox.session(default=False)
 def fuzz(session: nox.Session) -> None:
     """Check random programs that the tests do not: nox -s fuzz -- --seeds 5000:9000"""
     install(session)

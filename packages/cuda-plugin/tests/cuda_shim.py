@@ -13,6 +13,7 @@ import mmap
 import re
 import subprocess
 import tempfile
+import uuid
 import weakref
 from pathlib import Path
 from types import SimpleNamespace
@@ -111,10 +112,11 @@ card = functools.cache(Card)
 class ShimDriver(Driver):
     """`counts` tallies what the host has asked for, and `sources` keeps all that was compiled."""
 
-    name, toolchain, stream = "shim", "g++", 1
+    name, stream = "shim", 1
 
     def __init__(self):
         self.card, self.libraries, self.sources, self.counts = card(), {}, [], collections.Counter()
+        self.toolchain = f"g++ {uuid.uuid4()}"  # Loaded code belongs to one driver, so no other may find it.
         self._captures, self._streams = {}, itertools.count(2)
 
     def enqueue(self, stream, work):

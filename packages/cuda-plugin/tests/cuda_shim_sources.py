@@ -85,6 +85,7 @@ RUNTIME = r"""
 #include <ucontext.h>
 #include <map>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 const unsigned SHARED = 48 << 10, MOST_FIBRES = 2048, STACK = 1 << 20, MANY = ~0u;
@@ -111,13 +112,22 @@ std::map<uint64_t, uint64_t> allocations;
 std::unordered_map<uint64_t, std::vector<Cell>> shadow;
 
 Fibre& self() { return fibres[slot * threads + thread]; }
-void wait(State state) {
-  self().state = state;
-  if (!_setjmp(self().resume)) _longjmp(scheduler, 1);
-}
 void fail(const char* message) {
   fault = message;
   _longjmp(scheduler, 1);
+}
+
+// Instances of a loop all store what they have in common, so a racing store is harmless if it changes nothing.
+struct { const char* race; void* address; std::vector<char> before; } suspect;
+void judge_suspect() {
+  const char* race = std::exchange(suspect.race, nullptr);
+  if (race && memcmp(suspect.address, suspect.before.data(), suspect.before.size())) fail(race);
+}
+
+void wait(State state) {
+  judge_suspect();
+  self().state = state;
+  if (!_setjmp(self().resume)) _longjmp(scheduler, 1);
 }
 
 void resume() {
@@ -163,6 +173,8 @@ bool advance() {
 
 void touch(uint64_t address, uint64_t size, bool writes) {
   if (address - (uint64_t)stacks < (uint64_t)MOST_FIBRES * STACK) return;
+  if (writes) judge_suspect();
+  char* const start = (char*)address;
   const bool is_global = address - pool_start < pool_size;
   if (is_global) {
     auto after = allocations.upper_bound(address);
@@ -180,8 +192,11 @@ void touch(uint64_t address, uint64_t size, bool writes) {
   for (uint64_t byte = address; byte < address + size; byte++) {
     if (byte / 256 != last_page) cells = shadow.try_emplace(last_page = byte / 256, 256).first->second.data();
     Cell& cell = cells[byte % 256];
-    if (in_other_block(cell.write) || (writes && in_other_block(cell.read))) fail("blocks race");
-    if (in_other_thread(cell.write) || (writes && in_other_thread(cell.read))) fail("threads of a block race");
+    const char* race = 0;
+    if (in_other_thread(cell.write) || (writes && in_other_thread(cell.read))) race = "threads of a block race";
+    if (in_other_block(cell.write) || (writes && in_other_block(cell.read))) race = "blocks race";
+    if (race && !writes) fail(race);
+    if (race && !suspect.race) suspect = {race, start, {start, start + size}};
     if (writes) cell.write = {now, block.index, thread};
     else cell.read = {now, in_other_block(cell.read) ? MANY : block.index, in_other_thread(cell.read) ? MANY : thread};
   }
@@ -194,7 +209,7 @@ void shim_register(uint64_t start, uint64_t size) { allocations[start] = start +
 
 const char* shim_launch(int (*run)(const void*), const void* parameter, int grid, int block, int bytes, int together) {
   kernel = run, words = parameter, blocks = grid, threads = block, shared_bytes = bytes, cooperative = together;
-  grid_epoch = ++now, fault = 0;
+  grid_epoch = ++now, fault = suspect.race = 0;
   resident.resize(cooperative ? blocks : 1);
   for (unsigned left = blocks; left && !fault;) {
     for (Block& next : resident) next = {--left, ++now, 0, 0, std::vector<unsigned char>(shared_bytes + 1, 0xff)};

@@ -25,6 +25,7 @@ class CudaExecutable(Executable):
         """`bind` turns the description of a library call into a function that queues it."""
         self._gpu, self._driver, self._plan = gpu, gpu.driver, plan
         self._results = [(aval.shape, storage(aval.dtype)) for aval in result_types]
+        self._module: Any
         self._module, kernels = gpu.driver.load(image, plan.kernels) if plan.kernels else (None, [])
         self._kernels = dict(zip(plan.kernels, kernels))
         steps = list(all_steps(plan.steps))
@@ -68,16 +69,18 @@ class CudaExecutable(Executable):
         return result
 
     def _dispatch(self, words: list[int]) -> None:
-        driver, steps = self._driver, self._plan.steps
+        self._fill_table(words)
+        if self._is_capturable and (graph := self._graph(words)) is not None:
+            self._driver.replay(graph)
+        else:
+            self._queue(self._plan.steps, words, self._driver.stream)
+
+    def _fill_table(self, words: list[int]) -> None:
         count = min(self._plan.table_words, MOST_WORDS)
         for start in range(0, self._plan.table_words, MOST_WORDS):
             start = min(start, len(words) - count)  # The last stretch overlaps the one before.
             stretch = [self._table.ptr + 8 * start, *words[start : start + count]]
-            driver.launch(self._kernels["fill_table"], _ONE_THREAD, stretch, driver.stream)
-        if self._is_capturable and (graph := self._graph(words)) is not None:
-            driver.replay(graph)
-        else:
-            self._queue(steps, words, driver.stream)
+            self._driver.launch(self._kernels["fill_table"], _ONE_THREAD, stretch, self._driver.stream)
 
     def _graph(self, words: list[int]) -> Any:
         """None when libraries get new addresses: capturing costs more than launching, and they may never recur."""
@@ -98,8 +101,7 @@ class CudaExecutable(Executable):
                 parameter = [self._table.ptr] if self._plan.table_words else words
                 driver.launch(self._kernels[step.kernel], self._grids[step], parameter, stream)
             elif isinstance(step, LibraryCall):
-                *addresses, scratch = [words[word] + offset for word, offset in step.places]
-                self._routines[id(step)](stream, addresses, scratch)
+                self._call(step, words, stream)
             elif self._is_capturable:
                 body = functools.partial(self._queue, step.body, words)
                 driver.conditional(stream, functools.partial(self._decide, step.flag), body, step.repeats)
@@ -108,6 +110,14 @@ class CudaExecutable(Executable):
                     self._queue(step.body, words, stream)
                     if not step.repeats:
                         break
+
+    def _call(self, step: LibraryCall, words: list[int], stream: Stream) -> None:
+        *addresses, scratch = [words[word] + offset for word, offset in step.places]
+        if step.description.capturable:
+            return self._routines[id(step)](stream, addresses, scratch)
+        self._gpu.wait()  # The routine would block, deaf to Ctrl-C.
+        self._routines[id(step)](stream, addresses, scratch)
+        self._fill_table(words)  # A callback may have run this very program on other arrays.
 
     def _decide(self, flag: int, handle: int, stream: Stream) -> None:
         self._driver.launch(self._kernels["decide"], _ONE_THREAD, [self._table.ptr, handle, flag], stream)

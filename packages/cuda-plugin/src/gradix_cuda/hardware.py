@@ -56,7 +56,8 @@ class HardwareDriver(Driver):
         self._cleaning = threading.Lock()
 
     def _attribute(self, name: str) -> int:
-        return checked(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._device))
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked(cu.cuDeviceGetAttribute(attribute, self._device))
 
     def _check_versions(self) -> None:
         found, needed = checked(cu.cuDriverGetVersion()), max(_OLDEST_DRIVER, 1000 * nvrtc.version()[0])

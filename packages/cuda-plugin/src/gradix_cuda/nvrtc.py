@@ -7,7 +7,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 # NVRTC's defaults already keep subnormals and round division and square roots correctly; results depend on that.
-_OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--fmad=true", "--disable-warnings")
+OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--fmad=true", "--disable-warnings")
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -29,7 +29,7 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     """Machine code rather than PTX, which a driver refuses from an NVRTC newer than itself."""
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"gradix.cu", 0, [], []))
     try:
-        options = [option.encode() for option in (f"--gpu-architecture=sm_{architecture}", *_OPTIONS)]
+        options = [option.encode() for option in (f"--gpu-architecture=sm_{architecture}", *OPTIONS)]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             checked(nvrtc.nvrtcGetProgramLog(program, log))

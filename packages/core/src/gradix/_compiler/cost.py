@@ -74,4 +74,6 @@ class Context:
             most, terms = min(most, max(_CACHED_TERMS // terms, self.machine.min_tasks)), terms // 4
         time /= 1 + 4 * terms / self.machine.task_work
         count = max(min(int(time / self.machine.task_work), self.machine.max_tasks, most), 1)
+        if self.machine.lanes_are_threads and count == size:
+            return count
         return 1 << (count.bit_length() - 1)  # A power of two shares out evenly.

@@ -80,6 +80,17 @@ def _control(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
     return Estimate(trips * (min(step) if is_map else step.alone), trips * step.in_lanes)
 
 
+def widest_step(stage: Stage, fixed: frozenset[int]) -> int:
+    """The most points of one instance that are independent of each other."""
+    if stage.kind is not Kind.CONTROL:
+        return math.prod(free_sizes(stage, fixed).values()) * (
+            1 if stage.kind is Kind.CUMULATIVE else _pinned_points(stage)
+        )
+    axes = [stage.loop_axes[label] for label in fixed]
+    inner = [inner for program in stage.equation.primitive.programs for inner in StageGraph.of(program).stages]
+    return max([widest_step(s, fixed_labels(s, axes)) for s in inner], default=1)
+
+
 def stride_penalty(
     labels: Mapping[Stage, Sequence[int]],
     fixed: Mapping[Stage, Collection[int]],

@@ -130,7 +130,7 @@ def _iteration_axis(equation: Equation) -> Iterator[LoopAxis]:
         yield LoopAxis(scan.length, dict.fromkeys(xs, 0), dict.fromkeys(ys, 0), summed=summed, is_iteration=True)
 
 
-def _uses(program: Program) -> dict[Atom, list[tuple[Equation | None, int]]]:
+def uses_in(program: Program) -> dict[Atom, list[tuple[Equation | None, int]]]:
     def find() -> dict[Atom, list[tuple[Equation | None, int]]]:
         uses = collections.defaultdict(list)
         for user, atoms in [*[(eq, eq.inputs) for eq in program.equations], (None, program.outputs)]:
@@ -143,7 +143,7 @@ def _uses(program: Program) -> dict[Atom, list[tuple[Equation | None, int]]]:
 
 def _added_into(program: Program, position: int) -> int | None:
     """The output that is this input plus terms that do not depend on it, if the input has no other use."""
-    var, uses = program.inputs[position], _uses(program)
+    var, uses = program.inputs[position], uses_in(program)
     while len(uses[var]) == 1 and var.aval.dtype not in dtypes.NARROW_FLOAT:
         equation, slot = uses[var][0]
         if equation is None:
@@ -161,7 +161,7 @@ def _adds_operand_into(equation: Equation, slot: int) -> int | None:
         results = {_added_into(branch, slot - 1) if slot else None for branch in primitive.branches}
         return results.pop() if len(results) == 1 else None
     if isinstance(primitive, (Scan, While)):
-        tested = isinstance(primitive, While) and _uses(primitive.test)[primitive.test.inputs[slot]]
+        tested = isinstance(primitive, While) and uses_in(primitive.test)[primitive.test.inputs[slot]]
         result = slot - primitive.const_count
         return (
             result if slot in carries(equation) and not tested and _added_into(primitive.body, slot) == result else None
@@ -260,7 +260,7 @@ class _Propagation:
 def _zeros(programs: Sequence[Program]) -> set[Atom]:
     found: set[Atom] = set()
     for program in programs:
-        found.update([x for x in _uses(program) if isinstance(x, Literal) and x.aval.ndim == 0 and not x.value])
+        found.update([x for x in uses_in(program) if isinstance(x, Literal) and x.aval.ndim == 0 and not x.value])
         for equation in program.equations:
             if isinstance(equation.primitive, Broadcast) and equation.inputs[0] in found:
                 found.update(equation.outputs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._compiler.cost import Context
+from gradix._compiler.epilogues import with_biases
 from gradix._compiler.index import Index
 from gradix._compiler.legalise import legalise
 from gradix._compiler.live_ranges import shorten_live_ranges
@@ -50,6 +51,8 @@ def lower_program(
 ) -> Lowering:
     """`external` lists values of large literals, by identity, that the caller passes in that order."""
     program = simplify(program, machine)
+    if machine.library:
+        program = with_biases(program, machine.library)
     is_huge = max(_sizes(program), default=0) >= 2**30
     unit = Unit(Writer(Context(machine), dtypes.INT64 if is_huge else dtypes.INT32), external)
     arguments = [_whole_buffer(unit.writer, aval) for aval in program.in_avals]

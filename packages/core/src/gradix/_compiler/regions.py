@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from gradix._compiler import cost
 from gradix._compiler.cost import Context
-from gradix._compiler.estimate import estimate, free_sizes, stride_penalty, total
+from gradix._compiler.estimate import estimate, free_sizes, stride_penalty, total, widest_step
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._ir.program import Var
 
@@ -147,7 +147,11 @@ class Scheduler:
         if context.machine.library and one.in_lanes == math.inf:
             region.tasks = 1  # A task cannot launch a routine.
         is_sequential = any(stage.kind in (Kind.CONTROL, Kind.CUMULATIVE, Kind.SCATTER) for stage in region.labels)
-        if size < context.machine.min_tasks and not is_sequential and one.alone > 64 * context.machine.task_work:
+        is_wide = not is_sequential and one.alone > 64 * context.machine.task_work
+        if context.machine.lanes_are_threads and size < context.machine.min_tasks:  # Each would pay for its launches.
+            points = max([widest_step(stage, fixed[stage].union(own)) for stage, own in region.labels.items()])
+            is_wide = points > 2 * size * context.machine.launch_work
+        if size < context.machine.min_tasks and is_wide:
             region.tasks = 1  # Each instance can keep the workers busy by itself.
         return time
 

@@ -21,6 +21,7 @@ class Library:
     product_dtypes: tuple[np.dtype[Any], ...]  # Products of any other dtype are widened, or become loops.
     convolution_dtypes: tuple[np.dtype[Any], ...]
     convolution_rank: int  # The most spatial axes. Any other convolution becomes a sum of products.
+    bias_dtypes: tuple[np.dtype[Any], ...] = ()  # In these, a product can add a row to each row of its result.
 
 
 @dataclass(frozen=True)
@@ -127,3 +128,14 @@ class Backend(ABC):
 
     def wait(self, storage: Any) -> None:  # noqa: B027
         """Returns once the storage has its value. Only a back end whose calls return early needs to do anything."""
+
+    def to_dlpack(self, storage: Any) -> Any | None:
+        """An object with DLPack's two methods that shares the storage and keeps it from being overwritten.
+
+        Its `__dlpack__` orders the consumer's stream after the work on the storage. With None, the host's copy goes.
+        """
+        return None
+
+    def from_dlpack(self, tensor: Any) -> tuple[ArrayType, Any] | None:
+        """The type of another library's array and row-major storage that shares it. With None, the host copies it."""
+        return None

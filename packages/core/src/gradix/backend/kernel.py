@@ -232,8 +232,9 @@ class Call:
     `parameters` also has the "dtypes" of all the views as they were before legalisation, and the
     primitive's "evaluate". `matmul` has one batch axis, no negative stride, and matrices with
     contiguous rows or columns that do not overlap; from narrow operands its result may be float32.
-    All other views start at a multiple of 16 bytes. A convolution's padding is the same at both
-    ends, and less than its dilated window.
+    `biased_matmul` has a batch of one, and a row to add as its third operand. Every view but a
+    plain `matmul`'s starts at a multiple of 16 bytes. A convolution's padding is the same at both ends,
+    and less than its dilated window.
     """
 
     routine: str

@@ -42,7 +42,11 @@ class Check:
     def error(self, program: Program) -> Exception | None:
         subject = self.variant(program)
         if subject is not None:
-            with config.override("enable_x64", program.x64), config.override("enable_checks", True):
+            with (
+                config.override("enable_x64", program.x64),
+                config.override("enable_checks", True),
+                config.override("default_matmul_precision", "highest"),  # The error bounds do not allow for TF32.
+            ):
                 try:
                     self.holds(subject)
                 except Exception as error:

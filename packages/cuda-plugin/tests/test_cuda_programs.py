@@ -1,0 +1,191 @@
+"""Whole programs: the plan that each gets, and its results against the evaluator's."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from cuda_harness import (
+    ARCHITECTURES,
+    assert_matches_evaluator,
+    gpu_fixture,  # noqa: F401
+    lowered,
+    shim_backend,
+    shim_fixture,  # noqa: F401
+)
+from cuda_shim import as_default
+
+import gradix as gx
+import gradix.numpy as gnp
+from gradix import lax
+from gradix._compiler.cost import SERIAL_STEPS
+from gradix.testing import check_seed
+from gradix_cuda import nvrtc, segments
+from gradix_cuda.emit import launch
+from gradix_cuda.emit.module import emit_module
+
+COMPILED_CHECKS = ["jit", "jit-vjp", "jit-vmap", "jit-vmap-vjp", "jit-jvp", "donate"]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def integers(high, *shape):
+    return np.random.default_rng(1).integers(0, high, shape, np.int32)
+
+
+def compiles_for_hardware(sources):
+    return sources and all(nvrtc.compile_cubin(source, ARCHITECTURES[-1]) for source in sources)
+
+
+def test_a_sequential_program_is_one_launch(shim):
+    def f(w, xs):
+        step = lambda h, x: (h := gnp.tanh(w @ h + x), h.sum())
+        return lax.while_loop(lambda y: y.max() > 0.1, lambda y: y / 2, lax.scan(step, gnp.zeros(40), xs)[1])
+
+    assert_matches_evaluator(f, normal(40, 40) / 8, normal(30, 40))
+    assert shim.counts == {"launch": 1}
+
+
+def test_scalar_arguments_cost_no_launch_of_their_own(shim):
+    assert_matches_evaluator(lambda x, a, b: gnp.exp(x * (a / b)), normal(20_000), 1.0, 3.0)
+    assert shim.counts == {"launch": 1}
+
+
+def test_an_ensemble_has_a_thread_for_each_example(shim):
+    def steps(n):
+        collatz = lambda s: (gnp.where(s[0] % 2, 3 * s[0] + 1, s[0] // 2), s[1] + 1)
+        return lax.while_loop(lambda s: s[0] > 1, collatz, (n, 0))[1]
+
+    counts = np.asarray(gx.jit(gx.vmap(steps))(np.arange(1, 1025, dtype=np.int32)))
+    assert counts[[0, 1, 26, 96, 870, 1023]].tolist() == [0, 1, 111, 118, 178, 10]
+    assert shim.counts == {"launch": 1}
+    (step,) = emit_module(lowered(gx.vmap(steps), np.zeros(1 << 16, np.int32)).kernel)[1].steps
+    assert step.grid.blocks * step.grid.threads == 1 << 16
+
+
+def test_a_graph_is_captured_once_and_replayed_with_new_arrays(shim):
+    f, xs = gx.jit(lambda x: gnp.exp(x) / gnp.exp(x).sum()), [normal(20_000, seed=seed) for seed in range(4)]
+    for x, y in zip(xs, [f(x) for x in xs], strict=True):
+        np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(), rtol=1e-5)
+    assert (shim.counts["capture"], shim.counts["replay"]) == (1, 4)
+
+
+def relax(x, limit):
+    def step(state):
+        x, count = state
+        x = lax.cond(count % 2 == 0, lambda: gnp.tanh(gnp.roll(x, 1)), lambda: lax.fori_loop(0, 2, smooth, x))
+        return x - x.mean(), count + 1
+
+    smooth = lambda i, x: gnp.sin(x + x[::-1] * i)
+    return lax.while_loop(lambda state: gnp.tanh(state[0] ** 2).sum() > limit * (state[1] - 2), step, (x, 0))
+
+
+def test_a_loop_over_cached_arrays_is_one_cooperative_kernel(shim):
+    assert_matches_evaluator(relax, normal(6000), 2000.0, tolerance=1e-4)
+    assert shim.counts["cooperative"] == 1 and not shim.counts["while"]
+    assert compiles_for_hardware(shim.sources)
+
+
+@pytest.mark.parametrize("limit", [2000.0, -1e9])  # With the second, the loop makes no step.
+def test_larger_loops_and_branches_are_nodes_of_one_graph(limit, monkeypatch):
+    monkeypatch.setattr(segments, "_runs_cooperatively", lambda loop: False)
+    with as_default(shim_backend()) as backend:
+        assert_matches_evaluator(relax, normal(6000), limit, tolerance=1e-4)
+    assert [backend.driver.counts[kind] for kind in ("capture", "replay", "while", "if")] == [1, 1, 2, 2]
+    assert compiles_for_hardware(backend.driver.sources)
+
+
+def layers(x, weights):
+    return lax.scan(lambda x, w: (y := gnp.tanh(x) @ w.T, y @ w), x, weights)
+
+
+def test_library_calls_in_a_loop_get_fixed_addresses(gpu):
+    with gx.default_matmul_precision("highest"):
+        assert_matches_evaluator(layers, normal(170, 160), normal(3, 160, 160) / 13)
+
+
+def test_a_plan_that_cannot_be_captured_runs_from_the_host(monkeypatch):
+    backend = shim_backend()
+    load = backend.load
+
+    def load_uncapturable(*arguments):
+        executable = load(*arguments)
+        executable._is_capturable = False
+        return executable
+
+    monkeypatch.setattr(segments, "_runs_cooperatively", lambda loop: False)
+    monkeypatch.setattr(backend, "load", load_uncapturable)
+    with as_default(backend):
+        assert_matches_evaluator(relax, normal(6000), 2000.0, tolerance=1e-4)
+    assert not backend.driver.counts["capture"]
+
+
+def test_more_arrays_than_fit_in_a_kernels_parameters(gpu):
+    assert_matches_evaluator(lambda xs: [x + k for k, x in enumerate(xs)], list(integers(9, 300, 1)))
+
+
+def test_long_tapes_share_scratch_among_fewer_blocks(monkeypatch):
+    def cost(gain):
+        return lax.scan(lambda x, _: (gnp.sin(gain * x), x * x), 1.0, length=300)[1].sum()
+
+    monkeypatch.setattr(launch, "_MOST_SCRATCH", 400_000)
+    with as_default(shim_backend()) as backend:
+        assert_matches_evaluator(gx.vmap(gx.grad(cost)), np.linspace(0, 0.9, 300, dtype=np.float32))
+    assert "scratch" in backend.driver.sources[0] and "+= gridDim.x" in backend.driver.sources[0]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_long_scans(gpu, reverse):
+    def f(x, counts):
+        sums = lax.cumsum(counts, 1, reverse=reverse)
+        return lax.cumsum(x, reverse=reverse), lax.cummax(x, reverse=reverse), sums
+
+    assert_matches_evaluator(f, normal(9001), integers(100, 2, 300, 3))
+
+
+@pytest.mark.parametrize("count", [20, 3000])
+def test_scatters_with_repeated_indices(gpu, count):
+    def f(x, rows, indices):
+        at = x.at[indices]
+        narrow = x.astype(gnp.bfloat16).at[indices].max(rows.astype(gnp.bfloat16))
+        return at.set(rows), at.add(rows), at.min(rows), x[:, 0].at[indices].set(rows[:, 0]), narrow
+
+    assert_matches_evaluator(f, normal(50, 6), normal(count, 6, seed=2), integers(55, count))
+
+
+def test_the_sums_of_many_tasks(gpu):
+    def f(x):
+        y = gnp.tanh(x - x.mean(1, keepdims=True))
+        return y.sum(0), y.max(), (x > 0).sum(0)
+
+    assert emit_module(lowered(f, normal(300, 200)).kernel)[1].steps[0].grid.blocks > SERIAL_STEPS
+    assert_matches_evaluator(f, normal(300, 200))
+
+
+def test_huge_arrays_are_indexed_in_64_bits():
+    source, _ = emit_module(lowered(lambda x: x[::-1] + 1, gx.ShapeDtypeStruct((1 << 33,), np.int8)).kernel)
+    assert "i64 v0 = blockIdx.x" in source or "i64 v" in source.partition("blockIdx.x;")[0][-40:]
+    assert compiles_for_hardware([source])
+
+
+def test_names_do_not_reach_the_source(shim):
+    def f(x):
+        return x * 5
+
+    f.__name__ = f.__qualname__ = "*/ #error strange\n"
+    assert gx.jit(f)(np.int32(2)) == 10 and "strange" not in shim.sources[-1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_program(gpu, seed):
+    check_seed(seed, COMPILED_CHECKS)
+
+
+@pytest.mark.parametrize("seed", range(100, 107))
+def test_random_program_cut_into_many_launches(seed):
+    backend = shim_backend()
+    backend.machine = dataclasses.replace(backend.machine, launch_work=0, task_work=4)
+    with as_default(backend):
+        check_seed(seed, COMPILED_CHECKS)
+    assert nvrtc.compile_cubin(backend.driver.sources[-1], ARCHITECTURES[seed % 2])

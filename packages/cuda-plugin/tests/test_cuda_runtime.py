@@ -1,0 +1,105 @@
+"""Starting without a GPU, asynchronous calls, donation, running out of memory, and Ctrl-C."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cuda_harness import gpu_fixture, gpu_or_shim, shim_backend, shim_fixture  # noqa: F401
+from cuda_shim import as_default
+
+import gradix as gx
+import gradix.numpy as gnp
+from gradix import lax
+from gradix_cuda import plugin, segments
+
+
+def test_without_a_gpu_programs_run_on_the_cpu_and_nothing_heavy_is_imported():
+    script = """
+import sys, gradix as gx
+print(gx.jit(lambda x: x + 1)(1), gx.default_backend(), {"cupy", "cuda", "gradix_cuda.backend"} & set(sys.modules))
+gx.devices("cuda")
+"""
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GRADIX_PLATFORMS": ""}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=90)
+    assert result.stdout == "2 cpu set()\n"
+    assert "'cuda' is unavailable" in result.stderr and "NVIDIA driver" in result.stderr
+
+
+@pytest.mark.parametrize(("status", "reason"), [(100, "found no GPU"), (0, r"CuPy is missing.*gradix-cuda\[cuda13\]")])
+def test_the_plugin_says_what_is_missing(status, reason, monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(cuInit=lambda flags: status))
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(RuntimeError, match=reason):
+        plugin.gradix_backend().create()
+
+
+def test_calls_return_before_their_work_and_outlive_their_arguments(shim):
+    f, gate = gx.jit(lambda x: x[::-1] * 2 + 1), threading.Event()
+    x = f(expected := np.arange(500, dtype=np.int32))
+    shim.enqueue(shim.stream, lambda: gate.wait(60))
+    for _ in range(9):  # Each array returns to the pool while its reader is queued.
+        x = f(x)
+    assert not shim.is_idle()
+    gate.set()
+    np.testing.assert_array_equal(x, expected * 1024 + 1023)
+
+
+def test_a_donated_array_is_overwritten_unless_something_else_holds_it(shim):
+    f = gx.jit(lambda x: x.at[3].add(1), donate_argnums=0)
+    y = f(f(gx.device_put(np.zeros(100, np.int32))))
+    assert not shim.counts["copy"]
+    same = gx.jit(lambda x: x)(y)
+    assert (np.asarray(f(y))[3], np.asarray(same)[3]) == (3, 2)
+
+
+def test_running_out_of_memory_names_the_size_and_the_line(gpu):
+    f = gx.jit(lambda x: gnp.broadcast_to(x, (1 << 19, 1 << 19)) + 1)
+    with pytest.raises(MemoryError, match=r"test_cuda_runtime.py:\d+, in `test_running_out.*1\.00 TiB") as caught:
+        f(np.float32(1))
+    assert isinstance(caught.value, gx.errors.JaxRuntimeError)
+    assert gx.jit(lambda x: x + 1)(1) == 2
+
+
+@contextlib.contextmanager
+def interrupted():
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def spin(x, floor):
+    return lax.while_loop(lambda x: x.min() > floor, lambda x: gnp.sin(x[::-1]), x)
+
+
+@pytest.mark.parametrize(
+    ("f", "shape", "cooperative"),
+    [(spin, (1,), True), (gx.vmap(spin, (0, None)), (70, 1), True), (spin, (70,), True)]
+    + [(spin, (6000,), cooperative) for cooperative in (True, False)],
+    ids=["thread", "lanes", "block", "grid", "graph"],
+)
+def test_ctrl_c_stops_an_endless_loop_and_spoils_only_unfinished_arrays(f, shape, cooperative, monkeypatch):
+    if not cooperative:
+        monkeypatch.setattr(segments, "_runs_cooperatively", lambda loop: False)
+    with as_default(gpu_or_shim() if cooperative else shim_backend()):
+        f, double = gx.jit(lambda x, floor, f=f: f(x, floor)), gx.jit(lambda x: x * 2)
+        before = double(f(np.ones(shape, np.float32), 5.0))
+        endless = f(before, -5.0)
+        after = double(endless)
+        with interrupted():
+            gx.block_until_ready(after)
+        for use in (lambda: np.asarray(endless), lambda: np.asarray(after), lambda: double(after)):
+            with pytest.raises(RuntimeError, match="interrupted"):
+                use()
+        np.testing.assert_allclose(f(before, 1.0), np.full(shape, np.sin(2)), rtol=1e-6)
