@@ -46,6 +46,12 @@ def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
     return ops.select(row_versus_column(x, compare), x, 0)
 
 
+def hermitian_from(x: Array, lower: bool) -> Array:
+    """The Hermitian matrix that one triangle stands for."""
+    halved = ops.select(row_versus_column(x, ops.eq), ops.mul(x, 0.5), triangle(x, lower))
+    return ops.add(halved, adjoint(halved))
+
+
 def _row_indexing(x: Array) -> Indexing:
     return Indexing((x.ndim - 2,), (None,), x.ndim - 2)
 
@@ -119,7 +125,7 @@ class Cholesky(LibraryPrimitive):
     def tangent(self, result: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
         """With P = L⁻¹ dA L⁻ᴴ, it is L times the lower triangle of P with its diagonal halved (Murray, 2016)."""
         solve = TriangularSolve(lower=True)
-        inner = solve(result, adjoint(solve(result, adjoint(tangents[0]))))
+        inner = solve(result, adjoint(solve(result, hermitian_from(tangents[0], lower=True))))
         halved = ops.select(row_versus_column(inner, ops.eq), ops.mul(inner, 0.5), inner)
         return matmul(result, triangle(halved, lower=True))
 

@@ -68,9 +68,8 @@ class Eigh(Factorisation):
         return results and results[: 1 + self.vectors]
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[list[Array], list[Array]]:
-        """For a Hermitian tangent."""
         values, vectors = replace(self, vectors=True)(*primals)
-        moved = matmul(tangents[0], vectors)
+        moved = matmul(linalg.hermitian_from(tangents[0], self.lower), vectors)
         d_values = real_part(_column_products(vectors, moved))
         if not self.vectors:
             return [values], [d_values]

@@ -22,12 +22,6 @@ from gradix.lax._arguments import Axes, as_axes, as_dtype, check_choice, named, 
 from gradix.lax._fft import complex_dtype
 from gradix.typing import ArrayLike, DTypeLike
 
-__all__ = [
-    *("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"),
-    *("fft2", "ifft2", "rfft2", "irfft2", "fftn", "ifftn", "rfftn", "irfftn"),
-    *("fftfreq", "rfftfreq", "fftshift", "ifftshift"),
-]
-
 Lengths = Sequence[int] | None
 _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
@@ -54,7 +48,7 @@ def _transform(name: str, x: Array, s: Lengths, axes: Axes, norm: str | None) ->
     inverse, real = name.startswith("i"), "rfft" in name
     over, lengths = axes_and_lengths(name, x, axes, s)
     if not over:
-        return x
+        return x if real else ops.convert(x, complex_dtype(x.dtype))
     if real and inverse and s is None:
         lengths = (*lengths[:-1], max(2 * (lengths[-1] - 1), 0))
     if real and not inverse and x.dtype in dtypes.COMPLEX:

@@ -1,34 +1,22 @@
-"""Linear algebra with SciPy's names, over the last two axes.
-
-`overwrite_*` and `check_finite` only permit SciPy to skip work, so either value gives the same result here.
-"""
+"""Triangular factorisations, and the solves that use them."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import gradix.numpy as gnp
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._jit.jit import fused
+from gradix._primitives import elementwise as ops
 from gradix._primitives import linalg
 from gradix._primitives.unrolled_linalg import conjugate
 from gradix._tracing.array import Array
 from gradix.lax import linalg as lax_linalg
+from gradix.lax._implicit import custom_linear_solve
 from gradix.numpy import linalg as numpy_linalg
 from gradix.numpy._systems import inexact, solve_columns, square
-
-__all__ = [
-    "cho_factor",
-    "cho_solve",
-    "cholesky",
-    "det",
-    "inv",
-    "lu",
-    "lu_factor",
-    "lu_solve",
-    "solve",
-    "solve_triangular",
-]
 
 
 def _holds_vectors(a: Array, b: Array) -> bool:
@@ -54,11 +42,16 @@ def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_fin
 
 def cho_solve(c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     """Solves a @ x = b, given the Cholesky factor of `a` and whether it is the lower one."""
-    factor, lower = c_and_lower
+    return _cho_solve(c_and_lower[0], b, bool(c_and_lower[1]))
+
+
+@fused("lower")
+def _cho_solve(factor: Array, b: Array, lower: bool) -> Array:
     half = solve_triangular(factor, b, trans=0 if lower else 2, lower=lower)
     return solve_triangular(factor, half, trans=2 if lower else 0, lower=lower)
 
 
+@fused("trans", "lower", "unit_diagonal")
 def solve_triangular(
     a: Any,
     b: Any,
@@ -66,7 +59,7 @@ def solve_triangular(
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
-    *,
+    debug: Any = None,
     check_finite: bool = True,
 ) -> Array:
     """Solves a @ x = b from one triangle of `a`; `trans` 1 or "T" transposes `a`, and 2 or "C" also conjugates it."""
@@ -75,6 +68,7 @@ def solve_triangular(
     return solve_columns("solve_triangular", solver, conjugate(a) if conjugated else a, b, _holds_vectors(a, b))
 
 
+@fused("lower", "assume_a")
 def solve(
     a: Any,
     b: Any,
@@ -89,9 +83,18 @@ def solve(
     if assume_a not in ("gen", "sym", "her", "pos"):
         raise ValueError(located(f"`assume_a` must be 'gen', 'sym', 'her' or 'pos', got {assume_a!r}."))
     a, b = inexact("solve", a, b)
-    if assume_a == "pos":
-        return cho_solve(cho_factor(a, lower), b)
-    return solve_columns("solve", linalg.solve, a, b, _holds_vectors(a, b))
+    solver = functools.partial(_solve_positive, lower=lower) if assume_a == "pos" else linalg.solve
+    return solve_columns("solve", solver, a, b, _holds_vectors(a, b))
+
+
+def _solve_positive(a: Array, b: Array, lower: bool) -> Array:
+    """Differentiated as a system, which is cheaper than through the factor."""
+    factor = cholesky(ops.stop_gradient(a), lower)
+
+    def solve_transposed(_: Any, y: Array) -> Array:
+        return conjugate(_cho_solve(factor, conjugate(y), lower))
+
+    return custom_linear_solve(lambda x: a @ x, b, lambda _, y: _cho_solve(factor, y, lower), solve_transposed)
 
 
 def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
@@ -109,6 +112,7 @@ def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> t
     return lax_linalg.lu(*inexact("lu_factor", a))[:2]
 
 
+@fused("trans")
 def lu_solve(
     lu_and_piv: tuple[Any, Any], b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
@@ -125,6 +129,7 @@ def lu_solve(
     )
 
 
+@fused("permute_l")
 def lu(a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, ...]:
     """P, L and U with a = P @ L @ U; or with `permute_l`, P @ L and U."""
     factors, order = linalg.Lu()(*inexact("lu", a))
