@@ -52,7 +52,8 @@ def estimate(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
     widest = max([*sizes, inside if stage.kind in (Kind.SCATTER, Kind.CONCATENATE) else 1])
     if context.inside().unrolls([*sizes, inside], stage.cost, stage.heavy) or widest < cost.MIN_LANES:
         return Estimate(work, work / width)
-    return Estimate(work / widest * math.ceil(widest / width) + cost.INNER_LOOP, work / width)
+    overhead = cost.INNER_LOOP * (3 if widest % width and not context.machine.lanes_are_threads else 1)  # For a tail.
+    return Estimate(work / widest * math.ceil(widest / width) + overhead, work / width)
 
 
 def _pinned_points(stage: Stage) -> int:
