@@ -178,7 +178,7 @@ def test_inputs_are_forwarded_but_numpy_memory_is_not_shared():
     x, host = gnp.arange(3.0), np.arange(3, dtype=np.float32)
     function = gx.jit(lambda x: (x, x + 1, 7))
     for _ in range(2 * CALLS_BEFORE_SHORTCUT):
-        assert function(x)[0].buffer is x.buffer
+        assert len({id(getattr(y.buffer, "storage", y.buffer)) for y in (function(x)[0], x)}) == 1
         assert not np.shares_memory(function(host)[0], host)
     assert function(x)[2] == 7
 

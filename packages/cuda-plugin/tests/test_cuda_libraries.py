@@ -107,16 +107,27 @@ def test_products_of_any_view(gpu):
     assert_matches_evaluator(products, whole(3, 32, 40), whole(3, 20, 12), tolerance=0)
 
 
+def test_a_bias_joins_its_product_unless_a_loop_reads_the_sum_anyway(gpu):
+    def layers(x, w, b):
+        first, second = x.reshape(4, 8, 24) @ w + b[:16], b[1:].reshape(1, 16) + x[1:, 1:21] @ w.T[:, :20].T
+        third = gnp.einsum("kj,ik->ij", w, x[::-1]) + b[:16]
+        return first, second, third, gnp.abs(x @ -w + b[:16]), x[:16] @ w + b[:16, None]
+
+    arguments = whole(32, 24), whole(24, 16), whole(17)
+    assert sorted(call.routine for call in calls(layers, *arguments)) == ["biased_matmul"] * 3 + ["matmul"] * 2
+    assert_matches_evaluator(layers, *arguments, tolerance=0)
+
+
 def test_products_in_a_while_node(shim):
     def f(x, w):
-        return lax.while_loop(lambda x: gnp.abs(x).max() < 50, lambda x: x @ w, x)
+        return lax.while_loop(lambda x: gnp.abs(x).max() < 50, lambda x: x @ w @ w + w[0], x)
 
     assert_matches_evaluator(f, whole(300, 128), 2 * np.eye(128, dtype=np.float32)[::-1].copy(), tolerance=0)
     assert shim.counts["while"] == 1
 
 
 CONVOLUTIONS = [
-    ((2, 9, 8, 4), (3, 3, 4, 5), dict()),
+    ((2, 9, 8, 4), (3, 3, 4, 5), {}),
     ((2, 8, 8, 4), (3, 2, 2, 6), dict(strides=(2, 3), feature_group_count=2)),
     ((1, 9, 9, 2), (3, 3, 2, 2), dict(padding=[(-2, 4), (5, -1)], rhs_dilation=(2, 1))),
     ((1, 4, 4, 2), (3, 3, 2, 2), dict(padding=[(2, 1), (0, 3)], lhs_dilation=(2, 3))),

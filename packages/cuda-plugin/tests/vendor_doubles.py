@@ -1,4 +1,4 @@
-"""Stand-ins for cuBLAS, cuSOLVER, cuFFT and cuDNN that follow the libraries' documentation with NumPy and SciPy.
+"""Stand-ins for cuBLAS, cuBLASLt, cuSOLVER, cuFFT and cuDNN that follow the libraries' documentation with NumPy and SciPy.
 
 Each function is a real C function pointer with the parameters that NVIDIA's header gives it. As with `ctypes.CDLL`,
 the caller is not told of them, so an address that is passed as a plain int arrives cut short.
@@ -98,11 +98,11 @@ class Double:
 
         return register
 
-    def creator(self, name, handle=np.uint64):
-        @self.define(name, "p")
-        def create(target):
+    def creator(self, name, signature="", *fields, handle=np.uint64):
+        @self.define(name, "p" + signature)
+        def create(target, *values):
             number = next(self._numbers) & np.iinfo(handle).max
-            self.objects[number] = SimpleNamespace()
+            self.objects[number] = SimpleNamespace(**dict(zip(fields, values, strict=True)))
             put(target, handle, number)
 
     def setter(self, name, signature, *fields):
@@ -178,6 +178,57 @@ def cublas(driver):
             getrf(matrix(a, dtype, n, n, lda), pivots + 4 * n * i, info + 4 * i)
             for i, a in enumerate(listed(table, count))
         ]
+
+    return library
+
+
+def cublasLt(driver):
+    library = Double(driver, "cublasLt")
+    library.creator("Create")
+    library.creator("MatmulDescCreate", "ii", "compute", "scalars")
+    library.creator("MatrixLayoutCreate", "illl", "code", "rows", "columns", "lead")
+    library.creator("MatmulPreferenceCreate")
+    for kind in "MatmulDesc", "MatrixLayout", "MatmulPreference":
+        library.destroyer(f"{kind}Destroy")
+
+    def attributes(kind, fields):
+        @library.define(f"{kind}SetAttribute", "pipz")
+        def set_attribute(key, attribute, value, size):
+            name, dtype = fields[attribute]
+            assert size == np.dtype(dtype).itemsize
+            setattr(library.objects[key], name, int(array(value, dtype, ())))
+
+    attributes("MatmulDesc", {3: ("op_a", "i4"), 4: ("op_b", "i4"), 7: ("epilogue", "u4"), 8: ("bias", "u8")})
+    alignments = {5 + k: (f"alignment_{name}", "u4") for k, name in enumerate("abcd")}
+    attributes("MatmulPreference", {1: ("workspace", "u8"), 3: ("reductions", "u4"), **alignments})
+
+    @library.define("MatmulAlgoGetHeuristic", "pppppppipp")
+    def choose(handle, key, a, b, c, d, preferences, room, choices, count):
+        wanted = library.objects[preferences]
+        array(choices, np.uint64, (room, 12))[:, :3] = wanted.workspace, wanted.alignment_a, wanted.alignment_d
+        put(count, np.int32, 1)
+
+    @library.define("Matmul", "ppppppppppppppzp")
+    def multiply(handle, key, alpha, a, a_key, b, b_key, beta, c, c_key, d, d_key, algorithm, workspace, size, stream):
+        def contents(address, key):
+            layout = library.objects[key]
+            return matrix(address, CUDA_TYPES[layout.code], layout.rows, layout.columns, layout.lead)
+
+        product, (needed, *alignments) = library.objects[key], listed(algorithm, 3)
+        assert [array(factor, np.float32, ())[()] for factor in (alpha, beta)] == [1, 0]
+        assert (product.epilogue, product.scalars) == (4, 0) and size >= needed and not (a | b | d) % max(alignments)
+        x, y, result = contents(a, a_key), contents(b, b_key), contents(d, d_key)
+        x, y, bias = (
+            x.T if product.op_a else x,
+            y.T if product.op_b else y,
+            array(product.bias, x.dtype, (len(result), 1)),
+        )
+
+        def work():
+            first, second = (wide(as_tf32(z) if product.compute == 77 else z) for z in (x, y))
+            result[...] = first @ second + wide(bias)
+
+        driver.enqueue(stream, work)
 
     return library
 
@@ -281,7 +332,7 @@ def cusolver(driver):
 
 def cufft(driver):
     library = Double(driver, "cufft")
-    library.creator("Create", np.int32)
+    library.creator("Create", handle=np.int32)
     library.destroyer("Destroy", "i")
     library.setter("SetAutoAllocation", "ii", "allocates")
     library.setter("SetStream", "ip", "stream")
@@ -373,7 +424,7 @@ def cudnn(driver):
 
     def define(name, role):
         def by_role(first, second, result):
-            return [first, second][:role] + [result] + [first, second][role:]
+            return [*[first, second][:role], result, *[first, second][role:]]
 
         @library.define(f"GetConvolution{name}Algorithm_v7", "pppppipp")
         def rank(handle, first, second, key, result, room, count, choices):
@@ -401,5 +452,5 @@ def cudnn(driver):
 
 
 def install(driver):
-    driver.libraries.update({make.__name__: make(driver) for make in (cublas, cusolver, cufft, cudnn)})
+    driver.libraries.update({make.__name__: make(driver) for make in (cublas, cublasLt, cusolver, cufft, cudnn)})
     return driver

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -46,10 +47,18 @@ def _parameters(writer: Writer, stage: Stage) -> dict[str, Any]:
 def _whole_view(writer: Writer, source: Source, part: Part) -> View | None:
     """The part as a view, if it is dense and aligned as the machine's routines need."""
     view = dense_view(writer, source, part)
-    if view is None or not writer.context.machine.library:
-        return view
+    return None if view and writer.context.machine.library and not _is_aligned(view) else view
+
+
+def _is_aligned(view: View) -> bool:
     steps = view.start.constant, *[coefficient for _, coefficient in view.start.terms]
-    return None if any(step * part.dtype.itemsize % _LIBRARY_ALIGNMENT for step in steps) else view
+    return not any(step * view.buffer.dtype.itemsize % _LIBRARY_ALIGNMENT for step in steps)
+
+
+def _whole_operand(writer: Writer, source: Source, part: Part) -> View:
+    view = _whole_view(writer, source, part) or dense_view(writer, _copied(writer, source, part), part)
+    assert view is not None
+    return view
 
 
 def _is_blas_matrix(view: View) -> bool:
@@ -71,11 +80,7 @@ def _library(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> 
     def example(part: Part) -> Part:  # Leading axes of size 1 are never loops.
         return Part(part.aval, {**dict.fromkeys(range(batch_rank), ZERO), **part.fixed})
 
-    def view(source: Source, part: Part) -> View:
-        found = _whole_view(writer, source, part) or dense_view(writer, _copied(writer, source, part), part)
-        assert found is not None
-        return found
-
+    view = functools.partial(_whole_operand, writer)
     operands = [view(source, example(part)) for source, part in zip(lowering.operands(stage), parts, strict=True)]
     results = []
     for var in stage.writes:
@@ -89,9 +94,15 @@ def _library(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> 
 
 def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> None:
     (var,), writer, dot = stage.writes, lowering.writer, _routine(stage)
-    sizes, (batch, rows, columns, inner) = dot.sizes(*[part.aval.shape for part in parts]), dot.roles()
+    sizes, (batch, rows, columns, inner) = dot.sizes(*[part.aval.shape for part in parts[:2]]), dot.roles()
     stack = [batch] if isinstance(stage.equation.primitive, Launch) else []  # Otherwise a region loops over the batch.
-    operands = list(zip(lowering.operands(stage), parts, (dot.lhs, dot.rhs), strict=True))
+    sources = lowering.operands(stage)
+    operands = list(zip(sources[:2], parts[:2], (dot.lhs, dot.rhs), strict=True))
+    bias = [_whole_operand(writer, source, part) for source, part in zip(sources[2:], parts[2:], strict=True)]
+
+    def is_usable(view: View, is_result: bool) -> bool:
+        is_unfit = (stack and not _is_blas_matrix(view)) or (bias and not _is_aligned(view))
+        return not is_unfit and (view.strides[-1] == 1 or not is_result)
 
     def matrix(source: Source, signature: Sequence[int], down: list[int], across: list[int]) -> View | None:
         def point(position: Point) -> Point:
@@ -107,8 +118,8 @@ def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> N
         source: Source, signature: Sequence[int], down: list[int], across: list[int], place: Callable[..., Memory]
     ) -> tuple[Source, View]:
         """A view of the source, or else of the memory that `place` lays out in the order of the labels."""
-        view, is_result = matrix(source, signature, down, across), inner not in (down, across)
-        if view is None or (is_result and view.strides[-1] != 1) or (stack and not _is_blas_matrix(view)):
+        view = matrix(source, signature, down, across)
+        if view is None or not is_usable(view, is_result=inner not in (down, across)):
             source = place([signature.index(label) for labels in (*stack, down, across) for label in labels])
             view = matrix(source, signature, down, across)
         assert view is not None
@@ -122,6 +133,6 @@ def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> N
     ]
     part, home = lowering.part(stage, var), lowering.home_memory(stage, var)
     result, view = as_matrix(home, dot.out, rows, columns, lambda order: Memory.allocate(writer, part, order))
-    writer.emit(Call("matmul", _parameters(writer, stage), tuple(views), (view,)))
+    writer.emit(Call("biased_matmul" if bias else "matmul", _parameters(writer, stage), (*views, *bias), (view,)))
     assert isinstance(result, Memory)
     lowering.finish(stage, var, result.settled())

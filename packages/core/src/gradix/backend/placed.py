@@ -19,7 +19,7 @@ class Placed:
     An array whose buffer is a plain NumPy array belongs to the process's first back end, and moves there when needed.
     """
 
-    __slots__ = ("aval", "backend", "committed", "host", "storage")
+    __slots__ = ("__weakref__", "aval", "backend", "committed", "host", "storage")
     exists: ClassVar[bool] = False  # Until the first is made, no operation has to look for one among its operands.
 
     def __init__(self, aval: ArrayType, backend: Backend, storage: Any, committed: bool) -> None:

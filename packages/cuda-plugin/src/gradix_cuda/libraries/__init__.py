@@ -16,10 +16,12 @@ LIBRARY = Library(
     product_dtypes=tuple(matmul.DATA_TYPES),
     convolution_dtypes=tuple(convolution.DATA_TYPES),
     convolution_rank=3,
+    bias_dtypes=matmul.BIAS_DTYPES,
 )
 
 _ROUTINES: dict[str, type[Routine]] = {
     "matmul": matmul.Matmul,
+    "biased_matmul": matmul.BiasedMatmul,
     "conv": convolution.Forward,
     "conv_input_grad": convolution.BackwardData,
     "conv_kernel_grad": convolution.BackwardFilter,

@@ -6,7 +6,6 @@ gradix lays a kernel out as [*window, inputs, outputs] and cuDNN as [outputs, *w
 from __future__ import annotations
 
 import ctypes
-import weakref
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 from typing import Any, ClassVar
@@ -71,7 +70,7 @@ class _Plan:
 
     def _descriptor(self, kind: str, setter: str, *fields: Any) -> c_void_p:
         descriptor = self.cudnn.create(f"Create{kind}Descriptor")
-        weakref.finalize(self, self.cudnn.call, f"Destroy{kind}Descriptor", descriptor).atexit = False
+        self.cudnn.destroy_with(self, f"Destroy{kind}Descriptor", descriptor)
         self.cudnn.call(setter, descriptor, *fields)
         return descriptor
 

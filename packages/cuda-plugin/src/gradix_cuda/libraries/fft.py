@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable
 from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
 
@@ -43,5 +42,5 @@ class Fft(Routine):
             cufft.call("SetWorkArea", plan, c_void_p(workspace.ptr))
             cufft.call("XtExec", plan, c_void_p(*copy or [source]), c_void_p(target), direction)
 
-        weakref.finalize(queue, cufft.call, "Destroy", plan).atexit = False
+        cufft.destroy_with(queue, "Destroy", plan)
         return queue

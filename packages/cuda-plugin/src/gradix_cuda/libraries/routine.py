@@ -16,7 +16,7 @@ import numpy as np
 
 from gradix.backend import Call, disk_cache
 from gradix_cuda.driver import Driver, Grid, Memory, Stream
-from gradix_cuda.libraries.vendor import Cublas, Cudnn, Cufft, Cusolver
+from gradix_cuda.libraries.vendor import Cublas, CublasLt, Cudnn, Cufft, Cusolver
 
 # Queues a routine, given the address of each operand and then of each result, and that of its scratch memory.
 Run: TypeAlias = Callable[[Stream, Sequence[int], int], None]
@@ -104,6 +104,10 @@ class Libraries:
     @functools.cached_property
     def cublas(self) -> Cublas:
         return Cublas(self.driver)
+
+    @functools.cached_property
+    def cublas_lt(self) -> CublasLt:
+        return CublasLt(self.driver)
 
     @functools.cached_property
     def cusolver(self) -> Cusolver:

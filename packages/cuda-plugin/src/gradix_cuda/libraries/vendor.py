@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any, ClassVar
 
 from gradix_cuda.driver import Driver, Stream
 
-_BLAS_WORKSPACE = 32 << 20  # What NVIDIA recommends for Hopper, and more than older cards use.
+BLAS_WORKSPACE = 32 << 20  # What NVIDIA recommends for Hopper, and more than older cards use.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # cublasMath_t
 
 
@@ -20,12 +21,13 @@ class Vendor:
     """A library. Its functions are named without the prefix that they all have."""
 
     title: ClassVar[str]
+    file: ClassVar[str]  # As `Driver.library` names it.
     prefix: ClassVar[str]
     allocation_failures: ClassVar[tuple[int, ...]]
 
     def __init__(self, driver: Driver) -> None:
         try:
-            self._library = driver.library(self.title.lower())
+            self._library = driver.library(self.file)
         except Exception as error:  # The finder's own exception, or the loader's.
             fix = "Run `pip install 'gradix-cuda[cuda13]'`, or `pip install 'gradix-cuda[cuda12]'` for CUDA 12."
             raise RuntimeError(f"This program needs {self.title}, which could not be loaded. {fix}") from error
@@ -37,25 +39,28 @@ class Vendor:
         if status:
             raise LibraryError(f"{self.title} reported status {status} from {self.prefix}{name}.")
 
-    def create(self, name: str) -> c_void_p:
+    def create(self, name: str, *arguments: Any) -> c_void_p:
         created = c_void_p()
-        self.call(name, byref(created))
+        self.call(name, byref(created), *arguments)
         return created
+
+    def destroy_with(self, owner: object, name: str, created: Any) -> None:
+        weakref.finalize(owner, self.call, name, created).atexit = False
 
 
 class Cublas(Vendor):
-    title, prefix, allocation_failures = "cuBLAS", "cublas", (3,)
+    title, file, prefix, allocation_failures = "cuBLAS", "cublas", "cublas", (3,)
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
-        self.handle, self._workspace = self.create("Create_v2"), driver.allocate(_BLAS_WORKSPACE)
+        self.handle, self._workspace = self.create("Create_v2"), driver.allocate(BLAS_WORKSPACE)
         # Otherwise a product that is split along its inner axis may add up the parts in float16.
         self.call("SetMathMode", self.handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
 
     def queue(self, stream: Stream, name: str, *arguments: Any) -> None:
         # Setting the stream resets the workspace, and without one of our own, calls fail in a while node.
         self.call("SetStream_v2", self.handle, c_void_p(stream))
-        self.call("SetWorkspace_v2", self.handle, c_void_p(self._workspace.ptr), c_size_t(_BLAS_WORKSPACE))
+        self.call("SetWorkspace_v2", self.handle, c_void_p(self._workspace.ptr), c_size_t(BLAS_WORKSPACE))
         self.call(name, self.handle, *arguments)
 
 
@@ -69,8 +74,16 @@ class _WithHandle(Vendor):
         self.call(name, self.handle, *arguments)
 
 
+class CublasLt(Vendor):
+    title, file, prefix, allocation_failures = "cuBLASLt", "cublasLt", "cublasLt", (3,)
+
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self.handle = self.create("Create")
+
+
 class Cusolver(_WithHandle):
-    title, prefix, allocation_failures = "cuSOLVER", "cusolverDn", (2,)
+    title, file, prefix, allocation_failures = "cuSOLVER", "cusolver", "cusolverDn", (2,)
 
     @functools.cached_property
     def jacobi_options(self) -> c_void_p:
@@ -79,11 +92,11 @@ class Cusolver(_WithHandle):
 
 
 class Cufft(Vendor):
-    title, prefix, allocation_failures = "cuFFT", "cufft", (2,)
+    title, file, prefix, allocation_failures = "cuFFT", "cufft", "cufft", (2,)
 
 
 class Cudnn(_WithHandle):
-    title, prefix, allocation_failures = "cuDNN", "cudnn", (4003, 4004)
+    title, file, prefix, allocation_failures = "cuDNN", "cudnn", "cudnn", (4003, 4004)
 
 
 def c_ints(what: str, *numbers: int) -> tuple[int, ...]:

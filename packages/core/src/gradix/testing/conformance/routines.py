@@ -13,7 +13,7 @@ from gradix._primitives.convolution import Conv, ConvInputGrad, ConvKernelGrad
 from gradix._primitives.dot import Dot
 from gradix._primitives.fft import Fft
 from gradix._primitives.sort import Argsort
-from gradix._tracing.array import Array
+from gradix._tracing.array import Array, ConcreteArray
 from gradix._tracing.primitive import Primitive
 from gradix.testing.conformance.agreement import close_in_norm
 from gradix.testing.conformance.suite import Case, Samples, table
@@ -21,10 +21,15 @@ from gradix.testing.conformance.suite import Case, Samples, table
 _LAPACK_DTYPES = {dtypes.FLOAT32, dtypes.FLOAT64} | dtypes.COMPLEX
 
 
+def _affine(x: Array, w: Array, bias: Array) -> Array:
+    return ops.add(linalg.matmul(x, w), bias)
+
+
 @table(dtypes.NUMBER)
 def products(sample: Samples) -> Iterator[Case]:
     yield Case(Dot((0, 1), (1,), (0,)), sample(9, 21), sample(21))
     yield Case(Dot((0, 2), (2, 1), (0, 1)), sample(17, 20), sample(20, 13))
+    yield Case(_affine, sample(16, 8, among=(0, 0, 0, 1)), sample(8, 24), sample(24))
     yield Case(Dot((2, 3, 0), (1, 3, 2), (3, 1, 0)), sample(12, 3, 14), sample(18, 3, 12))
 
 
@@ -80,8 +85,8 @@ def _up_to_phases(factorise: Primitive) -> Callable[[Array], list[Array]]:
 def reflections_and_spectra(sample: Samples) -> Iterator[Case]:
     """The diagonals keep the eigenvalues and singular values apart, so that their vectors are well conditioned."""
 
-    def spread(*shape: int) -> Array:
-        return sample.of(sample(*shape).buffer / 8 + np.eye(*shape[-2:]) * np.arange(4, 4 + 4 * shape[-1], 4))
+    def spread(*shape: int) -> ConcreteArray:
+        return sample.of(sample(*shape).buffer / 8 + np.eye(shape[-2], shape[-1]) * np.arange(4, 4 + 4 * shape[-1], 4))
 
     square, squares, tall, wide = spread(6, 6), spread(2, 5, 5), spread(2, 7, 4), spread(4, 5)
     for function, x in (
