@@ -1,4 +1,4 @@
-"""`gradix.scipy.special` and `gradix.scipy.stats`, against SciPy and closed forms."""
+"""The elementary part of `gradix.scipy.special`, against SciPy and closed forms."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import scipy.special
 import scipy.stats
 
 import gradix as gx
-from gradix.scipy import special, stats
+from gradix.scipy import special
 
 REALS = [-np.inf, -1e4, -35, -29, -8.5, -7.5, -2, -1e-3, 0, 0.7, 3, 5, np.inf, np.nan]
 PROBABILITIES = [0, 1e-30, 1e-8, 0.01, 0.049, 0.051, 0.3, 0.5, 0.5001, 0.97, 0.999999, 1, 1.5, np.nan]
@@ -45,10 +45,3 @@ def test_softmax_spans_all_axes_by_default():
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     np.testing.assert_allclose(special.softmax(x), scipy.special.softmax(x), rtol=1e-6)
     np.testing.assert_allclose(special.log_softmax(x, axis=0), scipy.special.log_softmax(x, 0), rtol=1e-5)
-
-
-@pytest.mark.parametrize("name", stats.norm.__all__)
-def test_normal_distribution(name):
-    x = np.float32([1e-9, 0.2, 0.9] if name in ("ppf", "isf") else [-9, 0.5, 12])
-    expected = getattr(scipy.stats.norm, name)(x.astype(float), 1, 2)
-    np.testing.assert_allclose(getattr(stats.norm, name)(x, 1, 2), expected, rtol=1e-5)

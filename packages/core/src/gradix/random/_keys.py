@@ -87,6 +87,16 @@ def random_bits(operation: str, key: Any, shape: Shape, width: int) -> Array:
     return ops.convert(ops.bitwise_xor(first, second), np.dtype(f"uint{width}"))
 
 
+def typed_key(operation: str, key: Any) -> Array:
+    """A single key, typed even if it was given raw."""
+    return ops.Bitcast(KEY)(_single(operation, key))
+
+
+def child_key(key: Array, position: int) -> Array:
+    """`split(key, n)[position]` for a typed key, without the other keys."""
+    return ops.Bitcast(KEY)(ops.threefry(_single("split", key), ops.pack(0, scalar(position, UINT32))))
+
+
 def key(seed: Any, *, impl: str | None = None, dtype: Any = None) -> Array:
     """A typed key made from an integer. As in JAX, only the seed's low 32 bits count unless x64 is enabled."""
     _check_implementation("key", impl, dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,18 +13,11 @@ from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix._transforms.custom_jvp import custom_jvp
+from gradix.lax._numerics import LOG_ROOT_TWO_PI, polynomial
 from gradix.numpy._promotion import promote_inexact
 from gradix.scipy import _exponential_sums
 
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _ROOT_HALF = math.sqrt(0.5)
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)  # B(2k) / (2k (2k - 1))
-_STIRLING_FROM = 10
-
-
-def _polynomial(coefficients: Sequence[float], x: Array) -> Any:
-    """The constant term comes first."""
-    return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))  # type: ignore[arg-type, return-value]
 
 
 def erf(x: Any) -> Array:
@@ -85,19 +77,6 @@ def xlog1py(x: Any, y: Any) -> Array:
 
 
 @fused()
-def betaln(a: Any, b: Any) -> Array:
-    """The logarithm of the magnitude of the beta function."""
-    a, b = promote_inexact("betaln", a, b)
-    small, large = gnp.where(a < b, a, b), gnp.where(a < b, b, a)
-    total = small + large
-    # For a large argument gammaln(large) - gammaln(total) cancels, so Stirling's series is subtracted term by term.
-    corrections = [_polynomial(_STIRLING, 1 / ops.square(z)) / z for z in (large, total)]
-    series = small * (1 - ops.log(total)) - (large - 0.5) * ops.log1p(small / large) + (corrections[0] - corrections[1])
-    is_far = (large >= _STIRLING_FROM) & (total >= _STIRLING_FROM)
-    return ops.lgamma(small) + gnp.where(is_far, series, ops.lgamma(large) - ops.lgamma(total))
-
-
-@fused()
 def ndtr(x: Any) -> Array:
     """The distribution function of the standard normal."""
     (x,) = promote_inexact("ndtr", x)
@@ -114,7 +93,7 @@ def log_ndtr(x: Any, series_order: int = 3) -> Array:
     edge, order = (-30, 8) if x.dtype == dtypes.FLOAT64 else (-8, 6)
     far, near = gnp.where(x < edge, x, edge), gnp.where(x < edge, edge, x)
     terms = [float((-1) ** k * math.prod(range(1, 2 * k, 2))) for k in range(max(order, series_order) + 1)]
-    series = ops.log(_polynomial(terms, ops.square(1 / far)) / -far) - 0.5 * ops.square(far) - LOG_ROOT_TWO_PI
+    series = ops.log(polynomial(terms, ops.square(1 / far)) / -far) - 0.5 * ops.square(far) - LOG_ROOT_TWO_PI
     tail = ndtr(gnp.where(near > 0, -near, near))
     result = gnp.where(x < edge, series, gnp.where(near > 0, ops.log1p(-tail), ops.log(tail)))
     return ops.convert(result, given.dtype, given.weak_type)
@@ -126,7 +105,7 @@ def _normal_quantile(p: Array) -> Array:
     tail = gnp.minimum(p, 1 - p)
     target = ops.log(tail)
     t = ops.sqrt(-2 * target)
-    x = _polynomial((2.515517, 0.802853, 0.010328), t) / _polynomial((1, 1.432788, 0.189269, 0.001308), t) - t
+    x = polynomial((2.515517, 0.802853, 0.010328), t) / polynomial((1, 1.432788, 0.189269, 0.001308), t) - t
     for _ in range(3 if p.dtype == dtypes.FLOAT64 else 1):  # The estimate has 3.3 digits, and each step doubles them.
         value = log_ndtr(x)
         x = x - (value - target) * ops.exp(value + 0.5 * ops.square(x) + LOG_ROOT_TWO_PI)

@@ -1,0 +1,3 @@
+"""Integration of sampled functions."""
+
+from gradix.numpy import trapezoid as trapezoid

@@ -1,0 +1,3 @@
+"""Interpolation on grids."""
+
+from gradix.scipy._sampling import RegularGridInterpolator as RegularGridInterpolator

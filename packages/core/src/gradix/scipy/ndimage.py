@@ -1,0 +1,3 @@
+"""Operations on images of any dimension."""
+
+from gradix.scipy._sampling import map_coordinates as map_coordinates

@@ -1,0 +1,15 @@
+"""The left-skewed Gumbel distribution, which exceeds x with probability exp(-exp(x))."""
+
+from gradix._primitives import elementwise as ops
+from gradix.scipy.stats._families import Continuous
+from gradix.scipy.stats._kernels import log_gumbel, log_gumbel_tail
+
+_family = Continuous(__name__)
+logpdf, pdf = _family.density(lambda z: log_gumbel(-z))
+cdf, sf, logcdf, logsf = _family.tails(
+    lambda z: -ops.expm1(-ops.exp(z)),
+    lambda z: ops.exp(-ops.exp(z)),
+    lambda z: log_gumbel_tail(-z),
+    lambda z: -ops.exp(z),
+)
+ppf = _family.quantile(lambda p: ops.log(-ops.log1p(-p)), variable="p")
