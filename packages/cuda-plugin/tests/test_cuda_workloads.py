@@ -1,4 +1,4 @@
-"""The benchmark's workloads: run at their small size, and scheduled and compiled at their size for a GPU."""
+"""The benchmark's workloads run at their small size. They and the conformance suite compile for a real GPU."""
 
 import runpy
 import sys
@@ -12,8 +12,11 @@ from cuda_harness import ARCHITECTURES, assert_matches_evaluator, gpu_fixture, l
 import gradix as gx
 import gradix.numpy as gnp
 from gradix._base.config import config
+from gradix._compiler.pipeline import lower_program
 from gradix.backend import For, Lanes, Parallel, inner_blocks
+from gradix.testing import conformance
 from gradix_cuda import nvrtc
+from gradix_cuda.backend import MACHINE
 from gradix_cuda.emit.lanes import upper_bound
 from gradix_cuda.emit.module import emit_module
 
@@ -48,6 +51,15 @@ def test_small_size_matches_the_evaluator(gpu, name):
     with config.override("enable_x64", build.x64):
         f, arguments = build(**build.sizes["small"])
         assert_matches_evaluator(f, *arguments, tolerance=build.tolerance)
+
+
+@pytest.mark.parametrize("position", range(len(conformance.DTYPES)), ids=lambda k: str(conformance.DTYPES[k]))
+def test_the_conformance_suite_compiles(position):
+    """The dtypes take turns at the architectures, since each compilation takes seconds."""
+    program = conformance.stage(conformance.cases(conformance.DTYPES[position]))[0]
+    with config.override("enable_x64", True):
+        source, _ = emit_module(lower_program(program, MACHINE, name="conformance").kernel)
+    assert nvrtc.compile_cubin(source, ARCHITECTURES[position % 2]).startswith(b"\x7fELF")
 
 
 def longest_walk(block, in_task=False):

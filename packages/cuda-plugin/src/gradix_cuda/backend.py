@@ -28,6 +28,7 @@ MACHINE = Machine(
     launch_work=4096,  # What one block does in the few microseconds that a launch takes.
     min_tasks=128,
     lanes_are_threads=True,
+    platform="cuda",
 )
 
 

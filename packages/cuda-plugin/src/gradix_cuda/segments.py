@@ -85,9 +85,9 @@ def _runs_cooperatively(loop: For | While) -> bool:
     statements = list(walk([loop]))
     if any(isinstance(statement, Call) for statement in statements):
         return False
-    # Only one block may store, but all need the result of a reduction.
+    # Only one block may store, but all need the result of a reduction, and the same one even after Ctrl-C.
     between = [LaneLoop(statement) for statement in outside_tasks([loop]) if isinstance(statement, Lanes)]
-    if any(lanes.stores and lanes.reductions for lanes in between):
+    if any(lanes.reductions and (lanes.stores or lanes.may_be_long) for lanes in between):
         return False
     buffers = {statement.buffer for statement in statements if isinstance(statement, (Load, Store))}
     tasks = max(statement.count for statement in statements if isinstance(statement, Parallel))

@@ -28,6 +28,7 @@ WARP = 32
 _ACCESS_BYTES = 16
 _WIDEST = 8
 _UNROLLED_STATEMENTS = 1600  # A larger body is bound by arithmetic, so copies of it would gain nothing.
+_SHORT_LOOP = 64
 _UNBOUNDED = 1 << 62
 
 
@@ -62,6 +63,8 @@ class LaneLoop:
             for s in statements
             if isinstance(s, Assign) and s.combine and s.variable not in declared
         }
+        has_while = any(isinstance(s, While) for s in statements)
+        self.may_be_long = has_while or math.prod(upper_bound(s.count) for s in self._loops.values()) > _SHORT_LOOP
         self.private = [s.buffer for s in statements if isinstance(s, Allocate)]
         self.accesses: dict[Buffer, list[Load | Store]] = collections.defaultdict(list)  # To memory that lanes share.
         private = set(self.private)

@@ -91,7 +91,9 @@ class LaunchPrinter:
         def waits(loop: Lanes) -> bool:
             return self._threads > WARP and bool(self._loops[loop].reductions)
 
-        return Barriers(self._memory.cells_in_block, waits).place(body, repeats) if self._threads > 1 else set()
+        if self._threads == 1 and not self._memory.reuses_across_types:  # A barrier also stops the compiler reordering.
+            return set()
+        return Barriers(self._memory.cells_in_block, waits).place(body, repeats)
 
     def _line(self, text: str) -> None:
         self._lines.append(f"{self._indent}{text}\n")

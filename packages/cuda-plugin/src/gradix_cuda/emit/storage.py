@@ -106,6 +106,12 @@ class LaunchMemory:
             lines.append(f"{pointer} {names[buffer]} = ({element}*)(table.at[{word}] + {offset});")
         return lines
 
+    @property
+    def reuses_across_types(self) -> bool:
+        """Whether buffers of different dtypes overlap, which C++ lets the compiler assume that they do not."""
+        dtypes: dict[Hashable, object] = {}
+        return any(dtypes.setdefault(cell, b.dtype) != b.dtype for b, cells in self._cells.items() for cell in cells)
+
     def cells_in_grid(self, buffer: Buffer) -> Sequence[Hashable]:
         """The pieces of a buffer's memory on which blocks could race."""
         return self._cells.get(buffer, ()) if buffer in self._memory.written else ()
