@@ -1,4 +1,4 @@
-"""Stand-ins for cuBLAS, cuBLASLt, cuSOLVER, cuFFT and cuDNN that follow the libraries' documentation with NumPy and SciPy.
+"""Stand-ins for cuBLAS, cuBLASLt, cuSOLVER, cuFFT and cuDNN that follow their documentation with NumPy and SciPy.
 
 Each function is a real C function pointer with the parameters that NVIDIA's header gives it. As with `ctypes.CDLL`,
 the caller is not told of them, so an address that is passed as a plain int arrives cut short.
@@ -128,7 +128,7 @@ def cublas(driver):
         assert library.objects[handle].workspace and algorithm == -1 and a_type == b_type
         assert result == given or (given.itemsize, result) == (2, np.float32)
         assert compute in {2: [68], 14: [68], 0: [68, 77], 4: [68, 77], 1: [70], 5: [70]}[a_type]
-        assert count == 1 or (min(a_step, b_step) >= 0 and c_step >= n)
+        assert count == 1 or (min(a_step, b_step) >= 0 and c_step >= m)
         scalars = np.float32 if given.itemsize == 2 else given
         assert [array(factor, scalars, ())[()] for factor in (alpha, beta)] == [1, 0]
 

@@ -29,6 +29,7 @@ OPTIONS = {
     "numpy_rank_promotion": Option("allow", ("allow", "warn", "raise"), affects_tracing=True),
     "default_matmul_precision": Option(None, (None, *itertools.chain(*PRECISIONS)), affects_tracing=True),
     "enable_checks": Option(False, (False, True)),  # Runs the IR verifier after every pass.
+    "log_compiles": Option(False, (False, True)),
     # Programs name these to be sure of their random streams. There is only one kind.
     "default_prng_impl": Option("threefry2x32", ("threefry2x32",)),
     "threefry_partitionable": Option(True, (True,)),
@@ -39,8 +40,13 @@ OPTIONS = {
 }
 _SYNONYMS = {"platform_name": "platforms", "compilation_cache_dir": "cache_dir"}
 
+# Empty until a default device is first chosen or an array is first placed. Till then, hot paths ignore devices.
+PLACING: set[str] = set()
+
 
 def _checked(name: str, value: Any, source: str) -> Any:
+    if name == "default_device":
+        PLACING.add(name)
     choices = OPTIONS[name].choices
     if choices is None:
         return value
@@ -76,6 +82,7 @@ class Config(threading.local):
     numpy_rank_promotion: str
     default_matmul_precision: str | None
     enable_checks: bool
+    log_compiles: bool
     platforms: str | None
     default_device: Any  # A `Device`, the name of a platform, or None.
     cache_dir: str | None

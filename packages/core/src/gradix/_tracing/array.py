@@ -149,7 +149,7 @@ class ConcreteArray(Array):
 
     def block_until_ready(self) -> ConcreteArray:
         """Waits for the value to be computed, and returns the array."""
-        if placed := self._placed():
+        if type(self.buffer) is not np.ndarray and (placed := self._placed()):
             placed.backend.wait(placed.storage)
         return self
 

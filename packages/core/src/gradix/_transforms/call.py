@@ -89,6 +89,7 @@ class Call(ProgramCall):
     """What a jitted function binds under another transformation. The compiler inlines it."""
 
     label: str
+    platform: str | None = None  # Where it runs, if it is not inlined and its `jit` named a back end.
 
     def split(self, operands: Sequence[Array], unknown: Sequence[bool], defer: Defer) -> list[Array]:
         parts = split_program(self.program, unknown)
