@@ -1,6 +1,7 @@
 """Compiles one library routine by itself and runs it on NumPy arrays."""
 
 import ctypes
+import re
 
 import numpy as np
 
@@ -35,7 +36,10 @@ def bind(name, operands, results, parameters=None, *, target=None, may_fork=True
     code = llvm.compile_object(ir, machine)
     if not machine.runs_here:
         code = llvm.compile_object(ir, host_target())
-    library = llvm.Library(code, ["routine"], runtime.symbols())
+    external = {
+        name: routines.resolve_symbol(name) for name in re.findall(r"@(\w+)", ir) if routines.is_routine_symbol(name)
+    }
+    library = llvm.Library(code, ["routine"], {**runtime.symbols(), **external})
     memory = np.full(routine.scratch_bytes + 1024, GUARD, np.uint8)
     scratch = memory[-memory.ctypes.data % 64 :]
     scratch[: routine.scratch_bytes] = 0xFF  # NaN, so that reading what was never written shows.

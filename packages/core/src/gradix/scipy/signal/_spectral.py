@@ -57,6 +57,8 @@ class _Segments(NamedTuple):
 
 @functools.lru_cache(64)
 def _named_window(name: str | tuple[Any, ...], length: int) -> np.ndarray:
+    if name == "hann" and length > 1:  # The default is spared the second that importing `scipy.signal` takes.
+        return np.hanning(length + 1)[:-1]
     return np.asarray(importlib.import_module("scipy.signal").get_window(name, length))
 
 
