@@ -360,7 +360,7 @@ cbrt = Row("cbrt", np.cbrt, FLOAT, _slope(lambda out, x: div(1 / 3, square(out))
 exp = Row("exp", np.exp, INEXACT, _slope(lambda out, x: out))
 exp2 = Row("exp2", reference.exp2, INEXACT, _slope(lambda out, x: mul(out, _LOG_2)))
 # Uses exp(x) because out + 1 cancels to zero for very negative x.
-expm1 = Row("expm1", np.expm1, INEXACT, _slope(lambda out, x: exp(x)))
+expm1 = Row("expm1", reference.expm1, INEXACT, _slope(lambda out, x: exp(x)))
 log = Row("log", np.log, INEXACT, [lambda dx, out, x: div(dx, x)])
 log2 = Row("log2", np.log2, INEXACT, [lambda dx, out, x: div(dx, mul(x, _LOG_2))])
 log1p = Row("log1p", reference.log1p, INEXACT, [lambda dx, out, x: div(dx, add(x, 1))])

@@ -91,6 +91,12 @@ def exp2(x: np.ndarray) -> np.ndarray:
     return np.exp2(x.astype(np.complex128))  # NumPy rounds x ln 2, which is large, before it takes `exp`.
 
 
+def expm1(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    return np.where(np.isfinite(x), np.expm1(x), np.exp(x) - 1)  # NumPy's own has NaN in place of the limits.
+
+
 def log1p(x: np.ndarray) -> np.ndarray:
     plain = np.log1p(x)
     if x.dtype.kind != "c":

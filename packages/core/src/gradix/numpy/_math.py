@@ -55,7 +55,6 @@ exp2 = unary("exp2", ops.exp2, INEXACT, "2 to the power of each element.")
 expm1 = unary("expm1", ops.expm1, INEXACT, "exp(x) - 1, accurate also near 0.")
 log = unary("log", ops.log, INEXACT, "The natural logarithm of each element.")
 log2 = unary("log2", ops.log2, INEXACT, "The logarithm to base 2 of each element.")
-log10 = unary("log10", lambda x: ops.mul(ops.log(x), 1 / math.log(10)), INEXACT, "The logarithm to base 10.")
 log1p = unary("log1p", ops.log1p, INEXACT, "log(1 + x), accurate also near 0.")
 sin = unary("sin", ops.sin, INEXACT, "The sine of each angle in radians.")
 cos = unary("cos", ops.cos, INEXACT, "The cosine of each angle in radians.")
@@ -71,6 +70,15 @@ arccosh = acosh = unary("arccosh", ops.acosh, INEXACT, "The inverse hyperbolic c
 arctanh = atanh = unary("arctanh", ops.atanh, INEXACT, "The inverse hyperbolic tangent of each element.")
 deg2rad = radians = unary("deg2rad", lambda x: ops.mul(x, math.pi / 180), INEXACT, "Degrees as radians.")
 rad2deg = degrees = unary("rad2deg", lambda x: ops.mul(x, 180 / math.pi), INEXACT, "Radians as degrees.")
+
+
+@unary_in(INEXACT)
+def log10(x: Array) -> Array:
+    """The logarithm to base 10 of each element."""
+    natural, scale = ops.log(x), 1 / math.log(10)
+    if x.dtype in COMPLEX:  # A complex product would turn an infinite part into NaN.
+        return ops.make_complex(ops.mul(ops.real(natural), scale), ops.mul(ops.imag(natural), scale))
+    return ops.mul(natural, scale)
 
 
 @unary_in(ALL)
@@ -114,6 +122,12 @@ def _overshot(rest: Array, y: Array) -> Array:
     return ops.bitwise_and(ops.ne(ops.lt(rest, 0), ops.lt(y, 0)), ops.ne(rest, 0))
 
 
+def _with_zero_like(x: Array, y: Array) -> Array:
+    """`x` with its zeros given the sign of `y`, by arithmetic that keeps its derivative there."""
+    positive = ops.add(x, 0)
+    return positive if _is_positive(y) else ops.select(ops.lt(y, 0), ops.neg(ops.sub(0, x)), positive)
+
+
 fmod = binary("fmod", _truncated_remainder, NUMBER, "The remainder of x1 / x2, with the sign of x1.")
 
 
@@ -121,7 +135,9 @@ fmod = binary("fmod", _truncated_remainder, NUMBER, "The remainder of x1 / x2, w
 def remainder(x: Array, y: Array) -> Array:
     """x1 % x2, which has the sign of x2. For integers, a divisor of 0 gives 0."""
     rest = _truncated_remainder(x, y)
-    return rest if x.dtype in UNSIGNED else ops.select(_overshot(rest, y), ops.add(rest, y), rest)
+    if x.dtype in UNSIGNED:
+        return rest
+    return ops.select(_overshot(rest, y), ops.add(rest, y), rest if x.dtype in SIGNED else _with_zero_like(rest, y))
 
 
 mod = remainder
@@ -135,9 +151,10 @@ def floor_divide(x: Array, y: Array) -> Array:
     rest = ops.rem(x, y)
     quotient = ops.div(x, y) if x.dtype in SIGNED else ops.round_even(ops.div(ops.sub(x, rest), y))
     result = ops.select(_overshot(rest, y), ops.sub(quotient, 1), quotient)
-    return (
-        result if x.dtype in SIGNED or _is_positive(y) else ops.select(ops.eq(y, 0), ops.floor(ops.div(x, y)), result)
-    )
+    if x.dtype in SIGNED:
+        return result
+    # The plain quotient has the right sign of zero, and the right infinity.
+    return ops.select(ops.bitwise_or(ops.eq(result, 0), ops.eq(y, 0)), ops.floor(ops.div(x, y)), result)
 
 
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:

@@ -142,7 +142,11 @@ def _rotated(x: Scalar, cosine_factor: Scalar, sine_factor: Scalar, angle: Scala
     """(cosine_factor cos, sine_factor sin), where the factors grow like exp(x) and are given at `_tempered(x)`."""
     rest = exponential.exp(abs(x) - abs(_tempered(x)))
     imag = select(angle.eq(0), flip_sign(angle, sine_factor), sine_factor * trigonometric.sin(angle) * rest)
-    return Complex(cosine_factor * trigonometric.cos(angle) * rest, imag)
+    real = cosine_factor * trigonometric.cos(angle) * rest
+    # Whatever the angle, a zero factor gives zero and an infinite one gives an infinite result.
+    real = select(x.eq(0) & cosine_factor.eq(0) & ~is_finite(angle), cosine_factor, real)
+    real = select(x.eq(math.inf) & ~is_finite(angle), x, real)
+    return Complex(real, select(x.eq(0) & sine_factor.eq(0) & ~is_finite(angle), sine_factor, imag))
 
 
 def _tempered(x: Scalar) -> Scalar:
@@ -220,13 +224,19 @@ def cosh(z: Complex) -> Complex:
     return _rotated(abs(z.real), even, odd, z.imag)
 
 
+def _keeping_zeros(z: Complex, w: Complex) -> Complex:
+    """`w` with the parts that are zero in `z`, for a function that maps each axis to itself, even at NaN."""
+    return Complex(select(z.real.eq(0), z.real, w.real), select(z.imag.eq(0), z.imag, w.imag))
+
+
 def tanh(z: Complex) -> Complex:
     odd, even = _hyperbolic(z.real)
     sine, cosine = trigonometric.sin(z.imag), trigonometric.cos(z.imag)
     denominator = odd * odd + cosine * cosine
-    near = Complex(odd * even / denominator, sine * cosine / denominator)
-    far = Complex(floats.sign(z.real), 4 * sine * cosine * exponential.exp(-2 * abs(z.real)))
-    return where(abs(z.real) > 20, far, near)
+    near = _keeping_zeros(z, Complex(odd * even / denominator, sine * cosine / denominator))
+    turn = select(is_finite(z.imag), 4 * sine * cosine, flip_sign(sine.like(0), z.imag))
+    far = Complex(floats.sign(z.real), turn * exponential.exp(-2 * abs(z.real)))
+    return where(((abs(z.real) > 20) & is_finite(z.imag)) | abs(z.real).eq(math.inf), far, near)
 
 
 def sin(z: Complex) -> Complex:
@@ -254,12 +264,18 @@ def _asinh_of_cross(s: Complex, t: Complex) -> Scalar:
 def asin(z: Complex) -> Complex:
     s, t = sqrt((-z).shifted(1)), sqrt(z.shifted(1))
     halved = select(_extent(z) > 2**60, z.real.like(0.5), 1)
-    return Complex(atan2(z.real * halved, (s.scaled(halved) * t).real), _asinh_of_cross(s, t))
+    infinite = _is_infinite(z)
+    angle = atan2(z.real * halved, select(infinite, abs(z.imag), (s.scaled(halved) * t).real))
+    rise = select(infinite, flip_sign(angle.like(math.inf), z.imag), _asinh_of_cross(s, t))
+    return Complex(select(z.real.eq(0), z.real, angle), rise)
 
 
 def acos(z: Complex) -> Complex:
     s, t = sqrt((-z).shifted(1)), sqrt(z.shifted(1))
-    return Complex(2 * atan2(s.real, t.real), _asinh_of_cross(t, s))
+    infinite = _is_infinite(z)
+    angle = atan2(select(infinite, abs(z.imag), s.real), select(infinite, z.real, t.real))
+    rise = select(infinite, flip_sign(angle.like(-math.inf), z.imag), _asinh_of_cross(t, s))
+    return Complex(select(z.real.eq(0), math.pi / 2, select(infinite, angle, 2 * angle)), rise)
 
 
 def asinh(z: Complex) -> Complex:
@@ -279,7 +295,9 @@ def atanh(z: Complex) -> Complex:
     shrink = 1 / at_least(_extent(z), 1)
     run = ((1 - x) * shrink) * ((1 + x) * shrink) - (y * shrink) * (y * shrink)
     angle = select(x.eq(1) & y.ne(0), atan2(flip_sign(y.like(2), y), -abs(y)), atan2(y * shrink * 2 * shrink, run))
-    return Complex(flip_sign(real, z.real), 0.5 * angle)
+    infinite = _is_infinite(z)
+    angle = select(infinite & ~is_nan(y), flip_sign(y.like(math.pi), y), angle)
+    return Complex(flip_sign(select(infinite | x.eq(0), 0, real), z.real), 0.5 * angle)
 
 
 def atan(z: Complex) -> Complex:
