@@ -100,7 +100,8 @@ def test_narrow_floats_accumulate_in_float32():
 
 def test_arrays_share_no_memory_that_can_change():
     source = np.zeros(3, np.float32)
-    arrays = gnp.asarray(source), gnp.ravel(source), gnp.from_dlpack(source), gnp.frombuffer(source, np.float32)
+    arrays = gnp.asarray(source), gnp.ravel(source), gnp.frombuffer(source, np.float32)
+    arrays += (gnp.from_dlpack(source, copy=True),)
     source[:] = 1
     assert not any(x.any() for x in arrays)
     with pytest.raises(ValueError, match="read-only"):

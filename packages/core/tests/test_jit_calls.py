@@ -162,7 +162,7 @@ def test_behaves_like_the_function():
         (lambda f: gx.jit(f, donate_argnames="z"), ValueError, r"donate_argnames has \['z'\]"),
         (lambda f: gx.jit(f, static_argnums=0, donate_argnames="x"), ValueError, "both static and donated"),
         (lambda f: gx.jit(f, static_argnums="x"), TypeError, "must be an integer"),
-        (lambda f: gx.jit(f, in_shardings=1), NotImplementedError, "in_shardings"),
+        (lambda f: gx.jit(f, in_shardings=1), ValueError, "in_shardings"),
         (lambda f: gx.jit(f, static=1), TypeError, "unexpected keyword"),
         (lambda f: gx.jit(f, backend="abacus")(1, 2), RuntimeError, "abacus"),
         (lambda f: gx.jit(3), TypeError, "callable"),

@@ -10,6 +10,7 @@ from gradix._jit.contexts import default_matmul_precision as default_matmul_prec
 from gradix._jit.contexts import disable_jit as disable_jit
 from gradix._jit.contexts import enable_x64 as enable_x64
 from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
+from gradix._jit.contexts import log_compiles as log_compiles
 from gradix._jit.contexts import named_call as named_call
 from gradix._jit.contexts import named_scope as named_scope
 from gradix._jit.contexts import numpy_dtype_promotion as numpy_dtype_promotion
@@ -21,12 +22,28 @@ from gradix._jit.devices import device_count as device_count
 from gradix._jit.devices import device_get as device_get
 from gradix._jit.devices import device_put as device_put
 from gradix._jit.devices import devices as devices
+from gradix._jit.devices import local_device_count as local_device_count
+from gradix._jit.devices import local_devices as local_devices
+from gradix._jit.devices import process_count as process_count
+from gradix._jit.devices import process_index as process_index
+from gradix._jit.devices import reshard as reshard
 from gradix._jit.jit import clear_caches as clear_caches
 from gradix._jit.jit import eval_shape as eval_shape
 from gradix._jit.jit import jit as jit
 from gradix._jit.jit import make_jaxpr as make_jaxpr
+from gradix._jit.leaks import checking_leaks as checking_leaks
+from gradix._jit.mesh import make_mesh as make_mesh
+from gradix._jit.mesh import set_mesh as set_mesh
+from gradix._jit.parallel import make_array_from_callback as make_array_from_callback
+from gradix._jit.parallel import make_array_from_process_local_data as make_array_from_process_local_data
+from gradix._jit.parallel import make_array_from_single_device_arrays as make_array_from_single_device_arrays
+from gradix._jit.parallel import pmap as pmap
+from gradix._jit.parallel import shard_map as shard_map
 from gradix._jit.shapes import ShapeDtypeStruct as ShapeDtypeStruct
 from gradix._jit.shapes import typeof as typeof
+from gradix._jit.sharding import NamedSharding as NamedSharding
+from gradix._jit.sharding import PartitionSpec as _PartitionSpec
+from gradix._jit.sharding import Shard as Shard
 from gradix._tracing.array import Array as Array
 from gradix._transforms.closures import closure_convert as closure_convert
 from gradix._transforms.closures import custom_gradient as custom_gradient
@@ -47,5 +64,7 @@ from gradix._transforms.remat import remat as remat
 from gradix._transforms.vmap import vmap as vmap
 from gradix.backend.interface import Device as Device
 from gradix.dtypes import float0 as float0
+
+P = _PartitionSpec
 
 __getattr__ = _submodule_loader(__name__)

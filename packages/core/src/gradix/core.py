@@ -1,4 +1,5 @@
 """The types that stand for arrays while a function is traced."""
 
+from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
 from gradix._jit.shapes import ShapedArray as ShapedArray
 from gradix._tracing.core import Tracer as Tracer

@@ -25,7 +25,8 @@ from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
 from gradix._ir.verify import checked
 from gradix._primitives import shape
-from gradix._tracing.array import Array, ConcreteArray
+from gradix._primitives.platform import PlatformIndex
+from gradix._tracing.array import Array, ConcreteArray, scalar
 from gradix._tracing.core import running_under
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import StagedTracer, StagingTrace, replay
@@ -67,6 +68,8 @@ class Simplifier(StagingTrace):
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
         machine, result = self.machine, None
+        if type(primitive) is PlatformIndex:
+            return scalar(primitive.position(machine.platform), primitive.infer().dtype)
         if machine.lanes_are_threads:
             result = in_parallel(machine, primitive, operands, repeated=self.loop is not None)
         if result is None and machine.library:

@@ -21,6 +21,7 @@ class ArrayType:
     weak_type: bool
     ndim: int
     size: int
+    sharding = None  # Libraries read this, and pass it on. A type says nothing of where an array is.
 
     def __new__(cls, shape: Shape, dtype: DType, weak_type: bool = False) -> ArrayType:
         key = shape, dtype, weak_type

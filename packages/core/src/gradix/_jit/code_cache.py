@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -60,6 +61,8 @@ def load(program: Program, backend: Backend, name: str, donated: tuple[int, ...]
 
     loaded = _loaded.pop(key, None)
     if loaded is None:
+        if config.log_compiles:
+            logging.getLogger("gradix").warning("Compiling %s for %s on %s.", name, program.in_avals, backend.platform)
         made = build() if foreign else Artefact.decode(disk_cache.cached(key + _COMPILER, lambda: build().encode()))
         loaded = LoadedCode(backend.load(made.code, made.result_types), made.constants, made.checks, foreign)
     _loaded[key] = loaded

@@ -39,6 +39,11 @@ def default_matmul_precision(new_val: str | None) -> AbstractContextManager[None
     return config.override("default_matmul_precision", new_val)
 
 
+def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
+    """Logs a warning, to the logger "gradix", whenever code is compiled or is loaded from the disk."""
+    return config.override("log_compiles", new_val)
+
+
 class _KnownValuesTrace(Trace):
     """Computes what depends on no tracer, and hands the rest to its parent."""
 

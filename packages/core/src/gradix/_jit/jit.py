@@ -9,22 +9,23 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
-from gradix._base.config import config
-from gradix._base.pytree import PyTreeDef, tree_flatten
+from gradix._base.config import PLACING, config
+from gradix._base.pytree import PyTreeDef, tree_flatten, tree_leaves, tree_map
 from gradix._base.source import located
 from gradix._ir.debug_info import DebugInfo
 from gradix._jit import code_cache, eager, traces
 from gradix._jit.arguments import NOTHING, Args, Kwargs, Selection, borrow, mark_static
 from gradix._jit.compiled_program import PlacedProgram, compiled
+from gradix._jit.devices import with_sharding_constraint
 from gradix._jit.dispatch import Dispatcher, TreeCall
 from gradix._jit.placement import Placement, commitment
 from gradix._jit.shapes import typeof
+from gradix._jit.sharding import Sharding, as_sharding
 from gradix._jit.stages import Jaxpr, Lowered, Traced
 from gradix._tracing.array import as_array
 from gradix._tracing.core import EAGER, state
 from gradix._transforms.call import Call
 from gradix.backend.interface import Backend, Device
-from gradix.backend.placed import Placed
 from gradix.backend.plugins import get_backend
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,7 +61,8 @@ class Jitted(Dispatcher):
         trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays])
         if runs_now and not captured:
             return self._run(self._compile(trace, self._owner(arrays)), leaves, arrays)
-        return trace.out_tree.unflatten(Call(trace.program, self._name)(*captured, *arrays))
+        call = Call(trace.program, self._name, self._options.platform)
+        return trace.out_tree.unflatten(call(*captured, *arrays))
 
     def _flatten(
         self, args: Args, kwargs: Kwargs, convert: Callable[[Any], Any]
@@ -83,7 +85,7 @@ class Jitted(Dispatcher):
 
     def _owner(self, arrays: Sequence[Any]) -> Backend | None:
         """The back end that the arguments are committed to, unless the options overrule them."""
-        return commitment(arrays) if Placed.exists and self._options.platform is None else None
+        return commitment(arrays) if PLACING and self._options.platform is None else None
 
     def _compile(self, trace: traces.Trace, owner: Backend | None) -> TreeCall:
         options, pinned = self._options, self._options.platform is not None
@@ -150,7 +152,23 @@ def _living_jitted() -> list[Jitted]:
     return [jitted for reference in _all_jitted.valuerefs() if (jitted := reference()) is not None]
 
 
-def _platform(backend: str | None, device: Device | None) -> str | None:
+def _constrained(function: Callable[..., Any], static: Selection, inputs: Any, outputs: Any) -> Callable[..., Any]:
+    """The function with a check that the shardings fit its traced positional arguments and its results."""
+
+    @functools.wraps(function)
+    def constrained(*args: Any, **kwargs: Any) -> Any:
+        traced = tuple([x for i, x in enumerate(args) if not {i, i - len(args)} & {*static.numbers}])
+        with_sharding_constraint(traced, tuple(inputs) if isinstance(inputs, list) else inputs)
+        return with_sharding_constraint(function(*args, **kwargs), outputs)
+
+    return constrained
+
+
+def _platform(backend: str | None, device: Device | None, shardings: Sequence[Sharding]) -> str | None:
+    if named := {sharding.device for sharding in shardings}:
+        if len(named) > 1 or backend is not None or device is not None:
+            raise ValueError(located("jit needs shardings that are all on one device, with no `device` or `backend`."))
+        (device,) = named
     if device is None:
         return backend
     if backend is not None:
@@ -176,22 +194,28 @@ def jit(
     device: Device | None = None,
     backend: str | None = None,
     inline: bool = False,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     **unsupported: Any,
 ) -> Any:
     """Compiles a pure function of pytrees of arrays into one native call. Without `fun`, it is a decorator.
 
     The function is traced once for each combination of argument structures, shapes and dtypes, and of the values of
     the static arguments, which must be hashable. Donated arguments are deleted by the call, which may reuse their
-    memory. `backend` or `device` says where the code runs, and commits the results to it; otherwise committed
-    arguments or the default device decide. gradix always inlines nested calls, and unused arguments
+    memory. `backend`, `device` or the shardings say where the code runs, and commit the results to it; otherwise
+    committed arguments or the default device decide. gradix always inlines nested calls, and unused arguments
     cost nothing, so both values of `inline` and `keep_unused` give the same code.
     """
     for name, value in unsupported.items():
-        if name not in ("in_shardings", "out_shardings", "compiler_options"):
+        if name != "compiler_options":
             raise TypeError(located(f"jit() got an unexpected keyword argument {name!r}."))
         if value is not None:
             raise NotImplementedError(located(f"jit: `{name}` is not supported."))
-    platform = _platform(backend, device)
+    shardings = (
+        tree_map(lambda target: as_sharding(target, "jit: each of `in_shardings`"), in_shardings),
+        tree_map(lambda target: as_sharding(target, "jit: each of `out_shardings`"), out_shardings),
+    )
+    platform = _platform(backend, device, tree_leaves(shardings))
 
     def wrap(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
@@ -200,6 +224,8 @@ def jit(
         donated = Selection.of(function, "donate", donate_argnums, donate_argnames)
         if both := {*static.numbers, *static.names} & {*donated.numbers, *donated.names}:
             raise ValueError(located(f"jit: an argument cannot be both static and donated, but {both} is."))
+        if tree_leaves(shardings):
+            function = _constrained(function, static, *shardings)
         return Jitted(function, _Options(static, donated, platform))
 
     return wrap if fun is NOTHING else wrap(fun)

@@ -13,6 +13,7 @@ from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._jit.arguments import borrow
+from gradix._jit.sharding import as_sharding
 from gradix._tracing.array import is_array_like
 
 
@@ -26,12 +27,10 @@ def _shape_and_dtype(shape: Iterable[int], dtype: Any, owner: str) -> tuple[Shap
 class ShapeDtypeStruct:
     """The shape and dtype of an array, which stand in for it wherever no value is needed."""
 
-    __slots__ = ("dtype", "shape", "weak_type")
-    sharding = None
+    __slots__ = ("dtype", "shape", "sharding", "weak_type")
 
-    def __init__(self, shape: Iterable[int], dtype: Any, *, sharding: None = None, weak_type: bool = False) -> None:
-        if sharding is not None:
-            raise NotImplementedError(located("ShapeDtypeStruct: `sharding` is not supported."))
+    def __init__(self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
+        self.sharding = None if sharding is None else as_sharding(sharding, "ShapeDtypeStruct: `sharding`")
         self.shape, self.dtype = _shape_and_dtype(shape, dtype, "ShapeDtypeStruct")
         self.weak_type = weak_type
 
@@ -49,21 +48,22 @@ class ShapeDtypeStruct:
         return math.prod(self.shape)
 
     def update(self, **changes: Any) -> ShapeDtypeStruct:
-        """A copy with some of `shape`, `dtype` and `weak_type` changed."""
-        return ShapeDtypeStruct(**{"shape": self.shape, "dtype": self.dtype, "weak_type": self.weak_type, **changes})
+        """A copy with some of `shape`, `dtype`, `sharding` and `weak_type` changed."""
+        return ShapeDtypeStruct(**{name: getattr(self, name) for name in self.__slots__} | changes)
 
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
         return self.shape[0]
 
+    def _key(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype.name, self.weak_type, self.sharding
+
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, ShapeDtypeStruct):
-            return NotImplemented
-        return (self.shape, self.dtype.name, self.weak_type) == (other.shape, other.dtype.name, other.weak_type)
+        return self._key() == other._key() if isinstance(other, ShapeDtypeStruct) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash((self.shape, self.dtype, self.weak_type))
+        return hash(self._key())
 
     def __repr__(self) -> str:
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"

@@ -62,6 +62,10 @@ class Tracer(Array):
     __slots__ = ("owner",)
     owner: Trace
 
+    @property
+    def device(self) -> None:
+        """None, which every `device` argument accepts: a traced value is wherever its program comes to run."""
+
     def origin(self) -> str:
         """A clause that says why the value is not known."""
         return f"it is traced in {self.owner.debug_info or 'a transformation'}"
@@ -82,6 +86,16 @@ class Tracer(Array):
         source = self.owner.debug_info or "a transformed function"
         fix = "Return the value from the function instead of storing it outside."
         raise errors.UnexpectedTracerError(located(f"A traced {self.aval} escaped from {source}.{made}\n{fix}"))
+
+    def __copy__(self) -> Tracer:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Tracer:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        problem = f"pickle needs a known value, but this {self.aval} has none: {self.origin()}."
+        raise errors.ConcretizationTypeError(located(problem))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}<{self.aval}>"

@@ -40,6 +40,7 @@ class Machine:
     min_tasks: int = 8  # With fewer, workers are idle.
     # Such lanes are slow one by one, store in no order, and can combine stores atomically even between tasks.
     lanes_are_threads: bool = False
+    platform: str = "cpu"  # Chooses the branch of `lax.platform_dependent`.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Device:
     platform: str
     id: int
     device_kind: str
+    process_index: int = 0
 
     def __str__(self) -> str:
         return f"{self.platform}:{self.id}"

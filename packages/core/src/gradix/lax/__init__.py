@@ -1,6 +1,7 @@
 """Primitive operations and control flow."""
 
 from gradix._base.lazy import submodule_loader as _submodule_loader
+from gradix._jit.devices import with_sharding_constraint as with_sharding_constraint
 from gradix._transforms.collectives import all_gather as all_gather
 from gradix._transforms.collectives import axis_index as axis_index
 from gradix._transforms.collectives import axis_size as axis_size
@@ -14,6 +15,8 @@ from gradix.lax._bessel import bessel_i0e as bessel_i0e
 from gradix.lax._bessel import bessel_i1e as bessel_i1e
 from gradix.lax._branches import cond as cond
 from gradix.lax._branches import switch as switch
+from gradix.lax._compiler_hints import optimization_barrier as optimization_barrier
+from gradix.lax._compiler_hints import platform_dependent as platform_dependent
 from gradix.lax._conv_geometry import ConvDimensionNumbers as ConvDimensionNumbers
 from gradix.lax._conv_geometry import conv_dimension_numbers as conv_dimension_numbers
 from gradix.lax._conv_geometry import padtype_to_pads as padtype_to_pads
@@ -99,6 +102,8 @@ from gradix.lax._elementwise import stop_gradient as stop_gradient
 from gradix.lax._elementwise import sub as sub
 from gradix.lax._elementwise import tan as tan
 from gradix.lax._elementwise import tanh as tanh
+from gradix.lax._fft import FftType as FftType
+from gradix.lax._fft import fft as fft
 from gradix.lax._folds import cumlogsumexp as cumlogsumexp
 from gradix.lax._folds import reduce as reduce
 from gradix.lax._folds import reduce_window as reduce_window
@@ -115,6 +120,11 @@ from gradix.lax._gather import scatter_mul as scatter_mul
 from gradix.lax._gather import scatter_sub as scatter_sub
 from gradix.lax._implicit import custom_linear_solve as custom_linear_solve
 from gradix.lax._implicit import custom_root as custom_root
+from gradix.lax._incomplete_beta import betainc as betainc
+from gradix.lax._incomplete_gamma import igamma as igamma
+from gradix.lax._incomplete_gamma import igamma_grad_a as igamma_grad_a
+from gradix.lax._incomplete_gamma import igammac as igammac
+from gradix.lax._incomplete_gamma import random_gamma_grad as random_gamma_grad
 from gradix.lax._loops import fori_loop as fori_loop
 from gradix.lax._loops import map as map
 from gradix.lax._loops import scan as scan
@@ -174,5 +184,7 @@ from gradix.lax._sorting import approx_min_k as approx_min_k
 from gradix.lax._sorting import sort as sort
 from gradix.lax._sorting import sort_key_val as sort_key_val
 from gradix.lax._sorting import top_k as top_k
+from gradix.lax._zeta import polygamma as polygamma
+from gradix.lax._zeta import zeta as zeta
 
 __getattr__ = _submodule_loader(__name__)

@@ -32,6 +32,7 @@ from numpy import unsignedinteger as unsignedinteger
 from numpy.exceptions import ComplexWarning as ComplexWarning
 
 from gradix._base.lazy import submodule_loader as _submodule_loader
+from gradix._jit.dlpack import from_dlpack as from_dlpack
 from gradix._tracing.array import Array as _Array
 from gradix.lax._shapes import broadcast_shapes as broadcast_shapes
 from gradix.numpy._calculus import diff as diff
@@ -44,7 +45,6 @@ from gradix.numpy._conversion import array as array
 from gradix.numpy._conversion import asarray as asarray
 from gradix.numpy._conversion import astype as astype
 from gradix.numpy._conversion import copy as copy
-from gradix.numpy._conversion import from_dlpack as from_dlpack
 from gradix.numpy._conversion import frombuffer as frombuffer
 from gradix.numpy._conversion import fromfile as fromfile
 from gradix.numpy._conversion import fromiter as fromiter
@@ -260,6 +260,8 @@ from gradix.numpy._matrices import triu as triu
 from gradix.numpy._matrices import triu_indices as triu_indices
 from gradix.numpy._matrices import triu_indices_from as triu_indices_from
 from gradix.numpy._methods import bind_methods as _bind_methods
+from gradix.numpy._namespace import API_VERSION as _API_VERSION
+from gradix.numpy._namespace import NamespaceInfo as _NamespaceInfo
 from gradix.numpy._nan import nanargmax as nanargmax
 from gradix.numpy._nan import nanargmin as nanargmin
 from gradix.numpy._nan import nancumprod as nancumprod
@@ -388,8 +390,6 @@ from gradix.numpy._statistics import histogram as histogram
 from gradix.numpy._statistics import histogram2d as histogram2d
 from gradix.numpy._statistics import histogram_bin_edges as histogram_bin_edges
 from gradix.numpy._statistics import histogramdd as histogramdd
-from gradix.numpy._namespace import API_VERSION as _API_VERSION
-from gradix.numpy._namespace import NamespaceInfo as _NamespaceInfo
 from gradix.numpy._ufunc import add as add
 from gradix.numpy._ufunc import bitwise_and as bitwise_and
 from gradix.numpy._ufunc import bitwise_or as bitwise_or

@@ -11,7 +11,8 @@ from gradix._base import dtypes
 from gradix._base.dtypes import PYTHON_SCALARS, DType
 from gradix._base.source import located
 from gradix._ir.evaluate import QUIET
-from gradix._jit.devices import on_default_device
+from gradix._jit.devices import on_default_device, on_device
+from gradix._jit.sharding import as_sharding
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, ConcreteArray, from_numpy, is_array_like
 from gradix.backend.placed import Placed
@@ -54,15 +55,23 @@ def _from_nested(nested: Any, dtype: DType | None) -> Array:
     return _assemble(nested, dtype)
 
 
-def asarray(a: Any, dtype: DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+def asarray(
+    a: Any, dtype: DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None, device: Any = None
+) -> Array:
     """An array from a number, nested lists, or anything that NumPy can read. Host data is always copied.
 
     A bare Python number gives a weak type. Unlike JAX, an integer that does not fit raises OverflowError.
     """
+    if device is not None:
+        if copy is False and isinstance(a, ConcreteArray) and a.device != as_sharding(device, "`device`").device:
+            raise ValueError(located(f"Moving an array from {a.device} to {device} needs a copy, but `copy` is False."))
+        return on_device(asarray(a, dtype, order, copy=copy), device)
     if order not in (None, "K", "C"):
         raise NotImplementedError(located(f"Arrays are always stored by rows, so order={order!r} is not supported."))
     target = None if dtype is None else as_dtype("array", dtype)
     if isinstance(a, Array):
+        if copy is False and target is not None and target != a.dtype:
+            raise ValueError(located(f"Converting {a.aval} to {target} needs a copy, but `copy` is False."))
         x = a if target is None else cast("array", a, target)
         if not (copy and type(x) is ConcreteArray and x is a):
             return x
@@ -79,10 +88,16 @@ def asarray(a: Any, dtype: DTypeLike | None = None, order: str | None = None, *,
 
 
 def array(
-    object: Any, dtype: DTypeLike | None = None, copy: bool = True, order: str | None = "K", ndmin: int = 0
+    object: Any,
+    dtype: DTypeLike | None = None,
+    copy: bool = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
 ) -> Array:
     """Like `asarray`, but a new array by default, with leading axes added until there are `ndmin`."""
-    x = asarray(object, dtype, order, copy=copy or None)
+    x = asarray(object, dtype, order, copy=copy or None, device=device)
     return shapes.pad_rank(x, ndmin) if ndmin > x.ndim else x
 
 
@@ -91,15 +106,10 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
     return asarray(operand("copy", a), order=order, copy=True)
 
 
-def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False) -> Array:
+def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False, device: Any = None) -> Array:
     """The elements as another dtype. Floats saturate when they become integers, and NaN becomes 0."""
     result = cast("astype", x, as_dtype("astype", dtype))
-    return asarray(result, copy=True) if copy and result is x else result
-
-
-def from_dlpack(x: Any, /) -> Array:
-    """A copy of a host array of any library that supports DLPack."""
-    return from_numpy(np.from_dlpack(x))
+    return on_device(asarray(result, copy=True) if copy and result is x else result, device)
 
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:

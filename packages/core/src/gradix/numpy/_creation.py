@@ -11,6 +11,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
+from gradix._jit.devices import on_device
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, from_numpy, scalar
@@ -33,49 +34,57 @@ def _type_like(name: str, a: Any, dtype: DTypeLike | None, shape: Any) -> ArrayT
     return like if shape is None else like.with_shape(as_shape(name, shape))
 
 
-def zeros(shape: Any, dtype: DTypeLike | None = None) -> Array:
+def zeros(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
     """An array of zeros, by default of floats."""
-    return _filled("zeros", shape, 0, dtype)
+    return on_device(_filled("zeros", shape, 0, dtype), device)
 
 
-def ones(shape: Any, dtype: DTypeLike | None = None) -> Array:
+def ones(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
     """An array of ones, by default of floats."""
-    return _filled("ones", shape, 1, dtype)
+    return on_device(_filled("ones", shape, 1, dtype), device)
 
 
-def empty(shape: Any, dtype: DTypeLike | None = None) -> Array:
+def empty(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
     """An array whose values are not to be relied on."""
-    return _filled("empty", shape, 0, dtype)
+    return on_device(_filled("empty", shape, 0, dtype), device)
 
 
-def full(shape: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+def full(shape: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
     """`fill_value` broadcast to a shape. Its dtype is the default, and stays weak if it is."""
-    return broadcast_to(asarray(fill_value, dtype), as_shape("full", shape))
+    return on_device(broadcast_to(asarray(fill_value, dtype), as_shape("full", shape)), device)
 
 
-def zeros_like(a: Any, dtype: DTypeLike | None = None, shape: Any = None) -> Array:
+def zeros_like(a: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None) -> Array:
     """Zeros with the shape and dtype of `a`, unless they are given."""
-    return shapes.full(_type_like("zeros_like", a, dtype, shape), 0)
+    return on_device(shapes.full(_type_like("zeros_like", a, dtype, shape), 0), device, a)
 
 
-def ones_like(a: Any, dtype: DTypeLike | None = None, shape: Any = None) -> Array:
+def ones_like(a: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None) -> Array:
     """Ones with the shape and dtype of `a`, unless they are given."""
-    return shapes.full(_type_like("ones_like", a, dtype, shape), 1)
+    return on_device(shapes.full(_type_like("ones_like", a, dtype, shape), 1), device, a)
 
 
-def empty_like(prototype: Any, dtype: DTypeLike | None = None, shape: Any = None) -> Array:
+def empty_like(prototype: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None) -> Array:
     """An array like `prototype` whose values are not to be relied on."""
-    return shapes.full(_type_like("empty_like", prototype, dtype, shape), 0)
+    return on_device(shapes.full(_type_like("empty_like", prototype, dtype, shape), 0), device, prototype)
 
 
-def full_like(a: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, shape: Any = None) -> Array:
+def full_like(
+    a: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None
+) -> Array:
     """`fill_value` with the shape and dtype of `a`, unless they are given."""
     like = _type_like("full_like", a, dtype, shape)
-    return broadcast_to(cast("full_like", fill_value, like.dtype, like.weak_type), like.shape)
+    return on_device(broadcast_to(cast("full_like", fill_value, like.dtype, like.weak_type), like.shape), device, a)
 
 
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike | None = None) -> Array:
+def arange(
+    start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike | None = None, *, device: Any = None
+) -> Array:
     """Evenly spaced values from `start` up to, but not including, `stop`. All three arguments must be known."""
+    return on_device(_range(start, stop, step, dtype), device)
+
+
+def _range(start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> Array:
     given = [x for x in (start, stop, step) if x is not None]
     if any(np.ndim(x) for x in given):
         raise ValueError(located("arange needs scalars for `start`, `stop` and `step`."))
@@ -105,6 +114,8 @@ def linspace(
     retstep: bool = False,
     dtype: DTypeLike | None = None,
     axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop` along a new axis, with the spacing if `retstep` is set."""
     count = static_int(num, "the `num` of linspace")
@@ -122,6 +133,7 @@ def linspace(
         share = ops.div(steps, divisor)
         values = ops.add(ops.mul(first, ops.sub(1, share)), ops.mul(last, share))
     values = shapes.move_axis(ops.convert(values, target), 0, as_axis("linspace", axis, len(ends) + 1))
+    values = on_device(values, device)
     return (values, ops.div(ops.sub(last, first), intervals if intervals > 0 else np.nan)) if retstep else values
 
 
@@ -169,9 +181,10 @@ def diagonal_offsets(name: str, rows: Any, columns: Any) -> Array:
     return ops.sub(shapes.Iota(sizes, dtypes.INT32, 1)(), shapes.Iota(sizes, dtypes.INT32, 0)())
 
 
-def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None) -> Array:
+def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
     """An N by M matrix with ones on the `k`-th diagonal above the main one."""
-    return ops.convert(ops.eq(diagonal_offsets("eye", N, M), cast("eye", k, dtypes.INT32)), as_dtype("eye", dtype))
+    on_diagonal = ops.eq(diagonal_offsets("eye", N, M), cast("eye", k, dtypes.INT32))
+    return on_device(ops.convert(on_diagonal, as_dtype("eye", dtype)), device)
 
 
 def identity(n: int, dtype: DTypeLike | None = None) -> Array:
@@ -193,7 +206,7 @@ def _grid(vectors: Sequence[Array], axes: Sequence[int], sparse: bool) -> list[A
     ]
 
 
-def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
+def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
     """The coordinates of the grid that some vectors span. With "xy" indexing the first two axes are swapped."""
     check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     vectors, axes = [operand("meshgrid", x) for x in xi], list(range(len(xi)))
@@ -201,18 +214,18 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
         raise ValueError(located(f"meshgrid needs vectors, got shapes {[x.shape for x in vectors]}."))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    return _grid(vectors, axes, sparse)
+    return tuple(_grid(vectors, axes, sparse))
 
 
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:
     """Index arrays that pick every combination of the given positions."""
     vectors = [operand("ix_", x) for x in args]
     vectors = [asarray(np.flatnonzero(known(x, "a mask given to ix_"))) if x.dtype == bool else x for x in vectors]
-    return tuple(meshgrid(*[x if x.size else asarray(x, int) for x in vectors], sparse=True, indexing="ij"))
+    return meshgrid(*[x if x.size else asarray(x, int) for x in vectors], sparse=True, indexing="ij")
 
 
 def indices(dimensions: Sequence[int], dtype: DTypeLike | None = None, sparse: bool = False) -> Any:
     """The position of each element of a grid along each axis: stacked, or as a tuple that broadcasts if `sparse`."""
     target = as_dtype("indices", dtype, int)
     grids = meshgrid(*[lax.iota(target, n) for n in as_shape("indices", dimensions)], sparse=sparse, indexing="ij")
-    return tuple(grids) if sparse else lax.stack(grids) if grids else zeros(0, target)
+    return grids if sparse else lax.stack(grids) if grids else zeros(0, target)

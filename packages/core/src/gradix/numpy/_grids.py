@@ -34,7 +34,7 @@ class Grid:
         if isinstance(key, slice):
             return _spanned(key)
         grids = meshgrid(*promote_dtypes("a grid", *map(_spanned, key)), sparse=self.sparse, indexing="ij")
-        return grids if self.sparse else stack(grids)
+        return list(grids) if self.sparse else stack(grids)
 
 
 @dataclass(frozen=True)

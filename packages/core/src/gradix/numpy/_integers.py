@@ -27,7 +27,7 @@ def gcd(x: Array, y: Array) -> Array:
         a, b = pair
         return [ops.select(b == 0, a, b), fmod(a, b)]
 
-    return abs(while_loop(lambda pair: pair[1].any(), step, broadcast_arrays(x, y))[0])
+    return abs(while_loop(lambda pair: pair[1].any(), step, list(broadcast_arrays(x, y)))[0])
 
 
 @binary_in(dtypes.ALL)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,10 +10,13 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._jit import dlpack
+from gradix._jit.devices import on_device
+from gradix._jit.sharding import sharding_of, shards_of
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
-from gradix.lax._arguments import as_dtype, named
+from gradix.lax._arguments import as_axis, as_dtype, known, named
 from gradix.lax._elementwise import bitcast_convert_type
 from gradix.numpy import (
     _conversion,
@@ -24,6 +26,7 @@ from gradix.numpy import (
     _logic,
     _math,
     _matrices,
+    _namespace,
     _products,
     _reductions,
     _searching,
@@ -61,7 +64,6 @@ _COMPARISONS = {
 _FORWARDED = {
     _conversion: "copy",
     _floats: "round",
-    _indexing: "take",
     _joining: "repeat",
     _math: "clip conj conjugate",
     _matrices: "diagonal trace",
@@ -114,9 +116,16 @@ def _round(self: Array, ndigits: int | None = None) -> Array:
     return _floats.round(self).astype(int) if ndigits is None else _floats.round(self, ndigits)
 
 
-def astype(self: Array, dtype: DTypeLike | None, copy: bool = False) -> Array:
+def astype(self: Array, dtype: DTypeLike | None, copy: bool = False, device: Any = None) -> Array:
     """The elements as another dtype."""
-    return _conversion.astype(self, dtype, copy=copy)
+    return _conversion.astype(self, dtype, copy=copy, device=device)
+
+
+def to_device(self: Array, device: Any, /, *, stream: None = None) -> Array:
+    """The array committed to a device, as by `gradix.device_put`."""
+    if stream is not None:
+        raise NotImplementedError(located("to_device takes no `stream`: each back end orders its own work."))
+    return on_device(self, device)
 
 
 def reshape(self: Array, *shape: Any, order: str = "C") -> Array:
@@ -132,6 +141,18 @@ def transpose(self: Array, *axes: Any) -> Array:
 def compress(self: Array, condition: Any, axis: int | None = None, **options: Any) -> Array:
     """The slices along an axis for which a vector of conditions holds."""
     return _searching.compress(condition, self, axis, **options)
+
+
+def take(
+    self: Array, indices: Any, axis: int | None = None, out: None = None, mode: Any = None, **options: Any
+) -> Array:
+    """The elements at `indices`, as by `gradix.numpy.take`. Known indices may also have the mode "raise"."""
+    if mode == "raise":  # The default of `numpy.take`, which calls this method.
+        indices, mode = np.asarray(known(indices, 'take with mode "raise"')), "wrap"
+        size = self.size if axis is None else self.shape[as_axis("take", axis, self.ndim)]
+        if ((indices < -size) | (indices >= size)).any():
+            raise IndexError(located(f"take: an index is out of bounds for an axis of size {size}."))
+    return _indexing.take(self, indices, axis, out, mode, **options)
 
 
 def view(self: Array, dtype: DTypeLike | None = None) -> Array:
@@ -161,11 +182,6 @@ def _on_host(name: str, doc: str) -> Callable[..., Any]:
     return named(method, name, doc)
 
 
-def _dlpack(self: Array, **options: Any) -> Any:
-    # A consumer may write to what it gets, so it gets a copy.
-    return self.known_value("DLPack").copy().__dlpack__(**options)
-
-
 def bind_methods() -> None:
     members: dict[str, Any] = {
         "__getitem__": _indexing.getitem,
@@ -177,9 +193,9 @@ def bind_methods() -> None:
         "__abs__": _math.absolute,
         "__invert__": _logic.invert,
         "__round__": _round,
-        "__array_namespace__": lambda self, api_version=None: importlib.import_module("gradix.numpy"),
-        "__dlpack__": _dlpack,
-        "__dlpack_device__": _on_host("__dlpack_device__", "The kind and number of the device, as DLPack codes them."),
+        "__array_namespace__": _namespace.array_namespace,
+        "__dlpack__": dlpack.export,
+        "__dlpack_device__": dlpack.exported_device,
         "at": property(_indexing.Indexer, doc="`x.at[index].set(y)` and its kin give updated copies."),
         "T": property(_shapes.transpose),
         "mT": property(_shapes.matrix_transpose),
@@ -187,12 +203,16 @@ def bind_methods() -> None:
         "imag": property(_math.imag),
         "itemsize": property(operator.attrgetter("dtype.itemsize"), doc="The bytes in one element."),
         "nbytes": property(lambda self: self.size * self.itemsize, doc="The bytes in all the elements."),
+        "sharding": property(sharding_of, doc="The array's layout, which is the whole of it on one device."),
+        "addressable_shards": property(shards_of, doc="The part of the array that each device holds."),
+        "is_fully_addressable": True,
+        "is_fully_replicated": True,
         "flatten": _shapes.ravel,
         "item": _on_host("item", "One element as a Python number."),
         "tolist": _on_host("tolist", "The elements as nested lists of Python numbers."),
         "tobytes": _on_host("tobytes", "The raw bytes of the elements."),
     }
-    members |= {method.__name__: method for method in (astype, compress, reshape, transpose, view)}
+    members |= {method.__name__: method for method in (astype, compress, reshape, take, to_device, transpose, view)}
     members |= {name: getattr(module, name) for module, names in _FORWARDED.items() for name in names.split()}
     members |= {f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()}
     members |= {f"__r{name}__": _reflected(name, function) for name, function in _ARITHMETIC.items()}

@@ -150,11 +150,11 @@ def broadcast_to(array: ArrayLike, shape: Any) -> Array:
     return shapes.broadcast_to(x, sizes)
 
 
-def broadcast_arrays(*args: ArrayLike) -> list[Array]:
+def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
     """The arrays, all broadcast to one shape."""
     arrays = [operand("broadcast_arrays", x) for x in args]
     common = shapes.broadcast_shapes("broadcast_arrays", *[x.shape for x in arrays])
-    return [shapes.broadcast_to(x, common) for x in arrays]
+    return tuple([shapes.broadcast_to(x, common) for x in arrays])
 
 
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
