@@ -23,7 +23,8 @@ def python(*arguments, cwd=None):
     [("jax.numpy.linalg", "gradix.numpy.linalg"), ("equinox.nn", "gradix_nn.struct"), ("jaxlib", None), ("flax", None)],
 )
 def test_the_longest_alias_wins(name, expected):
-    assert compat.stand_in(name) == expected
+    aliases = {"jax": "gradix", "equinox": "gradix.struct", "equinox.nn": "gradix_nn.struct", "flax.nnx": "gradix_nn"}
+    assert compat.stand_in(name, aliases) == expected
 
 
 @pytest.mark.parametrize("as_module", [False, True])
@@ -33,6 +34,45 @@ def test_a_program_for_jax_gets_gradix_and_its_own_arguments(as_module, tmp_path
     target = ["-m", "program"] if as_module else [tmp_path / "program.py"]
     result = python("-m", "gradix.compat", *target, "--help", "x", cwd=tmp_path if as_module else None)
     assert result.stdout == "True True __main__ ['--help', 'x']\n", result.stderr
+
+
+def offer(folder, distribution, aliases):
+    metadata = folder / f"{distribution}-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text(f"Name: {distribution}\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(f"[gradix.aliases]\n{aliases}\n")
+
+
+LIBRARY_USER = """
+import importlib.util
+import jax, jax.numpy as jnp, optax
+from flax import nnx
+print(nnx.__name__, optax.ORIGIN, importlib.util.find_spec("jax.absent"), jnp.ones(1).dtype, jax.config.jax_platforms)
+try:
+    import jax._src.core
+except ModuleNotFoundError as error:
+    print(error)
+"""
+
+
+def test_offered_aliases_real_libraries_and_the_variables_of_jax(tmp_path, monkeypatch):
+    offer(tmp_path, "layers", "flax.nnx = layers")
+    (tmp_path / "layers.py").touch()
+    (tmp_path / "optax.py").write_text("import jax.typing; ORIGIN = 'real'")
+    (tmp_path / "program.py").write_text(LIBRARY_USER)
+    monkeypatch.setenv("JAX_ENABLE_X64", "1")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.delenv("GRADIX_PLATFORMS", raising=False)
+    result = python("-m", "gradix.compat", "-m", "program", cwd=tmp_path)
+    assert result.stdout == "layers real None float64 cpu\nNo module named 'jax._src'\n", result.stderr
+
+
+def test_rival_offers_are_refused(tmp_path, monkeypatch):
+    offer(tmp_path, "first", "optax = first.optim")
+    offer(tmp_path, "second", "optax = second.optim")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(RuntimeError, match="stand for optax"):
+        compat.installed_aliases()
 
 
 def test_installing_too_late_is_refused():

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import importlib.abc
+import importlib.metadata
 import importlib.util
 import runpy
 import sys
@@ -19,20 +20,22 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-# Which module stands for which. Submodules follow their package, and the longest match wins.
-ALIASES = {
-    "jax": "gradix",
-    "equinox": "gradix.struct",
-    "equinox.nn": "gradix_nn.struct",
-    "flax.nnx": "gradix_nn",
-    "optax": "gradix_nn.optim",
-    "diffrax": "gradix_diffeq",
-    "optimistix": "gradix_diffeq.roots",
-}
+# A distribution offers a stand-in with an entry point in this group: the name of the module = the name of its own.
+ENTRY_POINT_GROUP = "gradix.aliases"
 
 
-def stand_in(name: str, aliases: Mapping[str, str] = ALIASES) -> str | None:
-    """The name of the module that stands for the module `name`, if there is one."""
+def installed_aliases() -> dict[str, str]:
+    """Which module stands for which: gradix for `jax`, and whatever installed distributions offer."""
+    aliases = {"jax": "gradix"}
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        if aliases.setdefault(entry.name, entry.value) != entry.value:
+            fix = "Uninstall one, or choose with `gradix.compat.install(aliases)`."
+            raise RuntimeError(f"Both {aliases[entry.name]} and {entry.value} stand for {entry.name}. {fix}")
+    return aliases
+
+
+def stand_in(name: str, aliases: Mapping[str, str]) -> str | None:
+    """The module that stands for the module `name`. Submodules follow their package, and the longest match wins."""
     matches = [peer for peer in aliases if name == peer or name.startswith(peer + ".")]
     if not matches:
         return None
@@ -40,19 +43,27 @@ def stand_in(name: str, aliases: Mapping[str, str] = ALIASES) -> str | None:
     return aliases[peer] + name.removeprefix(peer)
 
 
+def _exists(name: str) -> bool:
+    try:
+        return name in sys.modules or importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:  # Its package is missing too.
+        return False
+
+
 class _AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self, aliases: Mapping[str, str]) -> None:
         self.aliases = aliases
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        ours = stand_in(fullname, self.aliases)
         # A parent with no stand-in of its own, such as `flax`, becomes an empty package.
-        if stand_in(fullname, self.aliases) or any(peer.startswith(fullname + ".") for peer in self.aliases):
+        if (ours and _exists(ours)) or any(peer.startswith(fullname + ".") for peer in self.aliases):
             return importlib.util.spec_from_loader(fullname, self, is_package=True)
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if ours := stand_in(name, self.aliases):
+        if (ours := stand_in(name, self.aliases)) and _exists(ours):
             sys.modules[name] = importlib.import_module(ours)  # An import returns whatever it finds here afterwards.
         # `equinox.nn` is an attribute of `equinox`, but its stand-in is in a package that may not be installed.
         for peer in self.aliases:
@@ -61,8 +72,9 @@ class _AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                     importlib.import_module(peer)
 
 
-def install(aliases: Mapping[str, str] = ALIASES) -> None:
-    """Makes later imports of the JAX stack, in this process, give gradix's modules."""
+def install(aliases: Mapping[str, str] | None = None) -> None:
+    """Makes later imports of the JAX stack, in this process, give their stand-ins: by default, all those installed."""
+    aliases = installed_aliases() if aliases is None else aliases
     for peer, ours in aliases.items():
         if peer in sys.modules and sys.modules[peer].__name__ != ours:
             raise RuntimeError(f"{peer} is already imported. Call gradix.compat.install() before importing it.")
