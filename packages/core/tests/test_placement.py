@@ -173,6 +173,7 @@ def test_jit_can_be_pinned(either_default):
     for device, other in (CPU, TOY), (TOY, CPU):
         for f in gx.jit(gnp.negative, device=device), gx.jit(gnp.negative, backend=device.platform):
             assert (f(gx.device_put(VALUES, other)) + 1).device == (f(VALUES) + 1).device == device
+            assert gx.vmap(f)(VALUES).device == gx.vjp(f, VALUES)[1](VALUES)[0].device == device
 
 
 def test_code_compiled_ahead_of_time_keeps_its_device(either_default):

@@ -16,7 +16,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gradix._base import dtypes
-from gradix._base.config import config
+from gradix._base.config import PLACING, config
 from gradix._ir.evaluate import QUIET
 from gradix._ir.types import ArrayType
 from gradix._jit import placement
@@ -32,6 +32,7 @@ from gradix._tracing.staging import replay, stage_closed
 from gradix._transforms.call import Call, ProgramCall
 from gradix.backend.interface import Backend
 from gradix.backend.placed import Placed
+from gradix.backend.plugins import get_backend
 
 Runner = Callable[[Sequence[Any]], Any]
 
@@ -65,7 +66,7 @@ def default_backend() -> Backend | None:
 
 
 def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
-    if (Placed.exists or config.default_device) and (where := _special_placement(operands)):
+    if PLACING and (where := _special_placement(primitive, operands)):
         return _execute_at(where, primitive, operands)
     key: tuple[Any, ...]
     if len(operands) == 2:  # The common cases are spelled out, which halves the cost of the look-up.
@@ -81,12 +82,15 @@ def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
     return (runner or _remembered_runner(key))(operands)
 
 
-def _special_placement(operands: Sequence[Any]) -> Placement | None:
-    """Where to run, unless neither the operands nor the options say anything about it."""
-    if config.default_device or any(type(x) is ConcreteArray and type(x.buffer) is Placed for x in operands):
+def _special_placement(primitive: Primitive, operands: Sequence[Any]) -> Placement | None:
+    """Where to run, unless nothing speaks against NumPy buffers and the process's own choice of back end."""
+    if isinstance(primitive, Call) and primitive.platform:
+        where = Placement.on(get_backend(primitive.platform))
+    elif config.default_device or Placed in [type(x.buffer) for x in operands if type(x) is ConcreteArray]:
         where = Placement.of(operands)
-        return None if where.is_plain else where
-    return None
+    else:
+        return None
+    return None if where.is_plain else where
 
 
 def _execute_at(where: Placement, primitive: Primitive, operands: Sequence[Any]) -> Any:
@@ -121,6 +125,8 @@ def _remember(key: Hashable, runner: Runner) -> Runner:
 def _remembered_runner(key: tuple[Any, ...]) -> Runner:
     primitive, avals = key[0], key[1:]
     if isinstance(primitive, Call):
+        if where := primitive.platform and _special_placement(primitive, ()):
+            return functools.partial(_execute_at, where, primitive)
         return primitive.program.derived(("runner", avals), lambda: _runner(primitive, avals))
     if primitive.programs:  # Loops and branches are traced afresh each time, and may hold large constants.
         return _runner(primitive, avals)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gradix._base.config import PLACING
 from gradix._base.dtypes import storage
 from gradix._ir.types import ArrayType, Shape
 
@@ -20,14 +21,12 @@ class Placed:
     """
 
     __slots__ = ("__weakref__", "aval", "backend", "committed", "host", "storage")
-    exists: ClassVar[bool] = False  # Until the first is made, no operation has to look for one among its operands.
 
     def __init__(self, aval: ArrayType, backend: Backend, storage: Any, committed: bool) -> None:
         """Operations on a `committed` array run on its back end. Any other goes wherever it is needed."""
         self.aval, self.backend, self.storage, self.committed = aval, backend, storage, committed
         self.host: np.ndarray | None = None
-        if not Placed.exists:  # Assigning to a class slows every use of it for a while.
-            Placed.exists = True
+        PLACING.add("arrays")
 
     def fetch(self) -> np.ndarray:
         """The value on the host, which is copied there only once."""

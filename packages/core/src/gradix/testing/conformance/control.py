@@ -13,6 +13,7 @@ from gradix._base import dtypes
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._primitives.check import check
+from gradix._primitives.platform import PlatformIndex
 from gradix._tracing.array import Array
 from gradix.ad_checkpoint import checkpoint_name
 from gradix.testing.conformance.agreement import close_in_norm
@@ -46,6 +47,7 @@ def loops_and_branches(sample: Samples) -> Iterator[Case]:
     x, count, counts = sample(50), sample.of(3, dtypes.INT32), sample.indices(3, 21)
     yield Case(_delay, x, sample(3, 50))
     yield Case(_checked, x)
+    yield Case(PlatformIndex(("tpu", None)))
     for function in _flip_repeatedly, _flip_if_odd:
         yield Case(function, count, x)
         yield Case(gx.vmap(function), counts, sample(21, 2))
