@@ -83,6 +83,13 @@ def test_samplers_of_vectors():
     assert_distributed(abs(random.double_sided_maxwell(key, 1, 2, (DRAWS,)) - 1), stats.maxwell(scale=2))
 
 
+@pytest.mark.parametrize("method", ["svd", "eigh"])
+def test_normal_vectors_with_a_singular_covariance(method):
+    covariance = np.outer(SHARES, SHARES)
+    samples = random.multivariate_normal(random.key(4), SHARES, covariance, (DRAWS,), method=method)
+    np.testing.assert_allclose(np.cov(samples.T), covariance, rtol=0.02)
+
+
 def test_a_gamma_sample_keeps_its_quantile_as_the_shape_moves():
     shapes, keys = np.float32([0.2, 0.9, 3, 15, 40, 1e5]), random.split(random.key(5), 6)
     samples, slopes = gx.vmap(gx.value_and_grad(random.gamma, 1))(keys, shapes)

@@ -163,7 +163,7 @@ def test_samples_are_differentiable_in_their_parameters():
         (lambda key: random.randint(key, (), 0, 3, float), TypeError, "only accepts integer"),
         (lambda key: random.choice(key, 3, (4,), False), ValueError, "4 of 3 items without replacement"),
         (lambda key: random.choice(key, 3, p=WEIGHTS), ValueError, "one weight for each"),
-        (lambda key: random.multivariate_normal(key, 0, 1, method="svd"), NotImplementedError, "only method"),
+        (lambda key: random.multivariate_normal(key, 0, 1, method="qr"), ValueError, "`method` must be"),
         (lambda key: random.fold_in(key, gnp.arange(2)), TypeError, "accepts a scalar"),
         (lambda key: gx.jit(lambda n: random.normal(key, (n,)))(3), TypeError, "argument `n`"),
     ],

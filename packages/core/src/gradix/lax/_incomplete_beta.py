@@ -16,16 +16,15 @@ from gradix.typing import ArrayLike
 _NORMAL_FROM = 1e11  # Here the fraction needs too many terms, and the normal limit is within 1e-6.
 
 
-def log_binomial(successes: Array, failures: Array, p: Array, q: Array) -> Array:
+def _log_binomial(successes: Array, failures: Array, p: Array, q: Array) -> Array:
     """The logarithm of the binomial probability, as a ratio of Poisson weights, which keeps its digits."""
     total = successes + failures
-    weight = lambda k, mean: log_poisson(k, mean, ops.log(mean))
-    return weight(successes, total * p) + weight(failures, total * q) - weight(total, total)
+    return log_poisson(successes, total * p) + log_poisson(failures, total * q) - log_poisson(total, total)
 
 
 def _log_kernel(a: Array, b: Array, x: Array, y: Array) -> Array:
     """log(x**a y**b / B(a, b)), where y is 1 - x."""
-    return log_binomial(a, b, x, y) + ops.log(a * (b / (a + b)))
+    return _log_binomial(a, b, x, y) + ops.log(a * (b / (a + b)))
 
 
 def _lower_tail(a: Array, b: Array, x: Array, y: Array) -> Array:

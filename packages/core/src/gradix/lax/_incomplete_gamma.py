@@ -66,8 +66,9 @@ def deviance(k: Array, mean: Array) -> Array:
     return ops.select(abs(excess) < _NEAR, 0.5 * gap * excess * _curvature(excess), gap - k * log_ratio(mean, k))
 
 
-def log_poisson(k: Array, mean: Array, log_mean: Array) -> Array:
+def log_poisson(k: Array, mean: Array, log_mean: Array | None = None) -> Array:
     """log(mean**k exp(-mean) / k!), in Loader's form where the plain terms would be large and cancel."""
+    log_mean = ops.log(mean) if log_mean is None else log_mean
     saddle = deviance(k, mean) + stirling_remainder(k) + 0.5 * ops.log(k) + LOG_ROOT_TWO_PI
     return ops.select(k < STIRLING_FROM, k * log_mean - mean - _log_factorial(k), -saddle)
 
@@ -114,7 +115,10 @@ def _log_tail(a: Array, x: Array, log_x: Array) -> tuple[Array, Array]:
     def lower() -> tuple[Array, Array]:
         # Below 1 the tail may be nearly 1. Kummer's alternating form then keeps the digits of its complement.
         alternates = a < 1
-        ratio = lambda k: x / (a + k) * ops.select(alternates, (1 - k - a) / k, 1)
+
+        def ratio(k: Array) -> Array:
+            return x / (a + k) * ops.select(alternates, (1 - k - a) / k, 1)
+
         total = ops.log1p(series(ratio(like(a, 1)), lambda k: ratio(k + 1)))
         tail = ops.select(alternates, a * log_x - _log_factorial(a), weight) + total
         return tail, ops.select(alternates, total + x, total)
@@ -141,7 +145,7 @@ def _log_direct_tail(a: Array, x: Array) -> Array:
 def _density(a: Array, x: Array) -> Array:
     is_flat = (a == 1) & (x == 0)
     near = (a - 1) * ops.log(ops.select(is_flat, 1, x)) - x - ops.lgamma(a)
-    density = ops.exp(ops.select(a < STIRLING_FROM, near, log_poisson(a - 1, x, ops.log(x))))
+    density = ops.exp(ops.select(a < STIRLING_FROM, near, log_poisson(a - 1, x)))
     return first_of((~((a >= 0) & (x >= 0)), math.nan), ((x == math.inf) | (a == math.inf), 0), otherwise=density)
 
 

@@ -47,12 +47,13 @@ def is_pole(x: Array) -> Array:
 def log_ratio(x: Array, y: Array) -> Array:
     """log(x / y) for positive numbers, also where the quotient is out of range."""
     ratio = x / y
-    return ops.select((ratio > 1e-30) & (ratio < 1e30), ops.log(ratio), ops.log(x) - ops.log(y))
+    fits = (ratio > 1e-30) & (ratio < 1e30)
+    return ops.log(ops.select(fits, ratio, x)) - ops.log(ops.select(fits, 1, y))
 
 
 def parity_sign(n: Array) -> Array:
     """(-1)**n for a whole number held as a float."""
-    return ops.select(is_integer(n / 2), like(n, 1), -1)
+    return ops.select(is_integer(0.5 * n), like(n, 1), -1)
 
 
 def first_of(*cases: tuple[Array, Any], otherwise: Array) -> Array:

@@ -18,7 +18,7 @@ from gradix._ir.types import Shape
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
-from gradix.lax._arguments import as_shape
+from gradix.lax._arguments import as_shape, check_choice
 from gradix.random._keys import random_bits, sample_dtype, split
 
 _ROOT_2 = math.sqrt(2)
@@ -146,17 +146,28 @@ def gumbel(key: Array, shape: Sequence[int] = (), dtype: Any = None, mode: str |
     return -ops.log(-ops.log1p(-u))
 
 
+def _square_root(cov: Array, method: str) -> Array:
+    """A matrix whose product with its own transpose is `cov`."""
+    if method == "cholesky":
+        return gnp.linalg.cholesky(cov)
+    if method == "svd":
+        axes, variances, _ = gnp.linalg.svd(cov)
+    else:
+        variances, axes = gnp.linalg.eigh(cov)
+    # Rounding may leave the variances of a singular matrix just below zero.
+    noise = cov.shape[-1] * float(gnp.finfo(cov.dtype).eps) * gnp.max(variances, -1, keepdims=True, initial=0)
+    return axes * ops.sqrt(ops.select((variances < 0) & (variances >= -noise), 0, variances))[..., None, :]
+
+
 @fused("shape", "dtype", "method")
 def multivariate_normal(
     key: Array, mean: Any, cov: Any, shape: Sequence[int] | None = None, dtype: Any = None, method: str = "cholesky"
 ) -> Array:
     """Samples of shape `(*shape, n)` for a mean `[..., n]` and a covariance `[..., n, n]`.
 
-    The covariance must be positive definite: of JAX's factorisations, only "cholesky" is supported as `method`.
+    `method` factorises the covariance: "cholesky" needs it positive definite, and "svd" and "eigh" let it be singular.
     """
-    if method != "cholesky":
-        error = NotImplementedError if method in ("svd", "eigh") else ValueError
-        raise error(located(f"multivariate_normal supports only method='cholesky', but got {method!r}."))
+    check_choice("multivariate_normal", "method", method, ("cholesky", "svd", "eigh"))
     mean, cov = gnp.asarray(mean), gnp.asarray(cov)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         problem = f"multivariate_normal needs a mean [..., n] and a cov [..., n, n], but got {mean.aval} and {cov.aval}"
@@ -166,7 +177,7 @@ def multivariate_normal(
     noise = normal(
         key, (*batch, mean.shape[-1]), float_dtype("multivariate_normal", common if dtype is None else dtype)
     )
-    spread = gnp.einsum("...ij,...j->...i", gnp.linalg.cholesky(cov.astype(common)), noise)
+    spread = gnp.einsum("...ij,...j->...i", _square_root(cov.astype(common), method), noise)
     return ops.add(mean.astype(spread.dtype), spread)
 
 

@@ -85,8 +85,8 @@ def _either(shape: Shape, is_first: Array, first: Callable[[], Array], second: C
 def _poisson_by_rejection(key: Array, shape: Shape, mean: Array) -> Array:
     b = 0.931 + 2.53 * ops.sqrt(mean)
     hat = (-0.059 + 0.02483 * b, b, mean + 0.43, 0.9277 - 3.6224 / (b - 2), 2 * mean + 1000)
-    log_height = lambda k, mean, log_mean, log_area: log_poisson(k, mean, log_mean) - log_area
-    parameters = (mean, ops.log(mean), ops.log(1.1239 + 1.1328 / (b - 3.4)))
+    log_height = lambda k, mean, log_area: log_poisson(k, mean) - log_area
+    parameters = (mean, ops.log(1.1239 + 1.1328 / (b - 3.4)))
     return _transformed_rejection(key, ArrayType(shape, FLOAT32), hat, log_height, parameters)
 
 
@@ -114,7 +114,7 @@ def poisson(
 
 def _binomial_by_rejection(key: Array, drawn: ArrayType, n: Array, p: Array) -> Array:
     def log_weight(k: Array, n: Array, successes: Array, failures: Array) -> Array:
-        return log_poisson(k, successes, ops.log(successes)) + log_poisson(n - k, failures, ops.log(failures))
+        return log_poisson(k, successes) + log_poisson(n - k, failures)
 
     spread, parameters = ops.sqrt(n * p * (1 - p)), (n, n * p, n * (1 - p))
     b = 1.15 + 2.53 * spread

@@ -11,7 +11,6 @@ import numpy as np
 from gradix import numpy as gnp
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
-from gradix._primitives import reference
 from gradix._tracing.array import Array
 from gradix.lax._incomplete_gamma import scaled_erfc
 from gradix.lax._numerics import Interpolant, by_width, polynomial, with_slopes
@@ -23,12 +22,16 @@ _ROOT_PI = math.sqrt(math.pi)
 _DAWSON_SWITCH = 5
 
 
-def _dawson_profile(x: np.ndarray) -> np.ndarray:
-    return reference.special("dawsn", x) * (1 + x * x) / x
+def _dawson_profile(square: np.ndarray) -> np.ndarray:
+    """dawsn(x) (1 + x²) / x, by McCabe's continued fraction (1974). Interpolants are fitted to it."""
+    rest = np.zeros_like(square)
+    for k in range(200, 0, -1):
+        rest = 4 * k * square / (2 * k + 1 + 2 * square - rest)
+    return (1 + square) / (1 + 2 * square - rest)
 
 
-_DAWSON_NEAR = Interpolant(lambda t: _dawson_profile(np.sqrt(9 * t / (1 - t))), 0, 25 / 34)  # t = x² / (x² + 9)
-_DAWSON_FAR = Interpolant(lambda t: 2 * reference.special("dawsn", t**-0.5) * t**-0.5, 0, 1 / 25)  # t = 1 / x²
+_DAWSON_NEAR = Interpolant(lambda t: _dawson_profile(9 * t / (1 - t)), 0, 25 / 34)  # t = x² / (x² + 9)
+_DAWSON_FAR = Interpolant(lambda t: 2 * _dawson_profile(1 / t) / (1 + t), 0, 1 / 25)  # t = 1 / x²
 
 
 @real_function()

@@ -15,15 +15,18 @@ from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax import _incomplete_beta, _incomplete_gamma, _zeta
 from gradix.lax._arguments import known, operand, static_int
+from gradix.lax._branches import cond
 from gradix.lax._numerics import (
     LOG_ROOT_TWO_PI,
     STIRLING_FROM,
     bernoulli_numbers,
+    by_width,
     first_of,
     in_working_precision,
     is_integer,
     is_pole,
     parity_sign,
+    per_element,
     stirling_remainder,
 )
 from gradix.numpy._promotion import promote_inexact
@@ -37,11 +40,18 @@ def gamma_sign(x: Array) -> Array:
     return ops.select(x < 0, parity_sign(ops.floor(x)), 1)
 
 
+@per_element
 def log_rising(z: Array, m: Array) -> Array:
     """log|Γ(z + m) / Γ(z)|. For large arguments the two terms cancel, so Stirling's series is subtracted termwise."""
     total = z + m
-    far = m * (ops.log(total) - 1) + (z - 0.5) * ops.log1p(m / z) + (stirling_remainder(total) - stirling_remainder(z))
-    value = ops.select((z >= STIRLING_FROM) & (total >= STIRLING_FROM), far, ops.lgamma(total) - ops.lgamma(z))
+
+    def far() -> Array:
+        remainder = stirling_remainder(total) - stirling_remainder(z)
+        return m * (ops.log(total) - 1) + (z - 0.5) * ops.log1p(m / z) + remainder
+
+    value = cond(
+        ops.minimum(z, total) >= by_width(z, STIRLING_FROM, 50), far, lambda: ops.lgamma(total) - ops.lgamma(z)
+    )
     return ops.select(z == math.inf, ops.select(m == 0, 0, m * z), value)
 
 
@@ -86,7 +96,7 @@ def loggamma(x: Array) -> Array:
 @real_function()
 def gammasgn(x: Array) -> Array:
     """The sign of the gamma function, which is NaN at the negative integers."""
-    return first_of((x == 0, ops.sign(1 / x)), (is_pole(x) | (x != x), math.nan), otherwise=gamma_sign(x))
+    return first_of((x == 0, gnp.copysign(1, x)), (is_pole(x) | (x != x), math.nan), otherwise=gamma_sign(x))
 
 
 @real_function(wide=True, if_complex=lambda z: ops.exp(_complex_loggamma(z)))

@@ -134,7 +134,10 @@ def _gauss_inside(a: Array, b: Array, c: Array, x: Array, gap: Array, degree: Ar
 def _gauss(a: Array, b: Array, c: Array, x: Array, *, truncates: bool) -> Array:
     """For scalars. Without `truncates` a polynomial is summed as an endless series, wherever that converges."""
     may_end = (x >= 1) | truncates
-    degree = lambda a, b: ops.select(may_end, _degree(a, b), math.inf)
+
+    def degree(a: Array, b: Array) -> Array:
+        return ops.select(may_end, _degree(a, b), math.inf)
+
     is_polynomial, is_undefined = degree(a, b) < math.inf, is_pole(c) & (_degree(a, b) > -c)
     at_one = ops.select(c > a + b, _gamma_ratio([c, c - a - b], [c - a, c - b]), math.inf)
     # Euler's transformation if it gives a polynomial, or else Pfaff's for a negative argument.
@@ -154,22 +157,25 @@ def _gauss(a: Array, b: Array, c: Array, x: Array, *, truncates: bool) -> Array:
     )
 
 
+def _has_nan(arguments: Sequence[Array]) -> Array:
+    return functools.reduce(ops.bitwise_or, [x != x for x in arguments])
+
+
 def _differentiable(of_scalars: Callable[..., Array], parameter_count: int) -> Callable[..., Array]:
     """The derivative in the argument is the function itself with every parameter raised by 1."""
 
     def elementwise(truncates: bool) -> Callable[..., Array]:
-        has_nan = lambda xs: functools.reduce(ops.bitwise_or, [x != x for x in xs])
-        return per_element(lambda *xs: ops.select(has_nan(xs), math.nan, of_scalars(*xs, truncates=truncates)))
+        return per_element(lambda *xs: ops.select(_has_nan(xs), math.nan, of_scalars(*xs, truncates=truncates)))
 
     def along_argument(*arguments: Array) -> Array:
         *above, below, x = arguments
         factor = math.prod(above, start=1 / below)
-        raised = function(*[a + 1 for a in above], below + 1, x)
+        raised = differentiable(*[a + 1 for a in above], below + 1, x)
         return ops.select((factor == 0) & ~ops.is_finite(raised), 0, factor * raised)
 
     rules = [functools.partial(slope, elementwise(truncates=False), position) for position in range(parameter_count)]
-    function = with_slopes(*rules, along_argument)(elementwise(truncates=True))
-    return function
+    differentiable: Callable[..., Array] = with_slopes(*rules, along_argument)(elementwise(truncates=True))
+    return differentiable
 
 
 _KUMMER, _GAUSS = _differentiable(_kummer, 2), _differentiable(_gauss, 3)

@@ -9,7 +9,6 @@ import numpy as np
 
 from gradix._base.dtypes import FLOAT64
 from gradix._primitives import elementwise as ops
-from gradix._primitives import reference
 from gradix._tracing.array import Array
 from gradix.lax._branches import cond
 from gradix.lax._incomplete_gamma import upper_fraction
@@ -41,7 +40,9 @@ def _tail_profile(a: float, z: np.ndarray) -> np.ndarray:
 
 
 def _rising_profile(x: np.ndarray) -> np.ndarray:
-    return reference.special("expi", x) * x * np.exp(-x)
+    """Ei(x) over its limit exp(x) / x, for x up to 50, where the power series has only positive terms."""
+    k = np.arange(1, 150)
+    return (EULER + np.log(x) + np.sum(np.cumprod(x[:, None] / k, 1) / k, 1)) * x * np.exp(-x)
 
 
 _FALLING = Interpolant(lambda t: _tail_profile(0, 6 / t - 5), 0, 1)  # t = 6 / (x + 5)
@@ -103,7 +104,7 @@ def expn(n: Array, x: Array) -> Array:
 
 def _oscillating_tail(a: float) -> Callable[[Array, Array], Array]:
     """The integral of t**(a - 1) exp(it) from θ on, over θ**(a - 1), given θ and an angle equal to it modulo 2π."""
-    profile = lambda t: _tail_profile(a, -1j * (12 / t - 8))  # t = 12 / (θ + 8)
+    profile: Callable[[np.ndarray], np.ndarray] = lambda t: _tail_profile(a, -1j * (12 / t - 8))  # t = 12 / (θ + 8)
     real, imaginary = Interpolant(lambda t: profile(t).real, 0, 1), Interpolant(lambda t: profile(t).imag, 0, 1)
 
     def tail(theta: Array, angle: Array) -> Array:

@@ -84,7 +84,7 @@ def map_coordinates(input: Any, coordinates: Any, order: int, mode: str = "const
 
 @fused("method")
 def _interpolate(grid: Sequence[Array], values: Array, fill_value: Any, xi: Array, method: str) -> Array:
-    axes, is_outside, trailing = [], False, (..., *[None] * (values.ndim - len(grid)))
+    axes, is_outside, trailing = [], gnp.asarray(False), (..., *[None] * (values.ndim - len(grid)))
     for axis, points in enumerate(grid):
         x = xi[..., axis]
         is_falling = points[0] > points[-1]
@@ -120,7 +120,7 @@ class RegularGridInterpolator:
             given = f"points of shapes {[x.shape for x in self.grid]} and values {self.values.aval}"
             raise ValueError(located(f"{name} needs two or more points on each axis, one for each value, got {given}."))
         self.fill_value = None if fill_value is None else operand(name, fill_value)
-        if fill_value is not None and self.fill_value.dtype in dtypes.COMPLEX and self.values.dtype in dtypes.FLOAT:
+        if gnp.iscomplexobj(self.fill_value) and self.values.dtype in dtypes.FLOAT:
             raise ValueError(located(f"{name}: a complex `fill_value` does not suit values {self.values.aval}."))
 
     def __call__(self, xi: Any, method: str | None = None) -> Array:

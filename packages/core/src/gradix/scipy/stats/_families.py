@@ -45,6 +45,10 @@ def _where(condition: Any, if_true: Any, if_false: Any) -> Array:
     return ops.select(condition, if_true, if_false)
 
 
+def _mirrored(formula: Formula) -> Formula:
+    return lambda z, *shapes: formula(-z, *shapes)
+
+
 def _is_bound(value: Any) -> bool:
     return isinstance(value, Array) or math.isfinite(value)
 
@@ -135,8 +139,7 @@ class Continuous(_Family):
         return self._with_exponential("pdf", logpdf)
 
     def symmetric_tails(self, lower: Formula, log_lower: Formula | None = None) -> tuple[Formula, ...]:
-        mirrored = lambda formula: formula and (lambda z, *shapes: formula(-z, *shapes))
-        return self.tails(lower, mirrored(lower), log_lower, mirrored(log_lower))
+        return self.tails(lower, _mirrored(lower), log_lower, _mirrored(log_lower) if log_lower else None)
 
     def symmetric_quantiles(self, formula: Formula, variable: str = "q") -> tuple[Formula, Formula]:
         """ppf and isf."""

@@ -68,15 +68,11 @@ def rankdata(a: Any, method: str = "average", *, axis: int | None = None, nan_po
     order = gnp.argsort(x)
     starts = _run_starts(gnp.take_along_axis(x, order, -1, mode="clip"))
     ordinal = gnp.broadcast_to(gnp.arange(1, x.shape[-1] + 1), x.shape)
-    least = lambda: ordinal - _place_in_run(starts)
-    most = lambda: ordinal + _place_in_run(gnp.roll(starts, -1, -1)[..., ::-1])[..., ::-1]
-    ranks = {
-        "average": lambda: least() / 2 + most() / 2,
-        "min": least,
-        "max": most,
-        "dense": lambda: gnp.cumsum(starts, -1),
-        "ordinal": lambda: ordinal,
-    }[method]().astype(float)
+    least = ordinal - _place_in_run(starts)
+    most = ordinal + _place_in_run(gnp.roll(starts, -1, -1)[..., ::-1])[..., ::-1]
+    # Those that are not used are pruned.
+    choices = dict(average=least / 2 + most / 2, min=least, max=most, dense=gnp.cumsum(starts, -1), ordinal=ordinal)
+    ranks = choices[method].astype(float)
     ranks = gnp.put_along_axis(gnp.zeros_like(ranks), order, ranks, -1, inplace=False)
     return gnp.moveaxis(gnp.where(gnp.any(x != x, -1, keepdims=True), math.nan, ranks), -1, axis or 0)
 

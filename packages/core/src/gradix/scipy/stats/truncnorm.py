@@ -17,8 +17,8 @@ def _log_mass(a: Array, b: Array) -> Array:
     low, high = ops.select(a > -b, -b, a), ops.select(a > -b, -a, b)
     below = ops.select(low == -math.inf, low, log_ndtr(low))
     in_tail = log_ndtr(high) + log_one_minus_exp(below - log_ndtr(high))
-    erf = lambda z: ops.select(ops.is_finite(z), ops.erf(z * math.sqrt(0.5)), ops.sign(z))
-    return first_of((low == high, -math.inf), (high < -1, in_tail), otherwise=ops.log(0.5 * (erf(high) - erf(low))))
+    start, end = (ops.select(ops.is_finite(z), ops.erf(z * math.sqrt(0.5)), ops.sign(z)) for z in (low, high))
+    return first_of((low == high, -math.inf), (high < -1, in_tail), otherwise=ops.log(0.5 * (end - start)))
 
 
 def _share(low: Array, high: Array, a: Array, b: Array) -> Array:
