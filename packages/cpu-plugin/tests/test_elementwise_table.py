@@ -7,6 +7,7 @@ import pytest
 from elementwise_harness import backend, map_elements
 
 from gradix._base import dtypes
+from gradix._primitives import reference
 from gradix.testing import conformance
 from gradix.testing.conformance.agreement import within_ulps
 from gradix.testing.conformance.elementwise import BINARY, all_pairs, complex_grid, row_cases, rows
@@ -57,7 +58,7 @@ def test_narrowing_rounds_once_on_either_side_of_every_tie(dtype, source):
     x = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), source([np.nan, -np.nan])])
     (actual,) = map_elements(lambda b, x: [b.convert(x, dtype)], x)
     bits = f"u{dtype.itemsize}"
-    np.testing.assert_array_equal(actual.view(bits), x.astype(dtype).view(bits))
+    np.testing.assert_array_equal(actual.view(bits), reference.convert(x, dtype).view(bits))
 
 
 @pytest.mark.parametrize("source", [np.int32, np.int64, np.uint64])
@@ -66,7 +67,9 @@ def test_large_integers_round_to_bfloat16_once(source):
     x = np.array([tie + offset for tie in ties for offset in (-1, 0, 1)], source)
     x = np.concatenate([x, -x])
     (actual,) = map_elements(lambda b, x: [b.convert(x, dtypes.BFLOAT16)], x)
-    assert within_ulps(actual, x.astype(dtypes.BFLOAT16)).all()
+    assert within_ulps(actual, reference.convert(x, dtypes.BFLOAT16)).all()
+    assert actual[:6].tolist() == [512, 512, 516, 1024, 1024, 1032]
+    assert int(actual[3 * len(ties) // 2 - 1]) == ties[len(ties) // 2 - 1] // 257 * 258  # Just above a large tie.
 
 
 @pytest.mark.parametrize("dtype", [dtypes.FLOAT8_E4M3FN, dtypes.FLOAT8_E5M2], ids=str)

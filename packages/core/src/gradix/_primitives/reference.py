@@ -45,7 +45,20 @@ def convert(x: np.ndarray, dtype: DType) -> np.ndarray:
         low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
         above = x >= float(int(high) + 1)  # A power of two, so exact.
         return np.where(above, high, np.where(above | np.isnan(x), 0, np.maximum(x, float(low))).astype(dtype))
+    if dtype in dtypes.NARROW_FLOAT and x.dtype.itemsize >= 4 and x.dtype != dtypes.FLOAT32:
+        x = _rounded_to_odd(x)  # Some versions of ml_dtypes go by way of float32, and so would round twice.
     return x.astype(dtype)
+
+
+def _rounded_to_odd(x: np.ndarray) -> np.ndarray:
+    """As float32, with the last bit set if any was lost. Rounding that further is as good as rounding once."""
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+        low = x & 0x7FF
+        x = np.where((np.abs(x.astype(np.float64)) < 2**53) | (low == 0), x, (x - low) | 0x800)
+    exact = x.astype(np.float64)
+    nearest = exact.astype(np.float32)
+    truncated = np.where(np.abs(nearest) > np.abs(exact), np.nextafter(nearest, np.float32(0)), nearest)
+    return (truncated.view(np.uint32) | ((nearest != exact) & (exact == exact))).view(np.float32)
 
 
 def divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
