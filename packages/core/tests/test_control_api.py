@@ -155,3 +155,8 @@ def test_a_tracer_error_names_the_argument_of_the_body():
 
     with pytest.raises(gx.errors.TracerBoolConversionError, match=r"`state\['done'\]` of `step`.*fori_loop"):
         lax.fori_loop(0, 3, step, {"done": False})
+
+
+@pytest.mark.parametrize(("pred", "expected"), [(True, 3.0), (False, -5.0)])
+def test_cond_in_its_older_form_gives_each_branch_its_own_operand(pred, expected):
+    assert gx.jit(lambda pred: lax.cond(pred, (1.0, 2.0), sum, 5.0, lambda y: -y))(pred) == expected

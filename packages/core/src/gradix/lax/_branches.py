@@ -27,7 +27,12 @@ def cond(
 
     Both functions are traced, and must return the same structure, shapes and dtypes. Unlike in JAX, under `vmap` each
     example runs only its own branch, so the other cannot hang it, fail its checks or put NaN in its gradient.
+    The older form `cond(pred, true_operand, true_fun, false_operand, false_fun)` works too.
     """
+    if len(operands) == 2 and operand is _ABSENT and not callable(true_fun) and callable(operands[1]):
+        on_true, on_false = false_fun, operands[1]
+        require_callable("cond", true_fun=on_true)
+        return cond(pred, lambda x, _: on_true(x), lambda _, y: on_false(y), true_fun, operands[0])
     require_callable("cond", true_fun=true_fun, false_fun=false_fun)
     pred = _scalar_argument(pred, "The predicate of cond")
     if pred.dtype not in dtypes.BOOLEAN | dtypes.INTEGER | dtypes.FLOAT:
