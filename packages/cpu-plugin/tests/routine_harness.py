@@ -25,7 +25,12 @@ def generate(name, operands, results, parameters=None, *, target=None, may_fork=
     context = RoutineContext("routine", machine.vector_bytes, machine.vector_registers, machine.has_fma, may_fork)
     call = Call(name, parameters or {}, tuple(map(view, operands)), tuple(map(view, results)))
     routine = routines.generator(name)(call, context)
-    parts = [RUNTIME_DECLARATIONS, *routine.declarations, *dict(routine.shared).values(), routine.definitions]
+    parts = [
+        RUNTIME_DECLARATIONS,
+        *dict.fromkeys(routine.declarations),
+        *dict(routine.shared).values(),
+        routine.definitions,
+    ]
     return routine, "\n".join(parts)
 
 

@@ -27,14 +27,20 @@ def check_routine(lengths, dtype, **options):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
-@pytest.mark.parametrize("n", [1, 2, 3, 4, 6, 15, 16, 26, 37, 77, 148, 360, 4096])
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 6, 15, 16, 26, 37, 77, 67, 148, 323, 422, 360, 4096])
 def test_routine_for_any_length(n, dtype):
     check_routine((n,), dtype)
 
 
 @pytest.mark.parametrize(
     ("lengths", "dtype"),
-    [((37, 20), np.float64), ((3, 1, 5), np.float32), ((4, 1), np.complex64), ((160, 250), np.float32)],
+    [
+        ((37, 20), np.float64),
+        ((211, 3), np.complex64),
+        ((3, 1, 5), np.float32),
+        ((4, 1), np.complex64),
+        ((160, 250), np.float32),
+    ],
 )
 def test_routine_over_several_axes(lengths, dtype):
     check_routine(lengths, dtype)

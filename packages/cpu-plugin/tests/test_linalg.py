@@ -106,6 +106,11 @@ def test_norm_matches_numpy(order, axis):
     assert_close(gnp.linalg.norm(x, order, axis, keepdims=True), np.linalg.norm(x, order, axis, keepdims=True))
 
 
+def test_a_matrix_on_the_right_broadcasts_even_if_it_has_the_shape_of_a_batch_of_vectors():
+    a, b = normal(3, 3, 3), normal(3, 3)
+    assert_close(gx.scipy.linalg.solve(a, b), np.linalg.solve(a, b))
+
+
 def test_mismatched_system_names_both_shapes():
     with pytest.raises(ValueError, match=r"float64\[3,3\].*float64\[4\]"):
         gnp.linalg.solve(np.eye(3), np.ones(4))

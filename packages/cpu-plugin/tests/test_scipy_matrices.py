@@ -117,6 +117,12 @@ def test_iterative_solvers_on_pytrees_have_implicit_gradients(name):
     assert_close(evaluated(gx.grad(total, (0, 1)))(1.0, b), expected)
 
 
+def test_gmres_reports_a_system_without_a_solution():
+    x, info = evaluated(sparse.gmres)(np.zeros((2, 2)), np.ones(2))
+    assert np.isnan(x).all()
+    assert info == -1
+
+
 def test_iterative_solver_names_a_misshapen_guess():
     with pytest.raises(ValueError, match="x0 must have the shapes of b"):
         sparse.cg(np.eye(2), np.ones(2), np.ones(3))

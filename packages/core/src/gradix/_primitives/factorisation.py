@@ -45,7 +45,7 @@ class Factorisation(LibraryPrimitive):
 
 def _trivial(aval: ArrayType, matrix_rank: int) -> np.ndarray:
     """A result for an empty matrix, where only a basis or an order of columns can have entries."""
-    return np.eye(*aval.shape[-2:]) if aval.ndim == matrix_rank else np.arange(aval.shape[-1])
+    return np.eye(aval.shape[-2], aval.shape[-1]) if aval.ndim == matrix_rank else np.arange(aval.shape[-1])
 
 
 def batch_of(x: ArrayType, *core: int, dtype: dtypes.DType | None = None) -> ArrayType:

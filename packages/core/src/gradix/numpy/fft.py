@@ -105,7 +105,7 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None =
 
 
 @fused("name", "n", "dtype")
-def _frequencies(name: str, n: int, d: Array, dtype: dtypes.DType) -> Array:
+def _frequencies(name: str, n: int, d: Any, dtype: dtypes.DType) -> Array:
     k = gnp.arange(n // 2 + 1) if name == "rfftfreq" else (gnp.arange(n) + n // 2) % n - n // 2
     return (k.astype(dtype) / (d * n)).astype(dtype)
 

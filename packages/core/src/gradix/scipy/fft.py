@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def _inverse(y: Array, norm: str | None) -> Array:
 
 
 @fused("name", "kind", "s", "axes", "norm")
-def _cosine(name: str, x: Array, kind: int, s: Sequence[int] | None, axes: Axes, norm: str | None) -> Array:
+def _cosine(name: str, x: Any, kind: int, s: Sequence[int] | None, axes: Axes, norm: str | None) -> Array:
     if kind != 2:
         raise NotImplementedError(located(f"{name} supports only type 2, got {kind}."))
     check_choice(name, "norm", norm, (None, "backward", "ortho", "forward"))

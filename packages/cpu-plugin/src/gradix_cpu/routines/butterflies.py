@@ -35,7 +35,7 @@ def multiply(x: Value, y: Value) -> Value:
     return x.function.multiply_add(x, _with_parts(y, 0, 0), crossed)
 
 
-def _plus_and_minus(x: Value, y: Value, root: complex) -> tuple[Value, Value]:
+def plus_and_minus(x: Value, y: Value, root: complex) -> tuple[Value, Value]:
     """x + root y and x - root y."""
     if root == 1:
         return x + y, x - y
@@ -52,7 +52,7 @@ def butterfly(xs: Sequence[Value], sign: int) -> list[Value]:
     roots = twiddles.roots(np.arange(n), n, sign)
     if n % 2 == 0:
         halves = zip(butterfly(xs[::2], sign), butterfly(xs[1::2], sign), roots, strict=False)
-        pairs = [_plus_and_minus(*half) for half in halves]
+        pairs = [plus_and_minus(*half) for half in halves]
         return [pair[side] for side in (0, 1) for pair in pairs]
     # Inputs j and n - j meet conjugate roots, so their sum takes only cosines, and their difference only sines.
     add, upper = xs[0].function.multiply_add, range(1, n // 2 + 1)
@@ -64,5 +64,5 @@ def butterfly(xs: Sequence[Value], sign: int) -> list[Value]:
             cosine, sine = (constant(even, part, part) for part in (roots[j * k % n].real, roots[j * k % n].imag))
             even, odd = add(total, cosine, even), difference * sine if odd is None else add(difference, sine, odd)
         assert odd is not None
-        results[k], results[-k] = _plus_and_minus(even, odd, 1j)
+        results[k], results[-k] = plus_and_minus(even, odd, 1j)
     return results

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from gradix.backend import Call
 from gradix_cpu.routines.builder import BOOL, I32, I64, Value
-from gradix_cpu.routines.lapack import Lapack, Workspace, check_length, generate_from
+from gradix_cpu.routines.lapack import Argument, Lapack, Workspace, check_length, generate_from
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def _eig(lapack: Lapack, call: Call) -> None:
     work, wanted = lapack.column_major(source, n, n), (call.parameters["left"], call.parameters["right"])
     left, right = bases = [lapack.entries(n * n if is_wanted else 1) for is_wanted in wanted]
     parts = [values] if lapack.is_complex else [lapack.entries(n), lapack.entries(n)]
-    spaces = lapack.workspace, *[lapack.entries(n)] * lapack.is_complex
+    spaces: list[Argument] = [lapack.workspace, *[lapack.entries(n)] * lapack.is_complex]
     with _guarded(lapack, call, work) as status:
         lapack.invoke(f, "geev", *map(_job, wanted), n, work, n, *parts, left, n, right, n, *spaces, status)
         for result, basis in zip(vectors, itertools.compress(bases, wanted), strict=True):
@@ -103,11 +103,11 @@ def _schur(lapack: Lapack, call: Call) -> None:
     f, (source, form, *vectors), n = lapack.builder.entry, lapack.builder.arguments, call.operands[0].shape[0]
     work, basis = lapack.column_major(source, n, n), lapack.entries(n * n if vectors else 1)
     values = [lapack.entries(n) for _ in range(1 if lapack.is_complex else 2)]
-    spaces = lapack.workspace, *[lapack.entries(n)] * lapack.is_complex
+    spaces: list[Argument] = [lapack.workspace, *[lapack.entries(n)] * lapack.is_complex]
     unused = f.stack(I32, 1)  # For the arguments that serve to sort eigenvalues.
     with _guarded(lapack, call, work) as status:
-        arguments = _job(vectors), "N", unused, n, work, n, unused, *values, basis, n, *spaces, unused
-        lapack.invoke(f, "gees", *arguments, status)
+        job = _job(vectors)
+        lapack.invoke(f, "gees", job, "N", unused, n, work, n, unused, *values, basis, n, *spaces, unused, status)
         for result, found in zip([form, *vectors], [work, basis], strict=False):
             lapack.transposed_copy(result, found, n, n)
 

@@ -9,21 +9,23 @@ from dataclasses import dataclass, replace
 
 from gradix_cpu.routines import twiddles
 from gradix_cpu.routines.builder import Function, Index, PointerTo, RoutineBuilder, Scratch, Type, Value
-from gradix_cpu.routines.butterflies import butterfly, conjugate, constant, multiply, rearranged
+from gradix_cpu.routines.butterflies import butterfly, conjugate, constant, multiply, plus_and_minus, rearranged
 
-# Even ones first, so that the runs of neighbours soon fill whole vectors. The work of an odd one grows as its square.
-_RADICES = 8, 4, 2, 5, 3, 7, 11, 13, 17, 19, 23, 29, 31
+_UNROLLED = 8, 4, 2, 5, 3, 7, 11, 13  # Even ones first, so that the runs of neighbours soon fill whole vectors.
+_OUTPUT_PAIRS = 4  # How many a butterfly that is not unrolled sums at once.
+# A prime radix costs work in proportion to itself. Beyond this, for each complex number in a vector, Bluestein wins.
+_RADIX_PER_LANE = 50
 
 
-def _radices(n: int) -> list[int] | None:
+def _radices(n: int) -> list[int]:
     found = []
-    for radix in _RADICES:
+    for radix in itertools.chain(_UNROLLED, range(17, math.isqrt(n) + 1, 2)):
         while n % radix == 0:
             found.append(radix)
             n //= radix
     if 8 in found and 2 in found:
         found[found.index(2) - 1 : found.index(2) + 1] = 4, 4
-    return found if n == 1 else None
+    return [*found, n] if n > 1 or not found else found
 
 
 def _padded_length(n: int) -> int:
@@ -66,10 +68,11 @@ class Transformer:
     def transform(self, target: Value, source: Value, n: int, width: int = 1) -> None:
         """Transforms the columns of a matrix [n, width]. The target may be the source."""
         radices = _radices(n)
-        if radices is None:
+        largest = max(radices)
+        if largest > _RADIX_PER_LANE * min(width * n // largest, self.lanes):
             self._convolve(target, source, n, width)
         else:
-            self._passes(target, source, radices or [1], width, [self.take(n * width) for _ in radices[1:3]])
+            self._passes(target, source, radices, width, [self.take(n * width) for _ in radices[1:3]])
 
     def _passes(self, target: Value, source: Value, radices: list[int], run: int, spares: Sequence[Value]) -> None:
         """The last pass writes where it reads, so only the others need a spare array to write to."""
@@ -77,35 +80,57 @@ class Transformer:
         groups = math.prod(radices)
         for radix, (before, after) in zip(radices, itertools.pairwise(places), strict=True):
             groups //= radix
-            is_short = 2 * run <= self.lanes and groups > 1
+            is_short = 2 * run <= self.lanes and groups > 1 and radix in _UNROLLED
             (self._pass_across_groups if is_short else self._pass_along_runs)(after, before, radix, groups, run)
             run *= radix
 
-    def _butterfly(self, source: Value, at: Index, radix: int, stride: int, count: int) -> list[Value]:
-        first = source + 2 * at
-        return butterfly([self.load(first, j * stride, count) for j in range(radix)], self.sign)
+    def _butterfly(self, source: Value, radix: int, stride: int, count: int) -> list[Value]:
+        return butterfly([self.load(source, j * stride, count) for j in range(radix)], self.sign)
+
+    def _long_butterfly(self, source: Value, radix: int, stride: int, count: int) -> Iterator[tuple[Index, Value]]:
+        """`butterfly` for an odd radix, as loops over a table. Yields each output with its place."""
+        f, half, first = self.f, radix // 2, self.load(source, 0, count)
+        staged, table = self.take(2 * half * count), self.table("matrix", radix)
+        with f.loop(0, half, carried=[first]) as loop:
+            x, y = (self.load(source, j * stride, count) for j in (loop.index + 1, radix - 1 - loop.index))
+            self.store(staged, 2 * count * loop.index, total := x + y)
+            self.store(staged, 2 * count * loop.index + count, x - y)
+            loop.carried = [loop.carried[0] + total]
+        yield 0, loop.carried[0]
+        for start, pairs in f.vectors(half, _OUTPUT_PAIRS):
+            with f.loop(0, half, carried=[first, f.zero(first.type)] * pairs) as loop:
+                terms = [self.load(staged + 4 * count * loop.index, i * count, count) for i in (0, 1)]
+                row = table + 2 * (half * loop.index + start)
+                loop.carried = [
+                    f.multiply_add(terms[i % 2], f.splat(f.load(row + i), 2 * count), partial)
+                    for i, partial in enumerate(loop.carried)
+                ]
+            for i in range(pairs):
+                outputs = plus_and_minus(loop.carried[2 * i], loop.carried[2 * i + 1], 1j)
+                yield from zip((start + (i + 1), radix - 1 - i - start), outputs, strict=True)
 
     def _pass_along_runs(self, target: Value, source: Value, radix: int, groups: int, run: int) -> None:
         """Takes [radix, groups, run] to [groups, radix, run], by butterflies and then a twiddle factor for each run."""
         with self.f.range(0, groups) as group:
-            factors = []
-            if groups > 1:
-                row = self.table("stage", radix, groups, 1, 1) + 2 * (radix - 1) * group
-                factors = [self.load(row, k, 1) for k in range(radix - 1)]
+            factors = self.table("stage", radix, groups, 1, 1) + 2 * (radix - 1) * group if groups > 1 else None
             for offset, count in self.vectors(run):
-                outputs = self._butterfly(source, group * run + offset, radix, groups * run, count)
-                first = target + 2 * (group * (radix * run) + offset)
-                for k, output in enumerate(outputs):
-                    is_turned = k > 0 and groups > 1
-                    turned = multiply(output, rearranged(factors[k - 1], [0] * count)) if is_turned else output
-                    self.store(first, k * run, turned)
+                inputs = source + 2 * (group * run + offset), radix, groups * run, count
+                place = target + 2 * (group * (radix * run) + offset)
+                is_unrolled = radix <= max(_UNROLLED)
+                for k, output in enumerate(self._butterfly(*inputs)) if is_unrolled else self._long_butterfly(*inputs):
+                    if factors is None or k == 0:
+                        self.store(place, k * run, output)
+                    else:
+                        self.store(
+                            place, k * run, multiply(output, rearranged(self.load(factors, k - 1, 1), [0] * count))
+                        )
 
     def _pass_across_groups(self, target: Value, source: Value, radix: int, groups: int, run: int) -> None:
         """The same for runs so short that a vector holds several, which are sorted in registers for storing."""
         together = self.lanes // run
         table = self.table("stage", radix, groups, together, run)
         for group, count in self.f.vectors(groups, together):
-            first, *others = self._butterfly(source, group * run, radix, groups * run, count * run)
+            first, *others = self._butterfly(source + 2 * run * group, radix, groups * run, count * run)
             row, place = table + 2 * (radix - 1) * run * group, target + 2 * radix * run * group
             outputs = [
                 first,
@@ -129,7 +154,6 @@ class Transformer:
         """Since 2jk = j² + k² - (j - k)², a transform is a convolution between two multiplications by a chirp."""
         padded = _padded_length(n)
         radices, chirp = _radices(padded), self.table("chirp", n)
-        assert radices is not None
         work, *spares = (self.take(padded * width) for _ in range(3))
         self._scale_rows(work, source, chirp, n, width)
         self.f.clear(work + 2 * n * width, 2 * (padded - n) * width)

@@ -26,6 +26,12 @@ def _stage(sign: int, radix: int, groups: int, together: int, repeats: int) -> n
     return roots(np.arange(1, radix)[:, None] * group, radix * groups, sign).repeat(repeats, -1)
 
 
+def _matrix(sign: int, radix: int) -> np.ndarray:
+    """The quarter of the matrix of an odd transform that determines the rest."""
+    k = np.arange(1, radix // 2 + 1)
+    return roots(np.outer(k, k), radix, sign)
+
+
 def _split(sign: int, n: int) -> np.ndarray:
     """Turns between the spectrum of n real numbers and that of the n / 2 complex ones with the same bytes."""
     return sign * 1j * roots(np.arange(n // 2), n, sign)
@@ -55,4 +61,10 @@ def symbol_address(name: str) -> int:
     return _loaded[name].ctypes.data
 
 
-_TABLES: dict[str, Callable[..., np.ndarray]] = {"stage": _stage, "split": _split, "chirp": _chirp, "filter": _filter}
+_TABLES: dict[str, Callable[..., np.ndarray]] = {
+    "stage": _stage,
+    "matrix": _matrix,
+    "split": _split,
+    "chirp": _chirp,
+    "filter": _filter,
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import gradix.numpy as gnp
@@ -64,6 +65,10 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -
     if len(xs) < 2 or any(x.ndim != 2 for x in xs[1:-1]) or {xs[0].ndim, xs[-1].ndim} - {1, 2}:
         given = ", ".join(str(x.aval) for x in xs)
         raise ValueError(located(f"multi_dot needs two or more matrices, or vectors at the ends, got [{given}]."))
+    if any(x.shape[-1] != len(y) for x, y in itertools.pairwise(xs)):
+        raise ValueError(
+            located(f"multi_dot needs neighbours with inner axes of one size, got {[x.shape for x in xs]}.")
+        )
     sizes = [len(xs[0]) if xs[0].ndim == 2 else 1, *map(len, xs[1:]), xs[-1].shape[1] if xs[-1].ndim == 2 else 1]
     best = {(i, i + 1): (0, i) for i in range(len(xs))}  # For each span of factors, its cost and where to cut it.
     for length in range(2, len(xs) + 1):

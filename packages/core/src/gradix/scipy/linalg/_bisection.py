@@ -54,7 +54,7 @@ def _eigenvalues(wanted: range, tol: float | None, d: Array, e: Array) -> Array:
 def _eigenvalues_jvp(
     wanted: range, tol: float | None, primals: Sequence[Array], tangents: Sequence[Array]
 ) -> tuple[Array, Array]:
-    (values, v), (dd, de) = _eigenvectors(*primals, wanted), tangents
+    (values, v), (dd, de) = _eigenvectors(primals[0], primals[1], wanted), tangents
     return values, (dd @ (v.conj() * v) + 2 * de @ (v[1:].conj() * v[:-1])).real
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -142,7 +143,8 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     if c.shape[-2:] != tuple(square("solve_sylvester", x).shape[-1] for x in (a, b)):
         given = f"{a.aval}, {b.aval} and {c.aval}"
         raise ValueError(located(f"solve_sylvester needs matrices [m, m], [n, n] and [m, n], got {given}."))
-    return gnp.vectorize(lambda *xs: _sylvester(*xs, method, tol), signature="(m,m),(n,n),(m,n)->(m,n)")(a, b, c)
+    solve = functools.partial(_sylvester, method=method, tol=tol)
+    return gnp.vectorize(solve, signature="(m,m),(n,n),(m,n)->(m,n)")(a, b, c)
 
 
 def _sylvester(a: Array, b: Array, c: Array, method: str, tol: float) -> Array:

@@ -83,8 +83,9 @@ def solve(
     if assume_a not in ("gen", "sym", "her", "pos"):
         raise ValueError(located(f"`assume_a` must be 'gen', 'sym', 'her' or 'pos', got {assume_a!r}."))
     a, b = inexact("solve", a, b)
-    solver = functools.partial(_solve_positive, lower=lower) if assume_a == "pos" else linalg.solve
-    return solve_columns("solve", solver, a, b, _holds_vectors(a, b))
+    if assume_a == "pos":
+        return solve_columns("solve", functools.partial(_solve_positive, lower=lower), a, b, _holds_vectors(a, b))
+    return numpy_linalg.solve(a, b)
 
 
 def _solve_positive(a: Array, b: Array, lower: bool) -> Array:

@@ -164,7 +164,7 @@ def helmert(n: int, full: bool = False) -> Array:
 @fused("n")
 def hilbert(n: int) -> Array:
     """The matrix with the entries 1 / (i + j + 1)."""
-    i, j = _indices(*[_order("hilbert", n)] * 2, float)
+    i, j = _indices(_order("hilbert", n), n, float)
     return 1 / (i + j + 1)
 
 
@@ -205,6 +205,6 @@ def pascal(n: int, kind: str | None = None) -> Array:
 def invpascal(n: int, kind: str | None = None) -> Array:
     """The inverse of `pascal(n, kind)`."""
     check_choice("invpascal", "kind", kind, _PASCAL_KINDS)
-    i, j = _indices(*[_order("invpascal", n)] * 2)
+    i, j = _indices(_order("invpascal", n), n)
     lower = gnp.where((i > j) & ((i + j) % 2 == 1), -1, 1) * pascal(n, "lower")
     return lower if kind == "lower" else lower.T if kind == "upper" else lower.T @ lower

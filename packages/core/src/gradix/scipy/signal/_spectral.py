@@ -50,7 +50,7 @@ class _Segments(NamedTuple):
     def positions(self, count: int) -> Array:
         return gnp.arange(count)[:, None] * self.step + gnp.arange(self.length)[None]
 
-    def frequencies(self, fs: ArrayLike, like: Array) -> Array:
+    def frequencies(self, fs: Any, like: Array) -> Array:
         frequencies = gnp.fft.rfftfreq if self.onesided else gnp.fft.fftfreq
         return frequencies(self.nfft, 1 / fs, dtype=dtypes.real_part(like.dtype))
 
@@ -153,7 +153,7 @@ def _overlap_add(pieces: Array, step: int) -> Array:
 
 @fused("segments", "boundary", "axes")
 def _istft(
-    spectra: Array, fs: Any, window: Array, segments: _Segments, boundary: bool, axes: tuple[int, int]
+    spectra: Array, fs: Any, window: Array, segments: _Segments, boundary: bool, axes: tuple[int, ...]
 ) -> tuple[Array, Array]:
     inverse = gnp.fft.irfft if segments.onesided else gnp.fft.ifft
     pieces = inverse(gnp.moveaxis(spectra, axes, (-2, -1)), segments.nfft)[..., : segments.length]

@@ -102,12 +102,12 @@ def _arnoldi(multiply: Operator, r: Array, size: int, reduction: Array) -> Array
             w, h = w - overlaps @ basis, h + overlaps
         below, h = norm(w), adjoint_q @ h
         pivot = gnp.hypot(abs(h[k]), below)
-        cosine, sine = _ratio(h[k], pivot), gnp.where(pivot == 0, 1, below / pivot)
+        cosine, sine = h[k] / pivot, below / pivot
         upper, lower = adjoint_q[k], adjoint_q[k + 1]
         adjoint_q = (
             adjoint_q.at[k].set(cosine.conj() * upper + sine * lower).at[k + 1].set(cosine * lower - sine * upper)
         )
-        column = h[:size].at[k].set(gnp.where(pivot == 0, 1, pivot).astype(r.dtype))
+        column = h[:size].at[k].set(pivot.astype(r.dtype))
         return k + 1, basis.at[k + 1].set(_ratio(w, below)), columns.at[k].set(column), adjoint_q
 
     length = norm(r)
