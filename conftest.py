@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 WORKERS = 2
+ABOUT_THE_HOST = {"test_code_caches"}  # Core's tests of how arrays on the host behave.
 collect_ignore_glob = [] if sys.platform == "linux" else ["packages/cuda-plugin/*"]  # Its shim needs Linux.
 
 # Set in the environment, so that they hold before gradix is imported and reach the tests' subprocesses too.
@@ -29,10 +30,10 @@ def pytest_cmdline_main(config):
 @pytest.fixture(autouse=True)
 def cpu_tests_stay_on_the_cpu(request):
     """Every other test runs on the default device, which is a GPU if there is one."""
-    from gradix._base.config import config
+    from gradix import config, default_backend
 
-    is_pinned = request.path.parent.parent.name == "cpu-plugin"
-    with config.override("platforms", "cpu") if is_pinned else contextlib.nullcontext():
+    is_pinned = request.path.parent.parent.name == "cpu-plugin" or request.path.stem in ABOUT_THE_HOST
+    with config.override("platforms", "cpu") if is_pinned and default_backend() != "cpu" else contextlib.nullcontext():
         yield
 
 

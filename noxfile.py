@@ -38,9 +38,8 @@ def gpu(session: nox.Session) -> None:
     install(session)
     if session.venv_backend != "none":
         session.install("-e", "packages/cuda-plugin[cuda13]")
-    environment = {"GRADIX_PLATFORMS": "cuda", "GRADIX_DEFAULT_MATMUL_PRECISION": "highest"}
-    session.run("python", "-c", "import gradix; print(gradix.devices())", env=environment)
-    session.run("python", "-m", "pytest", *session.posargs, env=environment)
+    session.run("python", "-c", "import gradix; print(gradix.devices('cuda'))")
+    session.run("python", "-m", "pytest", *session.posargs, env={"GRADIX_DEFAULT_MATMUL_PRECISION": "highest"})
 
 
 @nox.session(default=False)

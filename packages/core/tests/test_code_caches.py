@@ -159,11 +159,12 @@ def test_eager_operations_refuse_deleted_arrays(size):
 
 def test_without_a_plugin_only_jit_fails(lowered, monkeypatch):
     monkeypatch.setattr(plugins, "_installed", lambda: plugins.Registry({}))
-    assert gnp.ones(eager.LARGE).sum() == eager.LARGE
-    assert gx.lax.fori_loop(0, 4, lambda i, total: total + i, 0) == 6
-    assert gx.random.permutation(gx.random.key(0), 3).sum() == 3
-    with pytest.raises(RuntimeError, match="pip install gradix-cpu"):
-        gx.jit(gnp.negative)(1)
+    with gx.config.override("platforms", None):
+        assert gnp.ones(eager.LARGE).sum() == eager.LARGE
+        assert gx.lax.fori_loop(0, 4, lambda i, total: total + i, 0) == 6
+        assert gx.random.permutation(gx.random.key(0), 3).sum() == 3
+        with pytest.raises(RuntimeError, match="pip install gradix-cpu"):
+            gx.jit(gnp.negative)(1)
     monkeypatch.undo()
     gx.clear_caches()
 

@@ -11,10 +11,12 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix._compiler.pipeline import lower_program
 from gradix._tracing.core import reference_evaluation
-from gradix.backend import get_backend
+from gradix.backend import For, Lanes, Parallel, get_backend, inner_blocks
 from gradix_cuda.backend import MACHINE, CudaBackend
+from gradix_cuda.emit.lanes import upper_bound
 
 ARCHITECTURES = (80, 90)
+MOST_THREADS = 256
 
 
 def shim_backend():
@@ -52,6 +54,19 @@ def shim_fixture():
 
 def lowered(f, *arguments):
     return lower_program(gx.make_jaxpr(f)(*arguments).program, MACHINE, name="f")
+
+
+def longest_walk(block):
+    """The most iterations that one thread runs in a launch."""
+    longest = 1
+    for statement in block:
+        steps = max(map(longest_walk, inner_blocks(statement)), default=1)
+        if isinstance(statement, Lanes):
+            steps *= -(-upper_bound(statement.count) // MOST_THREADS)
+        elif isinstance(statement, For) and not any(isinstance(s, Parallel) for s in statement.body):
+            steps *= upper_bound(statement.count)
+        longest = max(longest, steps)
+    return longest
 
 
 def evaluated(f, *arguments):

@@ -1,6 +1,7 @@
 """Whole programs: the plan that each gets, and its results against the evaluator's."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from cuda_harness import (
     ARCHITECTURES,
     assert_matches_evaluator,
     gpu_fixture,  # noqa: F401
+    longest_walk,
     lowered,
     shim_backend,
     shim_fixture,  # noqa: F401
@@ -161,6 +163,20 @@ def test_the_sums_of_many_tasks(gpu):
 
     assert emit_module(lowered(f, normal(300, 200)).kernel)[1].steps[0].grid.blocks > SERIAL_STEPS
     assert_matches_evaluator(f, normal(300, 200))
+    assert_matches_evaluator(lambda x: x.sum(1), normal(40, 1024, 5))
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape"),
+    [
+        *itertools.product([gnp.sum, gnp.cumsum, gnp.argmax], [(1 << 24,), (1 << 20, 16), (16, 1 << 20)]),
+        (gnp.sum, (64, 4096, 64)),
+    ],
+)
+def test_no_long_axis_is_left_to_a_few_threads(operation, shape):
+    kernel = lowered(lambda x: operation(x, int(np.argmax(shape))), gx.ShapeDtypeStruct(shape, np.float32)).kernel
+    steps = longest_walk(kernel.body)
+    assert steps <= 1024
 
 
 def test_huge_arrays_are_indexed_in_64_bits():

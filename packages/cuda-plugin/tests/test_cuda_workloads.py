@@ -7,23 +7,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cuda_harness import ARCHITECTURES, assert_matches_evaluator, gpu_fixture, lowered  # noqa: F401
+from cuda_harness import ARCHITECTURES, assert_matches_evaluator, gpu_fixture, longest_walk, lowered  # noqa: F401
 
 import gradix as gx
 import gradix.numpy as gnp
 from gradix._base.config import config
 from gradix._compiler.pipeline import lower_program
-from gradix.backend import For, Lanes, Parallel, inner_blocks
 from gradix.testing import conformance
 from gradix_cuda import nvrtc
 from gradix_cuda.backend import MACHINE
-from gradix_cuda.emit.lanes import upper_bound
 from gradix_cuda.emit.module import emit_module
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 GROUPS = ["calls", "dense", "ensembles", "fused", "loops"]
 SEQUENTIAL = ["rk4_oscillator", "kalman_likelihood_grad", "hmc_logistic", "gru_grad"]
-MOST_THREADS = 256
 
 
 def load(shapes_only):
@@ -60,21 +57,6 @@ def test_the_conformance_suite_compiles(position):
     with config.override("enable_x64", True):
         source, _ = emit_module(lower_program(program, MACHINE, name="conformance").kernel)
     assert nvrtc.compile_cubin(source, ARCHITECTURES[position % 2]).startswith(b"\x7fELF")
-
-
-def longest_walk(block, in_task=False):
-    """The most iterations that one thread runs in a launch."""
-    longest = 1
-    for statement in block:
-        steps = max(
-            [longest_walk(b, in_task or isinstance(statement, Parallel)) for b in inner_blocks(statement)] or [1]
-        )
-        if isinstance(statement, Lanes):
-            steps *= -(-upper_bound(statement.count) // MOST_THREADS)
-        elif isinstance(statement, For) and (in_task or not any(isinstance(s, Parallel) for s in statement.body)):
-            steps *= upper_bound(statement.count)
-        longest = max(longest, steps)
-    return longest
 
 
 @pytest.mark.parametrize("name", LARGE)

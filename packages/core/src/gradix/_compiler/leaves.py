@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gradix._base import dtypes
 from gradix._compiler import elements
-from gradix._compiler.cost import SERIAL_STEPS
-from gradix._compiler.estimate import estimate, free_sizes
-from gradix._compiler.index import ZERO, Index, Point, flatten, unflatten
-from gradix._compiler.sources import Memory, Part, Registers, combined_rows, copy, neutral
+from gradix._compiler.estimate import free_sizes
+from gradix._compiler.index import ZERO, Index, Point, flatten
+from gradix._compiler.sources import Part, Registers, copy
 from gradix._compiler.stages import Stage
 from gradix._compiler.writer import constant_points
-from gradix._ir.types import ArrayType, Shape
 from gradix._primitives.reference import identity
 from gradix.backend.kernel import Value
 
@@ -80,87 +76,6 @@ def cumulative(lowering: ProgramLowering, stage: Stage) -> None:
 
     writer.iterate(writer.whole(length), advance)
     lowering.finish(stage, var, memory)
-
-
-def scatter(lowering: ProgramLowering, stage: Stage) -> None:
-    (var,), writer, equation = stage.writes, lowering.writer, stage.equation
-    primitive, operands, memory = equation.primitive, lowering.operands(stage), lowering.home_memory(stage, var)
-    indexing, pieces = primitive.indexing, lowering.part(stage, equation.inputs[1], stage.operand_labels[1])
-    part, limits, combiner = lowering.part(stage, var), indexing.limits(var.aval.shape), primitive.combiner
-    copy(writer, operands[0], memory, part)
-
-    def landing(free: Point, act: Callable[[Point], None]) -> None:
-        """Acts on the point of the array that an element of the pieces goes to, if there is one."""
-        where, positions = elements.split_piece_point(indexing, var.aval.ndim, pieces.point(free))
-        indices = elements.index_values(equation, operands, where)
-
-        def land() -> None:
-            starts = [writer.symbol(index, 0, limit) for index, limit in zip(indices, limits, strict=True)]
-            act(elements.array_point(indexing, positions, starts))
-
-        writer.when(elements.in_bounds(writer, indices, limits), land)
-
-    def update(target: Memory, free: Point, atomic: bool = False) -> None:
-        landing(free, lambda point: target.put(point, operands[1].element(pieces.point(free)), combiner, atomic))
-
-    is_single = elements.is_single_update(equation)
-    if writer.context.machine.lanes_are_threads and not (writer.context.in_lanes or is_single):
-        if combiner is None:
-            index_rank = pieces.aval.ndim - len(indexing.piece_axes(var.aval.ndim))
-            _last_wins(memory, part, pieces.shape, sum(k < index_rank for k in pieces.free), landing, update)
-            return lowering.finish(stage, var, memory)
-        if part.dtype not in dtypes.NARROW_FLOAT and (part.dtype not in dtypes.COMPLEX or combiner == "add"):
-            writer.for_each(pieces.shape, lambda free: update(memory, free, atomic=True))
-            return lowering.finish(stage, var, memory)
-    # Tasks can combine into copies of the array, if the pieces far outweigh it.
-    time = estimate(stage, frozenset(lowering.positions[stage]), writer.context).alone
-    copies = min(pieces.shape[0], int(time / (4 * part.size))) if combiner and pieces.shape else 1
-    if (tasks := writer.context.task_count(copies, time, lanes=False)) == 1:
-        # `unique` is only a promise, so it is not what keeps tasks from racing.
-        writer.for_each(pieces.shape, functools.partial(update, memory), not is_single)
-    else:
-        size, lanes = pieces.shape[0], len(pieces.shape) == 1
-        count = writer.chunks(size, tasks, lanes)[1]
-        table = Memory.allocate_apart(writer, part, count)
-        with writer.tasks(size, tasks, lanes) as (task, span):
-            own = table.row(task)
-            copy(writer, neutral(writer, combiner, part), own, part)
-            writer.iterate(
-                span, lambda i: writer.for_each(pieces.shape[1:], lambda p: update(own, (i, *p)), True), lanes
-            )
-        copy(writer, combined_rows(writer, table.settled(), count, combiner), memory, part, combiner)
-    lowering.finish(stage, var, memory)
-
-
-def _last_wins(
-    memory: Memory,
-    part: Part,
-    shape: Shape,
-    index_rank: int,
-    landing: Callable[[Point, Callable[[Point], None]], None],
-    update: Callable[[Memory, Point], None],
-) -> None:
-    """Writes pieces, which may overlap, as if in order. The first `index_rank` axes of `shape` tell them apart."""
-    writer, indices = memory.writer, shape[:index_rank]
-    if math.prod(indices) <= SERIAL_STEPS or not math.prod(shape):
-
-        def write_piece(k: Index) -> None:
-            writer.for_each(shape[index_rank:], lambda point: update(memory, (*unflatten(k, indices), *point)))
-
-        return writer.iterate(writer.whole(math.prod(indices)), write_piece) if math.prod(shape) else None
-    # Each element that is hit elects the last piece that hits it.
-    winners = Memory.allocate(writer, Part(ArrayType(part.aval.shape, writer.index_dtype), part.fixed))
-
-    def number(free: Point) -> Value:
-        return writer.value(flatten(free[:index_rank], indices))
-
-    def write(free: Point, point: Point) -> None:
-        writer.when(writer.compute("eq", elected.element(point), number(free)), lambda: update(memory, free))
-
-    writer.for_each(shape, lambda free: landing(free, lambda at: winners.put(at, writer.integer(0), "min", True)))
-    writer.for_each(shape, lambda free: landing(free, lambda at: winners.put(at, number(free), "max", True)))
-    elected = winners.settled()
-    writer.for_each(shape, lambda free: landing(free, functools.partial(write, free)))
 
 
 def concatenate(lowering: ProgramLowering, stage: Stage) -> None:

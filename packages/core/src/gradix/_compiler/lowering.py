@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradix._base.source import describe
-from gradix._compiler import control_flow, leaves, routines
+from gradix._compiler import control_flow, leaves, routines, scatter
 from gradix._compiler.cost import Context
 from gradix._compiler.elements import lazy_result
 from gradix._compiler.estimate import fixed_labels
@@ -26,7 +26,7 @@ _EMITTERS: dict[Kind, Callable[[ProgramLowering, Stage], None]] = {
     Kind.POINTWISE: leaves.pointwise,
     Kind.REDUCTION: leaves.reduction,
     Kind.CUMULATIVE: leaves.cumulative,
-    Kind.SCATTER: leaves.scatter,
+    Kind.SCATTER: scatter.emit,
     Kind.CONCATENATE: leaves.concatenate,
     Kind.CHECK: leaves.check,
     Kind.ROUTINE: routines.call,

@@ -180,6 +180,12 @@ class Scheduler:
                 is_summed and free[first] <= 32 and span >= 1024 * free[first]
             ):
                 best = [others[0]]
+            # A few instances, each with a long walk down its rows, would leave most threads idle.
+            is_few = (
+                context.machine.lanes_are_threads and not context.in_task and free[first] < context.machine.min_tasks
+            )
+            if is_few and stage.kind is Kind.REDUCTION and others[1:] and free[others[0]] >= 16 * cost.SERIAL_STEPS:
+                best = [others[0]]
         return with_loops + best + [label for label in free if span <= cost.MIN_LANES * free[label]]
 
     def _is_unrolled(self, stage: Stage, free: Mapping[int, int], context: Context) -> bool:
