@@ -14,11 +14,11 @@ from gradix._base.config import config
 DType: TypeAlias = Any
 
 
-class extended(np.generic):  # noqa: N801
+class extended(np.generic):
     """The scalar type of dtypes that NumPy does not have."""
 
 
-class prng_key(extended):  # noqa: N801
+class prng_key(extended):
     """The scalar type of typed random keys."""
 
 

@@ -69,7 +69,7 @@ class Indexing(NamedTuple):
         """A NumPy index of the array that gives the pieces."""
         pieces, piece_axes = self.pieces_shape(x, indices), self.piece_axes(len(x))
         grid = np.indices(pieces, sparse=True)
-        found = dict(zip([*range(self.batch), *piece_axes], grid[: self.batch] + grid[len(pieces) - len(piece_axes) :]))  # noqa: B905
+        found = dict(zip([*range(self.batch), *piece_axes], grid[: self.batch] + grid[len(pieces) - len(piece_axes) :]))
         for axis, index in zip(self.axes, indices, strict=True):
             found[axis] = found.get(axis, 0) + index.reshape(index.shape + (1,) * len(piece_axes))
         return tuple([found[axis] for axis in range(len(x))])
