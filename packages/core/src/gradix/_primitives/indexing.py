@@ -191,7 +191,7 @@ class Scatter(Primitive):
 
     def _others(self, primals: Sequence[Array]) -> Array:
         """For each factor of a product, the product of everything else that meets at its place."""
-        x, pieces, *indices = primals
+        x, _, *indices = primals
         gather = Gather(self.indexing)
         if self.unique or math.prod(self.indexing.index_shape(x.shape, indices)[self.indexing.batch :]) == 1:
             return gather(x, *indices)
