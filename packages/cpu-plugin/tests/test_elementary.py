@@ -182,7 +182,7 @@ def test_results_that_users_expect_exactly(dtype):
     np.testing.assert_array_equal(compiled("cbrt", n * n * n), n)
     np.testing.assert_array_equal(compiled("exp2", n - 120), np.ldexp(dtype(1), np.arange(1, 101) - 120))
     np.testing.assert_array_equal(compiled("log2", np.ldexp(dtype(1), np.arange(1, 101) - 140)), n - 140)
-    pairs = [(x, y) for x in range(-40, 41) for y in range(30) if abs(x**y) < 1 / np.finfo(dtype).eps]
+    pairs = [(x, y) for x in range(-40, 41) for y in range(30) if abs(x**y) < 1 / float(np.finfo(dtype).eps)]
     np.testing.assert_array_equal(compiled("pow", *np.array(pairs, dtype).T), [x**y for x, y in pairs])
     for name, x, expected in [("exp", 0, 1), ("cos", 0, 1), ("cosh", 0, 1), ("erfc", 0, 1), ("erf", np.inf, 1)]:
         assert compiled(name, dtype([x])) == expected, name

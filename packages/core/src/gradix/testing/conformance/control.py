@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import gradix as gx
-from gradix import lax
+from gradix import extend, lax
 from gradix._base import dtypes
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
@@ -18,6 +18,11 @@ from gradix._tracing.array import Array
 from gradix.ad_checkpoint import checkpoint_name
 from gradix.testing.conformance.agreement import close_in_norm
 from gradix.testing.conformance.suite import Case, Samples, table
+
+
+class _Doubled(extend.Primitive):
+    def implement(self, *operands: Array) -> Array:
+        return 2 * operands[0]
 
 
 def _flipped(x: Array) -> Array:
@@ -77,5 +82,6 @@ def derivatives(sample: Samples) -> Iterator[Case]:
         named = checkpoint_name(sine(x), "sine")
         return lax.custom_linear_solve(lambda y: 2 * y, named, lambda _, y: y / 2, symmetric=True)
 
+    yield Case(_Doubled(), sample(9))
     yield Case(linearised_loop, sample.of(3, dtypes.INT32), sample(9), agrees=close_in_norm)
     yield Case(custom_rules, sample(9), agrees=close_in_norm)
