@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array, scalar
 from gradix.lax._arguments import operand
@@ -21,6 +22,7 @@ def _series(ratios: Iterable[float], x: Array) -> Array:
     return total
 
 
+@fused("name", "order")
 def _scaled_bessel(name: str, order: int, value: ArrayLike) -> Array:
     """By the power series near zero and Hankel's expansion beyond (DLMF 10.25.2 and 10.40.1)."""
     given = operand(name, value)

@@ -17,6 +17,7 @@ from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Reduce
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_dtype, cast, named, operand, static_int
+from gradix.lax._hot import fused_when_hot
 from gradix.typing import ArrayLike, DTypeLike
 
 T = TypeVar("T")
@@ -36,6 +37,15 @@ def operands(name: str, *values: Any) -> list[Array]:
 
 def _unary(name: str, apply: Callable[[Array], Array], doc: str) -> Callable[[ArrayLike], Array]:
     def function(x: ArrayLike) -> Array:
+        return apply(operand(name, x))
+
+    return named(function, name, doc)
+
+
+def _approximate(name: str, apply: Callable[[Array], Array], doc: str) -> Callable[..., Array]:
+    def function(x: ArrayLike, *, accuracy: None = None) -> Array:
+        if accuracy is not None:
+            raise NotImplementedError(located(f"{name} has one accuracy, within 4 ulp, so `accuracy` must be None."))
         return apply(operand(name, x))
 
     return named(function, name, doc)
@@ -61,25 +71,25 @@ is_finite = _unary("is_finite", ops.is_finite, "Whether each float is neither in
 square = _unary("square", ops.square, "Each element times itself.")
 reciprocal = _unary("reciprocal", lambda x: ops.div(1, x), "One over each element.")
 one_minus_square = _unary("one_minus_square", ops.one_minus_square, "1 - x**2, accurate also near 1 and -1.")
-sqrt = _unary("sqrt", ops.sqrt, "The square root of each element.")
-rsqrt = _unary("rsqrt", ops.rsqrt, "One over the square root of each element.")
-cbrt = _unary("cbrt", ops.cbrt, "The real cube root of each element.")
-exp = _unary("exp", ops.exp, "e to the power of each element.")
-exp2 = _unary("exp2", ops.exp2, "2 to the power of each element.")
-expm1 = _unary("expm1", ops.expm1, "exp(x) - 1, accurate also near 0.")
-log = _unary("log", ops.log, "The natural logarithm of each element.")
-log2 = _unary("log2", ops.log2, "The logarithm to base 2 of each element.")
-log1p = _unary("log1p", ops.log1p, "log(1 + x), accurate also near 0.")
-logistic = _unary("logistic", ops.logistic, "The sigmoid 1 / (1 + exp(-x)).")
-sin = _unary("sin", ops.sin, "The sine of each angle in radians.")
-cos = _unary("cos", ops.cos, "The cosine of each angle in radians.")
-tan = _unary("tan", ops.tan, "The tangent of each angle in radians.")
+sqrt = _approximate("sqrt", ops.sqrt, "The square root of each element.")
+rsqrt = _approximate("rsqrt", ops.rsqrt, "One over the square root of each element.")
+cbrt = _approximate("cbrt", ops.cbrt, "The real cube root of each element.")
+exp = _approximate("exp", ops.exp, "e to the power of each element.")
+exp2 = _approximate("exp2", ops.exp2, "2 to the power of each element.")
+expm1 = _approximate("expm1", ops.expm1, "exp(x) - 1, accurate also near 0.")
+log = _approximate("log", ops.log, "The natural logarithm of each element.")
+log2 = _approximate("log2", ops.log2, "The logarithm to base 2 of each element.")
+log1p = _approximate("log1p", ops.log1p, "log(1 + x), accurate also near 0.")
+logistic = _approximate("logistic", ops.logistic, "The sigmoid 1 / (1 + exp(-x)).")
+sin = _approximate("sin", ops.sin, "The sine of each angle in radians.")
+cos = _approximate("cos", ops.cos, "The cosine of each angle in radians.")
+tan = _approximate("tan", ops.tan, "The tangent of each angle in radians.")
 asin = _unary("asin", ops.asin, "The inverse sine of each element.")
 acos = _unary("acos", ops.acos, "The inverse cosine of each element.")
 atan = _unary("atan", ops.atan, "The inverse tangent of each element.")
 sinh = _unary("sinh", ops.sinh, "The hyperbolic sine of each element.")
 cosh = _unary("cosh", ops.cosh, "The hyperbolic cosine of each element.")
-tanh = _unary("tanh", ops.tanh, "The hyperbolic tangent of each element.")
+tanh = _approximate("tanh", ops.tanh, "The hyperbolic tangent of each element.")
 asinh = _unary("asinh", ops.asinh, "The inverse hyperbolic sine of each element.")
 acosh = _unary("acosh", ops.acosh, "The inverse hyperbolic cosine of each element.")
 atanh = _unary("atanh", ops.atanh, "The inverse hyperbolic tangent of each element.")
@@ -97,14 +107,12 @@ population_count = _unary("population_count", ops.population_count, "How many bi
 
 add = _binary("add", ops.add, "x + y.")
 sub = _binary("sub", ops.sub, "x - y.")
-mul = _binary("mul", ops.mul, "x * y.")
 mulhi = _binary("mulhi", ops.mulhi, "The upper half of the full product of integers.")
 div = _binary("div", ops.div, "x / y; a quotient of integers is rounded towards zero.")
 rem = _binary("rem", ops.rem, "The remainder of x / y, with the sign of x.")
 max = _binary("max", ops.maximum, "The greater of x and y, or NaN if either is.")
 min = _binary("min", ops.minimum, "The lesser of x and y, or NaN if either is.")
 atan2 = _binary("atan2", ops.atan2, "The angle of the point with ordinate x and abscissa y.")
-nextafter = _binary("nextafter", ops.nextafter, "The float next to x in the direction of y.")
 complex = _binary("complex", ops.make_complex, "The complex number x + iy.")
 eq = _binary("eq", ops.eq, "x == y.")
 ne = _binary("ne", ops.ne, "x != y.")
@@ -118,6 +126,18 @@ bitwise_xor = _binary("bitwise_xor", ops.bitwise_xor, "x ^ y.")
 shift_left = _binary("shift_left", ops.shift_left, "x << y.")
 shift_right_logical = _binary("shift_right_logical", ops.shift_right_logical, "x >> y, shifting in zeros.")
 shift_right_arithmetic = _binary("shift_right_arithmetic", ops.shift_right_arithmetic, "x >> y, copying the top bit.")
+
+
+def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike | None = None) -> Array:
+    """x * y. The operands have one dtype, or are both converted to `out_dtype` first."""
+    if out_dtype is None:
+        return ops.mul(*operands("mul", x, y))
+    return ops.mul(*[cast("mul", factor, as_dtype("mul", out_dtype)) for factor in (x, y)])
+
+
+def nextafter(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """The float next to x1 in the direction of x2. The operands have one dtype."""
+    return ops.nextafter(*operands("nextafter", x1, x2))
 
 
 class RoundingMethod(enum.IntEnum):
@@ -157,6 +177,7 @@ def log_of_sum(x: Array, y: Array, softplus: Callable[[Array], Array] = lambda g
     return ops.select(ops.eq(gap, gap), total, ops.mul(ops.add(x, y), 0.5))  # Equal infinities leave a gap of NaN.
 
 
+@fused_when_hot
 def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     """x limited to the interval from `min` to `max`. At either end the slope with respect to x is zero."""
     low, value, high = operands("clamp", min, x, max)
@@ -172,6 +193,7 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     return _select_among("select", which, operands("select", on_false, on_true))
 
 
+@fused_when_hot
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """Each element from the case that `which` numbers. The cases have one shape and dtype."""
     if not cases:
@@ -219,6 +241,7 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     return ops.Bitcast(dtype)(words)
 
 
+@fused_when_hot
 def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
     """Floats rounded to the nearest of a format with fewer bits and no subnormals. The slope is one."""
     (x,) = operands("reduce_precision", operand)
@@ -235,7 +258,7 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
         limit, size = 1 << (exponent_bits - 1), ops.abs(rounded)
         rounded = ops.select(ops.lt(size, 2.0 ** (2 - limit)), ops.mul(rounded, 0), rounded)
         rounded = ops.select(ops.ge(size, 2.0**limit), ops.mul(rounded, np.inf), rounded)
-    return ops.select(ops.is_finite(x), ops.sub(rounded, ops.sub(fixed, x)), x)
+    return ops.convert(ops.select(ops.is_finite(x), ops.sub(rounded, ops.sub(fixed, x)), x), x.dtype, x.weak_type)
 
 
 def stop_gradient(x: T) -> T:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gradix._base import dtypes
 from gradix._base.pytree import PyTreeDef, tree_flatten, tree_unflatten
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import reference
 from gradix._primitives import shape as shapes
@@ -155,6 +156,7 @@ def reduce_window(
     return fold.finish([ops.convert(x, start.dtype, x.weak_type) for x, start in zip(xs, fold.initial)])
 
 
+@fused("axis", "reverse")
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The logarithm of the running sum of exponentials along an axis, without overflow."""
     x = as_operand("cumlogsumexp", operand)

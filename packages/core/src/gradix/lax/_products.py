@@ -126,11 +126,14 @@ def ragged_dot(
     group_sizes: Array,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
+    group_offset: None = None,
 ) -> Array:
     """Multiplies consecutive groups of the rows of `lhs` (m, k), each by its own matrix of `rhs` (g, k, n).
 
     Rows beyond the last group give zeros. The cost is that of g full products.
     """
+    if group_offset is not None:
+        raise NotImplementedError(located("ragged_dot does not support `group_offset`. Slice `group_sizes` instead."))
     x, y, sizes = (operand("ragged_dot", value) for value in (lhs, rhs, group_sizes))
     if (x.ndim, y.ndim, sizes.shape) != (2, 3, y.shape[:1]) or sizes.dtype not in dtypes.INTEGER:
         given = f"{x.aval}, {y.aval} and {sizes.aval}"

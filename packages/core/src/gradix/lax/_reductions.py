@@ -13,6 +13,7 @@ from gradix._tracing.array import Array
 from gradix.lax._addressing import own_positions
 from gradix.lax._arguments import as_axes, as_axis, as_dtype, named, with_size
 from gradix.lax._arguments import operand as as_operand
+from gradix.lax._hot import fused_when_hot
 from gradix.typing import ArrayLike, DTypeLike
 
 
@@ -34,6 +35,7 @@ def _running(name: str, combiner: str, what: str) -> Callable[..., Array]:
 
 
 def _position_of(name: str, combiner: str, what: str) -> Callable[[ArrayLike, int, DTypeLike], Array]:
+    @fused_when_hot
     def function(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
         x, dtype = as_operand(name, operand), as_dtype(name, index_dtype)
         axis = as_axis(name, axis, x.ndim)

@@ -11,6 +11,7 @@ from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
+from gradix._jit.devices import on_device
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axes, as_axis, as_dtype, as_shape, cast, static_ints, with_size
@@ -31,19 +32,21 @@ def dtype(x: Any) -> DType:
     return type_of("dtype", x).dtype
 
 
-def full(shape: Sequence[int], fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+def full(shape: Sequence[int], fill_value: ArrayLike, dtype: DTypeLike | None = None, *, sharding: Any = None) -> Array:
     """An array of one repeated scalar, whose dtype is the default."""
     value = as_operand("full", fill_value) if dtype is None else cast("full", fill_value, as_dtype("full", dtype))
     if value.ndim:
         raise TypeError(located(f"full needs a scalar `fill_value`, got {value.aval}."))
-    return shapes.broadcast_to(value, as_shape("full", shape))
+    return on_device(shapes.broadcast_to(value, as_shape("full", shape)), sharding)
 
 
-def full_like(x: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, shape: Shape | None = None) -> Array:
+def full_like(
+    x: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, shape: Shape | None = None, sharding: Any = None
+) -> Array:
     """An array of one repeated scalar, with the shape and dtype of `x` unless they are given."""
     like = type_of("full_like", x)
     value = cast("full_like", fill_value, as_dtype("full_like", dtype, like.dtype), dtype is None and like.weak_type)
-    return full(like.shape if shape is None else shape, value)
+    return full(like.shape if shape is None else shape, value, sharding=sharding)
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:

@@ -17,6 +17,7 @@ from gradix._tracing.array import Array
 from gradix.lax._addressing import along_axis
 from gradix.lax._arguments import as_axis, static_int
 from gradix.lax._arguments import operand as as_operand
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._loops import scan
 from gradix.typing import ArrayLike
 
@@ -29,6 +30,7 @@ def sorting_order(keys: Sequence[Array], axis: int, descending: bool = False) ->
     return shapes.move_axis(argsort([shapes.move_axis(key, axis, last) for key in keys], descending), last, axis)
 
 
+@fused_when_hot
 def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
     """An array sorted along an axis, or a sequence of arrays all put in the order of the first `num_keys`."""
     if not isinstance(operand, Sequence):
@@ -81,11 +83,13 @@ def first_in_order(name: str, operand: ArrayLike, k: int, axis: int, descending:
     return along_axis(order, axis).read(x), ops.convert(order, dtypes.INT32)
 
 
+@fused_when_hot
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True) -> tuple[Array, Array]:
     """The `k` greatest elements along an axis in descending order, and their int32 positions."""
     return first_in_order("top_k", operand, k, axis, descending=True)
 
 
+@fused_when_hot
 def approx_max_k(
     operand: ArrayLike,
     k: int,
@@ -98,6 +102,7 @@ def approx_max_k(
     return first_in_order("approx_max_k", operand, k, reduction_dimension, descending=True)
 
 
+@fused_when_hot
 def approx_min_k(
     operand: ArrayLike,
     k: int,

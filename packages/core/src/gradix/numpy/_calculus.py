@@ -8,10 +8,12 @@ from typing import Any
 from gradix._base import dtypes
 from gradix._base.dtypes import INEXACT
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, as_axes, as_axis, cast, check_choice, operand, static_int, with_size
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._joining import concatenate
 from gradix.numpy._logic import where
 from gradix.numpy._promotion import promote_dtypes, promote_one
@@ -25,6 +27,7 @@ def _span(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
     return x[(slice(None),) * axis + (slice(start, stop),)]
 
 
+@fused_when_hot
 def diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
 ) -> Array:
@@ -42,6 +45,7 @@ def diff(
     return x
 
 
+@fused_when_hot
 def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> Array:
     """The differences of neighbours in flattened order, between any values given for the ends."""
     steps = diff(ravel(ary))
@@ -64,6 +68,7 @@ def _derivative(y: Array, spacing: Array, edge_order: int) -> Array:
     return concatenate([first, inner, last])
 
 
+@fused("axis", "edge_order")
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None) -> Any:
     """The derivative along each axis by central differences, given a spacing or the coordinates for each."""
     check_choice("gradient", "edge_order", edge_order, (None, 1, 2))
@@ -80,6 +85,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
     return results[0] if len(results) == 1 else results
 
 
+@fused("axis")
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral along an axis by the trapezoid rule, over the coordinates `x` or with the spacing `dx`."""
     values, steps = promote_dtypes("trapezoid", promote_one("trapezoid", y, INEXACT), dx if x is None else x)
@@ -116,6 +122,7 @@ def interp(
     return result
 
 
+@fused("axis")
 def unwrap(p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi) -> Array:
     """The signal with whole periods added, so that no step along an axis exceeds `discont` or half a period."""
     x = promote_one("unwrap", p, INEXACT)

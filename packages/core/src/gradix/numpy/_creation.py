@@ -17,6 +17,7 @@ from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, from_numpy, scalar
 from gradix.lax import _shapes as lax
 from gradix.lax._arguments import as_axis, as_dtype, as_shape, cast, check_choice, known, operand, static_int
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._conversion import asarray
 from gradix.numpy._dtypes import result_type
 from gradix.numpy._promotion import lifted, promote_dtypes
@@ -181,6 +182,7 @@ def diagonal_offsets(name: str, rows: Any, columns: Any) -> Array:
     return ops.sub(shapes.Iota(sizes, dtypes.INT32, 1)(), shapes.Iota(sizes, dtypes.INT32, 0)())
 
 
+@fused_when_hot
 def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
     """An N by M matrix with ones on the `k`-th diagonal above the main one."""
     on_diagonal = ops.eq(diagonal_offsets("eye", N, M), cast("eye", k, dtypes.INT32))
@@ -192,6 +194,7 @@ def identity(n: int, dtype: DTypeLike | None = None) -> Array:
     return eye(n, dtype=dtype)
 
 
+@fused_when_hot
 def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None) -> Array:
     """An N by M matrix with ones on and below the `k`-th diagonal."""
     return ops.convert(ops.le(diagonal_offsets("tri", N, M), cast("tri", k, dtypes.INT32)), as_dtype("tri", dtype))

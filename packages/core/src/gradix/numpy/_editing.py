@@ -12,6 +12,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, as_axes, cast, check_choice, host_value, known, operand, with_size
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._conversion import asarray
 from gradix.numpy._creation import arange, ones, zeros
 from gradix.numpy._indexing import refuse_in_place, take
@@ -37,6 +38,7 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_i
     return take(x, np.delete(np.arange(size), known(obj, "delete without `assume_unique_indices`")), axis)
 
 
+@fused_when_hot
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     """The array with values put in before the given positions along an axis."""
     x, axis = along("insert", arr, axis)
@@ -53,6 +55,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     return result.at[(*leading, _others("insert", positions, total))].set(x, unique_indices=True)
 
 
+@fused_when_hot
 def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True) -> Array:
     """A new array with `v`, repeated as needed, at positions in flattened order. It needs `inplace=False`."""
     refuse_in_place("put", inplace)
@@ -65,6 +68,7 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, 
     return shapes.reshape(ravel(x).at[positions].set(resize(values, positions.shape)), x.shape)
 
 
+@fused_when_hot
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
     """A new array with `vals` in turn, repeated as needed, where the mask holds. It needs `inplace=False`."""
     refuse_in_place("place", inplace)

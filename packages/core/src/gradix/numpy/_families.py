@@ -14,14 +14,14 @@ Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 
 def unary(name: str, apply: Callable[[Array], Array], domain: Domain, doc: str) -> Unary:
-    def function(x: ArrayLike, /) -> Array:
+    def function(x: ArrayLike) -> Array:
         return apply(promote_one(name, x, domain))
 
     return named(function, name, doc)
 
 
 def binary(name: str, apply: Callable[[Array, Array], Array], domain: Domain, doc: str) -> Binary:
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    def function(x1: ArrayLike, x2: ArrayLike) -> Array:
         return apply(*promote_pair(name, x1, x2, domain))
 
     return named(function, name, doc)

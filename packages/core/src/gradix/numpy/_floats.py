@@ -10,9 +10,11 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.dtypes import ALL, COMPLEX, FLOAT, INEXACT, INT32, INTEGER, DType
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax._arguments import cast, operand, refuse_out, static_int
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._families import binary, binary_in, unary_in
 from gradix.numpy._promotion import promote_one
 from gradix.typing import ArrayLike
@@ -39,18 +41,21 @@ def signbit(x: Array) -> Array:
     return ops.lt(_bits(x) if x.dtype in FLOAT else x, 0)
 
 
+@fused_when_hot
 @binary_in(INEXACT)
 def copysign(x: Array, y: Array) -> Array:
     """The magnitude of x1 with the sign of x2."""
     return ops.select(ops.eq(signbit(_real_float("copysign", x)), signbit(y)), x, ops.neg(x))
 
 
+@fused_when_hot
 @unary_in(INEXACT)
 def spacing(x: Array) -> Array:
     """The step from each float to the next one away from zero."""
     return ops.stop_gradient(ops.sub(ops.nextafter(x, copysign(math.inf, x)), x))
 
 
+@fused_when_hot
 @unary_in(ALL)
 def trunc(x: Array) -> Array:
     """Each element rounded towards zero, in its own dtype."""
@@ -63,6 +68,7 @@ def rint(x: Array) -> Array:
     return round(x)
 
 
+@fused_when_hot
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Each element rounded to so many decimal places; a tie goes to the even digit."""
     refuse_out("round", out)
@@ -83,6 +89,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
 around = round
 
 
+@fused_when_hot
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the whole part of each element, both with its sign."""
     refuse_out("modf", out)
@@ -98,6 +105,7 @@ def _power_of_two(exponent: Array, dtype: DType) -> Array:
     return ops.Bitcast(dtype)(ops.shift_left(biased, info.nmant))
 
 
+@fused()
 def _scaled(x: Array, exponent: Array) -> Array:
     """x * 2**exponent in three exact steps, which span the whole range. Only the last can lose bits."""
     dtype = dtypes.accumulator(x.dtype)
@@ -120,6 +128,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return _scaled(x, ops.convert(exponent, INT32))
 
 
+@fused()
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """Mantissas of magnitude in [0.5, 1) and int32 exponents, such that x = mantissa * 2**exponent."""
     value = _real_float("frexp", x)
@@ -133,6 +142,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     return _scaled(value, ops.neg(exponent)), exponent
 
 
+@fused_when_hot
 def nan_to_num(
     x: ArrayLike,
     copy: bool = True,

@@ -17,6 +17,7 @@ from gradix._primitives.indexing import Gather, Indexing
 from gradix._tracing.array import Array
 from gradix.lax._addressing import GatherScatterMode, Mode, Pieces, along_axis, as_index, own_positions
 from gradix.lax._arguments import cast, named, operand, refuse_out, with_size
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy import _math
 from gradix.numpy._conversion import asarray
 from gradix.numpy._dtypes import result_type
@@ -180,6 +181,7 @@ def _positions(name: str, indices: ArrayLike, size: int, mode: Mode, wrap: bool 
     return as_index(name, given, size, wrap), mode
 
 
+@fused_when_hot
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -215,6 +217,7 @@ def _along_axis(
     return Pieces(Indexing(tuple(range(x.ndim)), (None,) * x.ndim), others), mode
 
 
+@fused_when_hot
 def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -235,6 +238,7 @@ def refuse_in_place(name: str, inplace: bool) -> None:
         raise ValueError(located(f"{name} cannot change an array, which is immutable. Pass `inplace=False`."))
 
 
+@fused_when_hot
 def put_along_axis(
     arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None, inplace: bool = True, *, mode: Mode = None
 ) -> Array:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.lax._arguments import check_choice
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._loops import while_loop
 from gradix.numpy._creation import arange
 from gradix.numpy._families import binary_in
@@ -18,6 +20,7 @@ from gradix.typing import ArrayLike
 
 
 @binary_in(dtypes.ALL)
+@fused()
 def gcd(x: Array, y: Array) -> Array:
     """The greatest common divisor of integers, by Euclid's algorithm."""
     if x.dtype not in dtypes.INTEGER:
@@ -31,6 +34,7 @@ def gcd(x: Array, y: Array) -> Array:
 
 
 @binary_in(dtypes.ALL)
+@fused()
 def lcm(x: Array, y: Array) -> Array:
     """The least common multiple of integers."""
     divisor = gcd(x, y)
@@ -42,6 +46,7 @@ def _bit_places(name: str, bitorder: str) -> Array:
     return arange(8, dtype=dtypes.UINT8)[:: -1 if bitorder == "big" else 1]
 
 
+@fused_when_hot
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """Whether each integer or bool along an axis is not zero, packed eight to a uint8."""
     x, axis = along("packbits", a, axis)
@@ -53,6 +58,7 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     return moveaxis(ops.shift_left(octets, _bit_places("packbits", bitorder)).sum(-1, dtypes.UINT8), -1, axis)
 
 
+@fused_when_hot
 def unpackbits(a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big") -> Array:
     """The bits of uint8 elements along an axis: `count` of them, or if it is negative all but so many."""
     x, axis = along("unpackbits", a, axis)

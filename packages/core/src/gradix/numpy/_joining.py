@@ -33,6 +33,7 @@ from gradix.lax._arguments import (
     static_ints,
     with_size,
 )
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._conversion import asarray
 from gradix.numpy._indexing import take
 from gradix.numpy._math import remainder
@@ -109,6 +110,7 @@ def _block(arrays: Any) -> tuple[Array, int]:
     return concatenate([shapes.pad_rank(x, rank) for x, _ in built], -depth), depth
 
 
+@fused_when_hot
 def block(arrays: Any) -> Array:
     """An array assembled from nested lists of blocks; the innermost lists run along the last axis."""
     return _block(arrays)[0]
@@ -157,6 +159,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return lax.unstack(x, axis)
 
 
+@fused_when_hot
 def tile(A: ArrayLike, reps: Any) -> Array:
     """The whole array repeated so many times along each of its last axes."""
     counts = as_shape("tile", reps)
@@ -206,6 +209,7 @@ def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
     return shapes.concatenate(lax.split(x, (cut, size - cut), axis)[::-1], axis) if cut else x
 
 
+@fused_when_hot
 def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
     """The elements moved `shift` places along each axis, wrapping round; without axes, in flattened order."""
     x = operand("roll", a)

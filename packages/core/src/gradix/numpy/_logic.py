@@ -10,10 +10,12 @@ from gradix._base import dtypes
 from gradix._base.dtypes import ALL, BOOL, COMPLEX, FLOAT, INEXACT, NUMBER, SIGNED
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
-from gradix.lax._arguments import named, operand
+from gradix.lax._arguments import named, operand, refuse_out
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._families import Binary, binary, binary_in, unary, unary_in
 from gradix.numpy._math import imag
 from gradix.numpy._promotion import check_ranks, promote, promote_dtypes, promote_pair, truth
@@ -101,13 +103,15 @@ def isinf(x: Array) -> Array:
     return ops.eq(ops.abs(x), math.inf) if x.dtype in FLOAT else _everywhere(x, False)
 
 
-def _is_infinity(name: str, infinity: float) -> Callable[[ArrayLike], Array]:
-    def test(x: Array) -> Array:
+def _is_infinity(name: str, infinity: float) -> Callable[..., Array]:
+    def function(x: ArrayLike, /, out: None = None) -> Array:
+        refuse_out(name, out)
+        x = operand(name, x)
         if x.dtype in COMPLEX:
             raise ValueError(located(f"{name} does not accept complex numbers, whose infinities have no sign."))
         return ops.eq(x, infinity) if x.dtype in FLOAT else _everywhere(x, False)
 
-    return unary(name, test, ALL, f"Whether each element is {infinity}.")
+    return named(function, name, f"Whether each element is {infinity}.")
 
 
 isposinf = _is_infinity("isposinf", math.inf)
@@ -128,6 +132,7 @@ def isrealobj(x: Any) -> bool:
     return not iscomplexobj(x)
 
 
+@fused("equal_nan")
 def isclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Array:
     """Whether |a - b| <= atol + rtol * |b|. An infinity is close only to itself."""
     x, y = promote("isclose", a, b, domain=INEXACT)
@@ -156,6 +161,7 @@ def where(
     return ops.select(*operands)
 
 
+@fused_when_hot
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
     """Each element from the first choice whose condition holds there, or else from `default`."""
     if len(condlist) != len(choicelist) or not len(condlist):

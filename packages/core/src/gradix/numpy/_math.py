@@ -10,11 +10,13 @@ import numpy as np
 
 from gradix._base.dtypes import ALL, BOOL, COMPLEX, FLOAT, INEXACT, INTEGER, NUMBER, SIGNED, UNSIGNED
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, ConcreteArray
 from gradix.lax._arguments import operand
 from gradix.lax._elementwise import integer_pow, log_of_sum
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._families import binary, binary_in, unary, unary_in
 from gradix.numpy._promotion import promote_one, promote_pair
 from gradix.typing import ArrayLike
@@ -131,6 +133,7 @@ def _with_zero_like(x: Array, y: Array) -> Array:
 fmod = binary("fmod", _truncated_remainder, NUMBER, "The remainder of x1 / x2, with the sign of x1.")
 
 
+@fused_when_hot
 @binary_in(NUMBER)
 def remainder(x: Array, y: Array) -> Array:
     """x1 % x2, which has the sign of x2. For integers, a divisor of 0 gives 0."""
@@ -143,6 +146,7 @@ def remainder(x: Array, y: Array) -> Array:
 mod = remainder
 
 
+@fused_when_hot
 @binary_in(NUMBER)
 def floor_divide(x: Array, y: Array) -> Array:
     """x1 // x2, the quotient rounded down."""
@@ -157,17 +161,20 @@ def floor_divide(x: Array, y: Array) -> Array:
     return ops.select(ops.bitwise_or(ops.eq(result, 0), ops.eq(y, 0)), ops.floor(ops.div(x, y)), result)
 
 
+@fused_when_hot
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """x1 // x2 and x1 % x2."""
     return floor_divide(x1, x2), remainder(x1, x2)
 
 
+@fused_when_hot
 @binary_in(ALL)
 def fmax(x: Array, y: Array) -> Array:
     """The greater of x1 and x2, where a NaN loses to any number."""
     return ops.select(ops.bitwise_or(ops.gt(x, y), ops.ne(y, y)), x, y)
 
 
+@fused_when_hot
 @binary_in(ALL)
 def fmin(x: Array, y: Array) -> Array:
     """The lesser of x1 and x2, where a NaN loses to any number."""
@@ -183,16 +190,22 @@ def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None 
     return x if max is None else minimum(max, x)
 
 
-logaddexp = binary("logaddexp", log_of_sum, INEXACT, "log(exp(x1) + exp(x2)), with no overflow, also in derivatives.")
+@binary_in(INEXACT)
+@fused()
+def logaddexp(x: Array, y: Array) -> Array:
+    """log(exp(x1) + exp(x2)), with no overflow, also in derivatives."""
+    return log_of_sum(x, y)
 
 
 @binary_in(INEXACT)
+@fused()
 def logaddexp2(x: Array, y: Array) -> Array:
     """log2(2**x1 + 2**x2), with no overflow, also in derivatives."""
     return log_of_sum(x, y, lambda gap: ops.mul(ops.log1p(ops.exp2(gap)), 1 / math.log(2)))
 
 
 @binary_in(INEXACT)
+@fused()
 def hypot(x: Array, y: Array) -> Array:
     """sqrt(x1**2 + x2**2), without overflow or underflow on the way."""
     if x.dtype not in FLOAT:
@@ -206,12 +219,14 @@ def hypot(x: Array, y: Array) -> Array:
 
 
 @binary_in(INEXACT)
+@fused()
 def heaviside(x: Array, y: Array) -> Array:
     """0 where x1 is negative, 1 where it is positive, and x2 where it is zero."""
     return ops.select(ops.eq(x, 0), y, ops.maximum(ops.sign(x), 0))
 
 
 @unary_in(INEXACT)
+@fused()
 def sinc(x: Array) -> Array:
     """sin(pi x) / (pi x), and 1 at 0, with accurate derivatives around there."""
     turn = ops.mul(x, math.pi)

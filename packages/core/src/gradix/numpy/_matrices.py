@@ -14,6 +14,7 @@ from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Gather, Indexing
 from gradix._tracing.array import Array, from_numpy
 from gradix.lax._arguments import as_axes, cast, operand, refuse_out, static_int
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy import _reductions as reductions
 from gradix.numpy._creation import arange, diagonal_offsets, eye
 from gradix.numpy._indexing import refuse_in_place
@@ -22,6 +23,7 @@ from gradix.numpy._shapes import moveaxis, ravel
 from gradix.typing import ArrayLike, DTypeLike
 
 
+@fused_when_hot
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The elements `offset` places above the diagonal of two axes, along a new last axis."""
     x, k = operand("diagonal", a), static_int(offset, "the `offset` of diagonal")
@@ -31,6 +33,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     return shapes.move_axis(Gather(Indexing(tuple(sorted(axes)), (None, None)))(x, *positions), 0, x.ndim - 2)
 
 
+@fused_when_hot
 def diag(v: ArrayLike, k: int = 0) -> Array:
     """The `k`-th diagonal of a matrix, or the matrix that has a vector as that diagonal and zeros elsewhere."""
     x, k = operand("diag", v), static_int(k, "the `k` of diag")
@@ -70,11 +73,13 @@ def _triangle(name: str, m: ArrayLike, keeps: Callable[[Array, Array], Array], k
     return ops.select(keeps(diagonal_offsets(name, *x.shape[-2:]), cast(name, k, dtypes.INT32)), x, 0)
 
 
+@fused_when_hot
 def tril(m: ArrayLike, k: ArrayLike = 0) -> Array:
     """Each matrix with zeros above its `k`-th diagonal."""
     return _triangle("tril", m, ops.le, k)
 
 
+@fused_when_hot
 def triu(m: ArrayLike, k: ArrayLike = 0) -> Array:
     """Each matrix with zeros below its `k`-th diagonal."""
     return _triangle("triu", m, ops.ge, k)
@@ -92,11 +97,13 @@ def _matrix_shape(name: str, arr: ArrayLike) -> tuple[int, int]:
     return x.shape[0], x.shape[1]
 
 
+@fused_when_hot
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:
     """The rows and columns of the elements on and below the `k`-th diagonal of an n by m matrix."""
     return _triangle_indices(np.tril_indices, n, k, m)
 
 
+@fused_when_hot
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, Array]:
     """The rows and columns of the elements on and above the `k`-th diagonal of an n by m matrix."""
     return _triangle_indices(np.triu_indices, n, k, m)
@@ -129,6 +136,7 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     return diag_indices(x.shape[0], x.ndim)
 
 
+@fused_when_hot
 def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:
     """A new array with `val`, repeated as needed, along the main diagonal. It needs `inplace=False`."""
     refuse_in_place("fill_diagonal", inplace)

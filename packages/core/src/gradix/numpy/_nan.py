@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradix._base.dtypes import INEXACT
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, named, operand
@@ -37,6 +38,7 @@ def _with_neutral(reduction: Callable[..., Array], neutral: int) -> Callable[...
 def _extreme(reduction: Callable[..., Array], neutral: float) -> Callable[..., Array]:
     name = f"nan{reduction.__name__}"
 
+    @fused("axis", "keepdims")
     def function(
         a: ArrayLike,
         axis: Axes = None,
@@ -55,6 +57,7 @@ def _extreme(reduction: Callable[..., Array], neutral: float) -> Callable[..., A
 
 
 def _position(name: str, extreme: Callable[..., Array], what: str) -> Callable[..., Array]:
+    @fused("axis", "keepdims")
     def function(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
         x = operand(name, a)
         found = ops.eq(x, extreme(x, axis, keepdims=True))
@@ -66,6 +69,7 @@ def _position(name: str, extreme: Callable[..., Array], what: str) -> Callable[.
 def _spread(reduction: Callable[..., Array]) -> Callable[..., Array]:
     name = f"nan{reduction.__name__}"
 
+    @fused("axis", "dtype", "keepdims")
     def function(
         a: ArrayLike,
         axis: Axes = None,
@@ -82,6 +86,7 @@ def _spread(reduction: Callable[..., Array]) -> Callable[..., Array]:
     return named(function, name, f"`{reduction.__name__}` of the elements that are not NaN.")
 
 
+@fused("axis", "dtype", "keepdims")
 def nanmean(
     a: ArrayLike,
     axis: Axes = None,

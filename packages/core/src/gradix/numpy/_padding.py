@@ -13,6 +13,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axis, cast, check_choice, known, operand, with_size
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy import _reductions as reductions
 from gradix.numpy._creation import linspace
 from gradix.numpy._shapes import squeeze
@@ -99,6 +100,7 @@ def _repeated(x: Array, axis: int, width: int, mode: str, odd: bool, end: bool) 
     return parts if end else parts[::-1]
 
 
+@fused_when_hot
 def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     """The array extended by (before, after) elements along each axis.
 

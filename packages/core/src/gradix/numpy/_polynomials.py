@@ -8,11 +8,13 @@ from typing import Any
 from gradix._base import dtypes
 from gradix._base.dtypes import INEXACT
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.spectra import Eig
 from gradix._tracing.array import Array
 from gradix.lax._arguments import static_int
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._loops import scan
 from gradix.numpy._conversion import asarray
 from gradix.numpy._creation import arange, ones, zeros
@@ -24,6 +26,7 @@ from gradix.numpy._signal import convolve
 from gradix.typing import ArrayLike
 
 
+@fused("unroll")
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The value at x by Horner's rule, in a loop unrolled by `unroll`."""
     coefficients, at = promote_dtypes("polyval", p, x, domain=INEXACT)
@@ -40,6 +43,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     return scan(lambda value, coefficient: (step(value, coefficient), None), start, rest, unroll=unroll)[0]
 
 
+@fused_when_hot
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The sum of two polynomials."""
     x, y = promote_dtypes("polyadd", a1, a2)
@@ -47,6 +51,7 @@ def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     return x + y
 
 
+@fused_when_hot
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
     """The first polynomial less the second."""
     x, y = promote_dtypes("polysub", a1, a2)
@@ -76,6 +81,7 @@ def _order(name: str, m: int) -> int:
     return order
 
 
+@fused_when_hot
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """The `m`-th derivative of a polynomial."""
     x = promote_one("polyder", p, INEXACT)
@@ -84,6 +90,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
     return x
 
 
+@fused_when_hot
 def polyint(p: ArrayLike, m: int = 1, k: Any = None) -> Array:
     """The `m`-th antiderivative of a polynomial, with the constants of integration `k` in the order of use."""
     x, constants = promote_dtypes("polyint", p, asarray(0 if k is None else k), domain=INEXACT)
@@ -92,6 +99,7 @@ def polyint(p: ArrayLike, m: int = 1, k: Any = None) -> Array:
     return x
 
 
+@fused()
 def poly(seq_of_zeros: ArrayLike) -> Array:
     """The monic polynomial with the given roots, or the characteristic polynomial of a square matrix."""
     x = atleast_1d(promote_one("poly", seq_of_zeros, INEXACT))
@@ -105,6 +113,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     return result if x.size else result[0]
 
 
+@fused("N", "increasing")
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     """The matrix whose columns are the first N powers of a vector, the highest first unless `increasing` is set."""
     base = promote_one("vander", x, dtypes.NUMBER)

@@ -8,10 +8,12 @@ from typing import Any
 
 from gradix._base.source import located
 from gradix._ir.types import Shape
+from gradix._jit.jit import fused
 from gradix._primitives import shape as shapes
 from gradix._primitives.dot import Dot
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axes, operand, refuse_out
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._products import PrecisionLike, contract, general_dot
 from gradix.numpy._joining import stack
 from gradix.numpy._math import conj, multiply
@@ -119,12 +121,14 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return matmul(conj(x1)[..., None, :], x2)[..., 0, :]
 
 
+@fused_when_hot
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """The matrix of the products of each element of a with each of b."""
     refuse_out("outer", out)
     return multiply(ravel(a)[:, None], ravel(b)[None, :])
 
 
+@fused_when_hot
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
     """The Kronecker product: a block for each element of a, which is that element times b."""
     x, y = operand("kron", a), operand("kron", b)
@@ -134,6 +138,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return shapes.reshape(multiply(blocks, within), tuple([m * n for m, n in zip(x.shape, y.shape)]))
 
 
+@fused("axisa", "axisb", "axisc", "axis")
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:

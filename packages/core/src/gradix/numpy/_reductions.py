@@ -11,6 +11,7 @@ from gradix._base import dtypes
 from gradix._base.dtypes import BOOL, COMPLEX, INEXACT, DType
 from gradix._base.errors import BroadcastError
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import reference
 from gradix._primitives import shape as shapes
@@ -18,6 +19,7 @@ from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._tracing.array import Array, scalar
 from gradix.lax import _reductions as lax
 from gradix.lax._arguments import Axes, as_axes, as_axis, as_dtype, cast, combiner_for, named, operand, refuse_out
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._conversion import asarray
 from gradix.numpy._logic import equal, isclose, isnan
 from gradix.numpy._math import subtract
@@ -117,6 +119,7 @@ def _quantifier(name: str, combiner: str, doc: str) -> Callable[..., Array]:
 
 
 def _position(name: str, find: Callable[..., Array], what: str) -> Callable[..., Array]:
+    @fused_when_hot
     def function(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
         refuse_out(name, out)
         x = operand(name, a)
@@ -179,6 +182,7 @@ def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = Fals
     return subtract(max(a, axis, out, keepdims), min(a, axis, out, keepdims))
 
 
+@fused_when_hot
 def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
     """How many elements are not zero, over the given axes."""
     return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
@@ -236,6 +240,7 @@ def _spread(name: str, finish: Callable[[Array], Array], what: str) -> Callable[
     return named(function, name, f"The {what} over the given axes, whose divisor is the count less `ddof`.")
 
 
+@fused("name", "axis", "keepdims")
 def _variance(name: str, x: Array, axis: Axes, ddof: Any, keepdims: bool, where: Any, centre: Any) -> Array:
     centred = ops.sub(x, mean(x, axis, keepdims=True, where=where) if centre is None else cast(name, centre, x.dtype))
     if x.dtype in COMPLEX:
@@ -254,11 +259,13 @@ var = _spread("var", lambda variance: variance, "variance")
 std = _spread("std", ops.sqrt, "standard deviation")
 
 
+@fused("equal_nan")
 def allclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Array:
     """Whether `isclose` holds everywhere."""
     return all(isclose(a, b, rtol, atol, equal_nan))
 
 
+@fused_when_hot
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and elements."""
     x, y = asarray(a1), asarray(a2)

@@ -27,6 +27,7 @@ from gradix.lax._arguments import (
     static_int,
     with_size,
 )
+from gradix.lax._hot import fused_when_hot
 from gradix.numpy._creation import arange, ones, zeros
 from gradix.numpy._indexing import take, take_along_axis
 from gradix.numpy._joining import stack
@@ -114,6 +115,7 @@ def extract(condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fi
     return compress(ravel(condition), ravel(arr), size=size, fill_value=fill_value)
 
 
+@fused_when_hot
 def searchsorted(
     a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
 ) -> Array:
@@ -143,6 +145,7 @@ def searchsorted(
     return found
 
 
+@fused_when_hot
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
     """The number of the bin of each value, for monotonic edges. With `right`, bins include their right edge."""
     edges, side = operand("digitize", bins), "left" if right else "right"
@@ -160,6 +163,7 @@ def _unravelled(flat: Array, shape: Sequence[int]) -> list[Array]:
     return coordinates[::-1]
 
 
+@fused_when_hot
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     """The coordinates of positions in flattened order. Negative ones count from the end, and the rest are clipped."""
     flat, sizes = operand("unravel_index", indices), as_shape("unravel_index", shape)
@@ -179,6 +183,7 @@ def _within(name: str, index: Array, size: int, mode: str) -> Array:
     return index % size if mode == "wrap" else index.clip(0, size - 1)
 
 
+@fused_when_hot
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike],
     dims: Sequence[int],
@@ -200,6 +205,7 @@ def ravel_multi_index(
     return flat
 
 
+@fused_when_hot
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
     """Each element from the choice that `a` numbers. Traced numbers need the mode "clip" or "wrap"."""
     refuse_out("choose", out)

@@ -10,6 +10,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, scalar
 from gradix.lax._arguments import cast, check_choice, operand
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._sorting import sorting_order
 from gradix.numpy._creation import arange, zeros
 from gradix.numpy._joining import concatenate
@@ -40,6 +41,7 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
+@fused_when_hot
 def _sorted_runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     """The order that sorts the slices along the first axis, and whether each then differs from the one before."""
     rows = shapes.reshape(x, (len(x), math.prod(x.shape[1:])))
@@ -51,6 +53,7 @@ def _sorted_runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     return order, shapes.pad(differs.any(1), [(min(len(x), 1), 0, 0)], scalar(True, dtypes.BOOL))
 
 
+@fused_when_hot
 def _taken(x: Array, positions: Array, fill_value: Any) -> Array:
     """The slices at `true_positions`, padded with `fill_value` or else with the first of them."""
     if not len(x):
@@ -112,6 +115,7 @@ def unique_values(x: ArrayLike, /, *, size: int | None = None, fill_value: Array
     return unique(x, equal_nan=False, size=size, fill_value=fill_value)
 
 
+@fused_when_hot
 def isin(
     element: ArrayLike,
     test_elements: ArrayLike,

@@ -8,6 +8,7 @@ from typing import Any
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax._arguments import check_choice, named, static_int
@@ -21,6 +22,7 @@ from gradix.typing import ArrayLike, DTypeLike
 
 
 def _sliding(name: str, default_mode: str, doc: str) -> Callable[..., Array]:
+    @fused("mode", "precision", "preferred_element_type")
     def function(
         a: ArrayLike,
         v: ArrayLike,
@@ -49,6 +51,7 @@ correlate = _sliding("correlate", "valid", "The cross-correlation of two vectors
 
 
 @unary_in(dtypes.INEXACT)
+@fused()
 def i0(x: Array) -> Array:
     """The modified Bessel function of the first kind and order 0."""
     half = ops.exp(x * ops.sign(x) / 2)  # In two halves, since exp(|x|) overflows before the result does.
@@ -61,26 +64,31 @@ def _window(name: str, length: int, profile: Callable[[Array], Array]) -> Array:
     return profile(arange(1 - count, count, 2, dtype=float) / (count - 1)) if count > 1 else ones(max(count, 0))
 
 
+@fused("M")
 def bartlett(M: int) -> Array:
     """The triangular window of M points."""
     return _window("bartlett", M, lambda t: 1 - abs(t))
 
 
+@fused("M")
 def blackman(M: int) -> Array:
     """Blackman's window of M points."""
     return _window("blackman", M, lambda t: 0.42 + 0.5 * ops.cos(math.pi * t) + 0.08 * ops.cos(2 * math.pi * t))
 
 
+@fused("M")
 def hamming(M: int) -> Array:
     """Hamming's window of M points."""
     return _window("hamming", M, lambda t: 0.54 + 0.46 * ops.cos(math.pi * t))
 
 
+@fused("M")
 def hanning(M: int) -> Array:
     """Hann's window of M points."""
     return _window("hanning", M, lambda t: 0.5 + 0.5 * ops.cos(math.pi * t))
 
 
+@fused("M")
 def kaiser(M: int, beta: ArrayLike) -> Array:
     """Kaiser's window of M points, which is narrower for a greater `beta`."""
     return _window("kaiser", M, lambda t: i0(beta * ops.sqrt(ops.one_minus_square(t))) / i0(beta))

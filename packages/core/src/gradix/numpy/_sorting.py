@@ -8,6 +8,7 @@ from typing import Any
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Cumulative
@@ -25,6 +26,7 @@ from gradix.lax._arguments import (
     refuse_out,
     static_int,
 )
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._shapes import broadcast_in_dim
 from gradix.lax._sorting import first_in_order, sorting_order
 from gradix.numpy import _reductions as reductions
@@ -39,6 +41,7 @@ def _refuse_algorithm(name: str, kind: None, order: None) -> None:
         raise TypeError(located(f"{name} supports neither `kind` nor `order`; it is always stable."))
 
 
+@fused_when_hot
 def sort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -54,6 +57,7 @@ def sort(
     return along_axis(sorting_order([x], axis, descending), axis).read(x)
 
 
+@fused_when_hot
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -70,6 +74,7 @@ def argsort(
     return ops.convert(sorting_order([x], axis, descending), as_dtype("argsort", dtype, int))
 
 
+@fused_when_hot
 def lexsort(keys: Any, axis: int = -1) -> Array:
     """The positions that sort by several keys of one shape, the last being the most significant."""
     arrays = [operand("lexsort", key) for key in keys][::-1]
@@ -82,12 +87,14 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
     return ops.convert(sorting_order(arrays, as_axis("lexsort", axis, arrays[0].ndim)), default_int())
 
 
+@fused_when_hot
 def sort_complex(a: ArrayLike) -> Array:
     """The elements as complex numbers, in the order of their real and then their imaginary parts."""
     x = promote_one("sort_complex", sort(a), dtypes.INEXACT)
     return ops.convert(x, dtypes.COMPLEX128 if dtypes.real_part(x.dtype) == dtypes.FLOAT64 else dtypes.COMPLEX64)
 
 
+@fused_when_hot
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """Positions that put the `kth` least element in its place, with none greater before it and none less after."""
     x, axis = along("argpartition", a, axis)
@@ -96,12 +103,14 @@ def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     return ops.convert(sorting_order([x], axis), dtypes.INT32)
 
 
+@fused_when_hot
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """The elements with the `kth` least in its sorted place, none greater before it and none less after."""
     x, axis = along("partition", a, axis)
     return along_axis(argpartition(x, kth, axis), axis).read(x)
 
 
+@fused_when_hot
 def top_k(
     a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
 ) -> tuple[Array, Array]:
@@ -137,6 +146,7 @@ def _weighted(rows: Array, weights: Array, q: Array) -> Array:
     return along_axis(reductions.sum(short, -1, dtypes.INT32), last).read(rows)
 
 
+@fused("name", "axis", "method", "keepdims", "skip_nan")
 def _quantile(
     name: str, a: ArrayLike, q: Array, axis: Axes, method: str, keepdims: bool, skip_nan: bool, weights: Any = None
 ) -> Array:

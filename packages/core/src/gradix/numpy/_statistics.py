@@ -11,6 +11,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.dtypes import INEXACT
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, cast, known, operand, static_int
@@ -39,6 +40,7 @@ def average(
     return (mean, total) if returned else mean
 
 
+@fused("rowvar", "bias", "dtype")
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,
@@ -70,6 +72,7 @@ def cov(
     return (centred @ ops.mul(centred, w).conj().T / ops.convert(divisor, x.dtype)).squeeze()
 
 
+@fused("rowvar", "dtype")
 def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike | None = None) -> Array:
     """The matrix of Pearson's correlation coefficients, for variables laid out as in `cov`."""
     c = cov(x, y, rowvar, dtype=dtype)
