@@ -81,7 +81,8 @@ def _offset(sample: object, value: int, field: Any = c_void_p) -> int:
 
 def _find_layout() -> _Layout:
     sample = np.empty(3)
-    counts_references = ctypes.c_ssize_t.from_address(id(sample)).value == sys.getrefcount(sample) - 1
+    count, holders = ctypes.c_ssize_t.from_address(id(sample)), [sample] * 3
+    counts_references = count.value == 1 + len(holders)
     if not counts_references or ctypes.sizeof(c_void_p) != 8:
         raise ValueError("This is not a 64-bit CPython with a GIL.")
     data, flags = sample.__array_interface__["data"][0], sample.flags.num
