@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from types import CodeType, FrameType
@@ -18,7 +19,7 @@ class _InternalFiles(dict[str, bool]):
     prefixes: tuple[str, ...] = (_PACKAGE, "<gradix")
 
     def __missing__(self, filename: str) -> bool:
-        internal = filename.startswith(self.prefixes) or filename == contextlib.__file__
+        internal = filename.startswith(self.prefixes) or filename in (contextlib.__file__, functools.__file__)
         self[filename] = internal
         return internal
 
