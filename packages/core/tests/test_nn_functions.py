@@ -127,6 +127,15 @@ def test_attention_refuses_operands_that_do_not_fit():
         nn.dot_product_attention(A, A, A, mask=np.ones((3, 3)))
 
 
+def test_attention_refuses_an_implementation_that_it_cannot_use():
+    with pytest.raises(ValueError, match="'flash' is not 'xla' or 'cudnn'"):
+        nn.dot_product_attention(A, A, A, implementation="flash")
+    with pytest.raises(NotImplementedError, match="'cudnn' cannot be used, as `bias` is given"):
+        nn.dot_product_attention(A, A, A, bias=1.0, implementation="cudnn")
+    with pytest.raises(NotImplementedError, match="'cudnn' cannot be used"):
+        nn.dot_product_attention(A, A, A, implementation="cudnn")
+
+
 @pytest.mark.parametrize(
     ("initializer", "dtype", "variance"),
     [

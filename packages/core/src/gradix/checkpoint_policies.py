@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gradix._primitives.attention import Attention
 from gradix._primitives.convolution import Convolution
 from gradix._primitives.dot import Dot
 from gradix._tracing.primitive import Primitive
@@ -24,8 +25,8 @@ def nothing_saveable(primitive: Primitive, /, *operands: Any, **parameters: Any)
 
 
 def dots_saveable(primitive: Primitive, /, *operands: Any, **parameters: Any) -> bool:
-    """Saves the results of matrix products and convolutions."""
-    return isinstance(primitive, (Dot, Convolution))
+    """Saves the results of matrix products, convolutions and attention."""
+    return isinstance(primitive, (Dot, Convolution, Attention))
 
 
 def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *operands: Any, **parameters: Any) -> bool:

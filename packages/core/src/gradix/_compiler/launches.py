@@ -12,6 +12,7 @@ from gradix._compiler.loop_axes import is_large_product
 from gradix._compiler.rewrites import Lookup, Producer
 from gradix._ir.types import ArrayType
 from gradix._primitives import shape
+from gradix._primitives.attention import AttentionPrimitive, AttentionTangent
 from gradix._primitives.convolution import INPUT, Convolution
 from gradix._primitives.dot import Dot
 from gradix._primitives.elementwise import Convert
@@ -53,6 +54,8 @@ def launched(library: Library, primitive: Any, operands: Sequence[Array], produc
         return None
     if isinstance(primitive, Convolution):
         return _convolution(library, primitive, operands)
+    if isinstance(primitive, AttentionPrimitive):
+        return _attention(library, primitive, operands)
     if primitive.core_rank is None:  # It has no batch to loop over.
         return None
     decomposed = primitive.decompose(*operands)
@@ -69,6 +72,15 @@ def _product(library: Library, dot: Dot, operands: Sequence[Array], producer: Lo
             if first.dtype == second.dtype and first.dtype in dtypes.NARROW_FLOAT.intersection(library.product_dtypes):
                 return Launch(dot, x.dtype)(first, second)
     return Launch(dot)(x, y)
+
+
+def _attention(library: Library, attention: AttentionPrimitive, operands: Sequence[Array]) -> list[Array] | None:
+    if isinstance(attention, AttentionTangent):
+        return None
+    refusal = library.attention_refusal(attention.name, attention.parameters, [x.aval for x in operands])
+    if refusal and attention.must_fuse:
+        attention.refuse(refusal)
+    return None if refusal else Launch(attention)(*operands)
 
 
 def _convolution(library: Library, conv: Convolution, operands: Sequence[Array]) -> Array | None:

@@ -107,7 +107,9 @@ class Cumulative(Primitive):
         # Differentiates the scan by doubling, which is right at zeros and ties.
         row, neutral = elementwise.COMBINERS[self.combiner], reference.identity(self.combiner, x.dtype)
         for level in range(max(x.shape[self.axis] - 1, 0).bit_length()):
-            x, dx = row.jvp([x, self.delayed(x, 1 << level, neutral)], [dx, self.delayed(dx, 1 << level, 0)])
+            pair = [x, self.delayed(x, 1 << level, neutral)]
+            x = row(*pair)
+            dx = row.tangent(x, pair, [dx, self.delayed(dx, 1 << level, 0)])
         return dx
 
     def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:

@@ -54,8 +54,11 @@ class Primitive(Operation):
     def __call__(self, *operands: Array) -> Any:
         return state.trace.process(self, operands)
 
-    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[Any, Any]:
-        """The result and its tangent. Some operand has a tangent, of its own shape and dtype."""
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[Any, Any] | None:
+        """The result and its tangent. Some operand has a tangent, of its own shape and dtype.
+
+        None asks for the decomposition to be differentiated instead.
+        """
         result = self(*primals)
         return result, self.tangent(result, primals, tangents)
 

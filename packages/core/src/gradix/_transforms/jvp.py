@@ -79,12 +79,15 @@ class JVPTrace(Trace):
         try:
             for x in operands:
                 if type(x) is JVPTracer and x.owner is self:
-                    result, tangent = primitive.jvp(*self.unpair(operands))
+                    outcome = primitive.jvp(*self.unpair(operands))
                     break
             else:
                 return self.parent.process(primitive, operands)
         finally:
             state.trace = self
+        if outcome is None:
+            return primitive.decompose(*operands)
+        result, tangent = outcome
         if primitive.multiple_results:
             return [self.pair(*both) for both in zip(result, tangent, strict=True)]
         return self.pair(result, tangent)

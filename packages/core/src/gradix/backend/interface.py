@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,10 @@ class Library:
     convolution_dtypes: tuple[np.dtype[Any], ...]
     convolution_rank: int  # The most spatial axes. Any other convolution becomes a sum of products.
     bias_dtypes: tuple[np.dtype[Any], ...] = ()  # In these, a product can add a row to each row of its result.
+    # Why attention or its gradient, with this name, parameters and operands, is to be decomposed. None launches it.
+    attention_refusal: Callable[[str, Mapping[str, Any], Sequence[ArrayType]], str | None] = field(
+        default=lambda *_: "this back end has no fused attention", repr=False
+    )
 
 
 @dataclass(frozen=True)

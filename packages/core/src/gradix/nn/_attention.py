@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,11 @@ from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
-from gradix._primitives.dot import Dot
+from gradix._primitives.attention import Attention, Heads, hide, score_dtype
 from gradix._primitives.shape import Iota, move_axis, pad_rank
 from gradix._tracing.array import Array
-from gradix.lax._products import contract
+from gradix.lax._products import is_highest
 from gradix.scipy._exponential_sums import logsumexp, softmax
-
-# The labels of the batch, a key's head, a query's head within its group, the two positions and the features.
-_B, _K, _G, _T, _S, _H = range(6)
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -56,7 +54,6 @@ def _within(name: str, lengths: Any, positions: Array, batch: int) -> Array:
     return ops.lt(positions, pad_rank(lengths.astype(positions.dtype), 4, at=1))
 
 
-@fused("is_causal", "local_window_size", "implementation", "return_residual")
 def dot_product_attention(
     query: Any,
     key: Any,
@@ -79,22 +76,73 @@ def dot_product_attention(
     the mask allows, that are not later than it if `is_causal`, that lie within the sequence's length, and that are in
     the window of (earlier, later) positions. Queries beyond their sequence's length give 0. With `return_residual`,
     the scores' logsumexp, [B, T, N], is returned too.
-    """
-    _require(implementation in (None, "xla"), f"implementation={implementation!r} is not supported")
-    outer = gnp.shape(query)[:-1]
-    query, key, value = (pad_rank(gnp.asarray(x), 4) for x in (query, key, value))
-    _check_operands(query, key, value)
-    (batch, length, count, features), key_length, dtype = query.shape, key.shape[1], query.dtype
-    whole, group = (batch, count, length, key_length), count // key.shape[2]
-    labels, heads = ((_K, _G), (key.shape[2], group)) if group > 1 else ((_K,), (count,))
-    of_query, of_key, of_scores = (_B, _T, *labels, _H), (_B, _S, _K, _H), (_B, *labels, _T, _S)
 
-    wide = np.promote_types(dtypes.accumulator(dtype), dtypes.FLOAT32)
-    query = query.reshape(batch, length, *heads, features)
-    scores = contract(Dot(of_query, of_key, of_scores), ops.convert(query, wide), ops.convert(key, wide))
-    scores = ops.mul(scores, gnp.asarray(1 / math.sqrt(features) if scale is None else scale, wide))
+    With no bias, mask, lengths or window, and a `scale` that is a Python or NumPy number, float16 and bfloat16 run on
+    cuDNN's fused kernels wherever it has them. `implementation="cudnn"` raises if it has none, and "xla" never asks.
+    """
+    _require(implementation in (None, "xla", "cudnn"), f"implementation={implementation!r} is not 'xla' or 'cudnn'")
+    query, key, value = map(gnp.asarray, (query, key, value))
+    extras = {
+        "bias": bias,
+        "mask": mask,
+        "query_seq_lengths": query_seq_lengths,
+        "key_value_seq_lengths": key_value_seq_lengths,
+        "local_window_size": local_window_size,
+    }
+    obstacles = [f"`{name}` is given" for name, x in extras.items() if x is not None]
+    if not (scale is None or isinstance(scale, numbers.Real)):
+        obstacles.append("`scale` is an array rather than a number")
+    if not all(x.dtype in dtypes.FLOAT and x.size for x in (query, key, value)):
+        obstacles.append("an operand is empty or does not hold real floats")
+    if implementation == "cudnn" and obstacles:
+        Attention.refuse(obstacles[0])
+    if implementation == "xla" or obstacles:
+        return _composed(query, key, value, scale, is_causal=is_causal, return_residual=return_residual, **extras)
+    scale = 1 / math.sqrt(math.prod(query.shape[-1:])) if scale is None else float(scale)
+    attention = Attention(scale, bool(is_causal), is_highest(None), must_fuse=implementation == "cudnn")
+    return _whole(query, key, value, attention, return_residual)
+
+
+def _operands(*operands: Array) -> list[Array]:
+    arrays = [pad_rank(x, 4) for x in operands]
+    _check_operands(*arrays)
+    return arrays
+
+
+def _results(outer: Shape, result: Array, residual: Array | None) -> Any:
+    """In the caller's shape, from a result [B, T, N, H] and a logsumexp [B, N, T]."""
+    result = result.reshape(*outer, result.shape[-1])
+    return result if residual is None else (result, ops.convert(move_axis(residual, 1, 2).reshape(outer), result.dtype))
+
+
+@fused("attention", "return_residual")
+def _whole(query: Array, key: Array, value: Array, attention: Attention, return_residual: bool) -> Any:
+    result, residual = attention(*_operands(query, key, value))
+    return _results(query.shape[:-1], result, residual if return_residual else None)
+
+
+@fused("is_causal", "local_window_size", "return_residual")
+def _composed(
+    query: Array,
+    key: Array,
+    value: Array,
+    scale: Any,
+    *,
+    bias: Any,
+    mask: Any,
+    is_causal: bool,
+    query_seq_lengths: Any,
+    key_value_seq_lengths: Any,
+    local_window_size: int | tuple[int, int] | None,
+    return_residual: bool,
+) -> Any:
+    outer = query.shape[:-1]
+    query, key, value = _operands(query, key, value)
+    (batch, length, count, features), key_length, wide = query.shape, key.shape[1], score_dtype(query.dtype)
+    whole, heads = (batch, count, length, key_length), Heads(query.shape, key.shape, is_highest(None))
+    scores = ops.mul(heads.scores(query, key), gnp.asarray(1 / math.sqrt(features) if scale is None else scale, wide))
     if bias is not None:
-        scores = scores + _by_group("bias", gnp.asarray(bias, wide), whole, heads)
+        scores = scores + _by_group("bias", gnp.asarray(bias, wide), whole, heads.sizes)
 
     row, column = (Iota((length, key_length), dtypes.INT32, axis)() for axis in (0, 1))
     allowed = [column <= row] if is_causal else []
@@ -108,17 +156,13 @@ def dot_product_attention(
         allowed.append(_within("key_value_seq_lengths", key_value_seq_lengths, column, batch))
     if query_seq_lengths is not None:
         allowed.append(_within("query_seq_lengths", query_seq_lengths, row, batch))
-    if allowed:  # A finite score, so that a query that sees nothing gives no NaN.
-        visible = functools.reduce(ops.bitwise_and, [_by_group("mask", x, whole, heads) for x in allowed])
-        scores = ops.select(visible, scores, -0.7 * float(np.finfo(wide).max))
+    if allowed:
+        masks = [_by_group("mask", x, whole, heads.sizes) for x in allowed]
+        scores = hide(scores, functools.reduce(ops.bitwise_and, masks))
 
-    result = contract(Dot(of_scores, of_key, of_query), ops.convert(softmax(scores), dtype), value)
-    result = result.reshape(batch, length, count, value.shape[-1])
+    result = heads.over_keys(softmax(scores), value)
     if query_seq_lengths is not None:
         positions = Iota((length, 1, 1), dtypes.INT32)()
         result = ops.select(_within("query_seq_lengths", query_seq_lengths, positions, batch), result, 0)
-    result = result.reshape(*outer, value.shape[-1])
-    if not return_residual:
-        return result
-    residual = move_axis(logsumexp(ops.stop_gradient(scores), -1).reshape(whole[:3]), 1, 2)
-    return result, ops.convert(residual.reshape(outer), dtype)
+    residual = logsumexp(ops.stop_gradient(scores), -1).reshape(whole[:3]) if return_residual else None
+    return _results(outer, result, residual)

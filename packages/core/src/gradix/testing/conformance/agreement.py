@@ -38,10 +38,10 @@ def within_ulps(actual: np.ndarray, expected: np.ndarray, ulps: Any = 0) -> np.n
     return close | (np.isnan(actual) & np.isnan(expected))
 
 
-def close_in_norm(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def close_in_norm(actual: np.ndarray, expected: np.ndarray, narrow_ulps: int = 1) -> np.ndarray:
     """For well-conditioned routines, whose rounding errors are relative to the largest element."""
     if actual.dtype not in dtypes.INEXACT:
         return actual == expected
-    ulps = 1 if actual.dtype in dtypes.NARROW_FLOAT else 64
+    ulps = narrow_ulps if actual.dtype in dtypes.NARROW_FLOAT else 64
     bound = ulps * float(ml_dtypes.finfo(actual.dtype).eps) * np.nan_to_num(np.abs(_wide(expected))).max(initial=0)
     return equal(actual, expected) | (np.abs(_wide(actual) - _wide(expected)) <= bound)

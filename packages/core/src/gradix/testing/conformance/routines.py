@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._primitives import elementwise as ops
 from gradix._primitives import linalg, reflections, spectra
+from gradix._primitives.attention import Attention, AttentionGrad, AttentionTangent
 from gradix._primitives.convolution import Conv, ConvInputGrad, ConvKernelGrad
 from gradix._primitives.dot import Dot
 from gradix._primitives.fft import Fft
@@ -41,6 +43,18 @@ def convolutions(sample: Samples) -> Iterator[Case]:
     yield Case(Conv((3, 8), *geometry), x, kernel, agrees=close_in_norm)
     yield Case(ConvInputGrad((8, 7), *geometry), kernel, y, agrees=close_in_norm)
     yield Case(ConvKernelGrad((3, 2), *geometry), x, y, agrees=close_in_norm)
+
+
+@table(dtypes.FLOAT)
+def attention(sample: Samples) -> Iterator[Case]:
+    """Two heads of the query share each of the key's. In narrow floats the weights are rounded, as are results."""
+    agrees, options = functools.partial(close_in_norm, narrow_ulps=2), (0.125, True, True)
+    operands, cotangent = (sample(1, 32, 4, 8), sample(1, 40, 2, 8), sample(1, 40, 2, 8)), sample(1, 32, 4, 8)
+    result, logsumexp = Attention(*options).evaluate(*[x.buffer for x in operands])
+    point = *operands, sample.of(result), sample.of(logsumexp, logsumexp.dtype)
+    yield Case(Attention(*options), *operands, agrees=agrees)
+    yield Case(AttentionGrad(*options), *point, cotangent, agrees=agrees)
+    yield Case(AttentionTangent(*options), *point, cotangent, *operands[:0:-1], agrees=agrees)
 
 
 @table(dtypes.UNSIGNED)
