@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sys
 import tempfile
 
@@ -9,7 +10,6 @@ import pytest
 
 WORKERS = 2
 ABOUT_THE_HOST = {"test_code_caches"}  # Core's tests of how arrays on the host behave.
-collect_ignore_glob = [] if sys.platform == "linux" else ["packages/cuda-plugin/*"]  # Its shim needs Linux.
 
 # Set in the environment, so that they hold before gradix is imported and reach the tests' subprocesses too.
 _cache = tempfile.TemporaryDirectory(prefix="gradix-tests-", ignore_cleanup_errors=True)
@@ -25,6 +25,20 @@ def pytest_cmdline_main(config):
     if whole_suite and is_controller and config.option.numprocesses is None:
         config.option.numprocesses = WORKERS
     return (yield)
+
+
+class CudaModule(pytest.Module):
+    """Skipped before it is imported, as NVIDIA's bindings may be missing too. In CI a missing tool is a failure."""
+
+    def collect(self):
+        missing = "Linux" if sys.platform != "linux" else None if shutil.which("g++") else "g++"
+        if missing and not os.environ.get("CI"):
+            pytest.skip(f"The CUDA tests need {missing}, to run kernels on the CPU in place of a GPU.")
+        return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return CudaModule.from_parent(parent, path=module_path) if module_path.parent.parent.name == "cuda-plugin" else None
 
 
 @pytest.fixture(autouse=True)
