@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import vendor_doubles
 from cuda_shim import ShimDriver, as_default
+from cudnn_frontend_double import Frontend
 
 import gradix as gx
 import gradix.numpy as gnp
@@ -22,6 +23,7 @@ MOST_THREADS = 256
 def shim_backend():
     driver = ShimDriver()
     vendor_doubles.install(driver)
+    driver.libraries["cudnn_frontend"] = Frontend(driver)
     return CudaBackend(driver)
 
 
@@ -52,8 +54,8 @@ def shim_fixture():
         yield backend.driver
 
 
-def lowered(f, *arguments):
-    return lower_program(gx.make_jaxpr(f)(*arguments).program, MACHINE, name="f")
+def lowered(f, *arguments, machine=MACHINE):
+    return lower_program(gx.make_jaxpr(f)(*arguments).program, machine, name="f")
 
 
 def longest_walk(block):

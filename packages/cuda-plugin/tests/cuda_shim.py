@@ -206,6 +206,9 @@ class ShimDriver(Driver):
     def library(self, name):
         return self.libraries[name]
 
+    def cudnn_frontend(self):
+        return self.libraries["cudnn_frontend"]
+
 
 @contextlib.contextmanager
 def as_default(backend):

@@ -162,7 +162,7 @@ def test_large_matrices_are_factorised_one_by_one(gpu):
 )
 def test_sorting_is_stable(gpu, shape, dtypes):
     random = np.random.default_rng(0)
-    pools = [np.append(random.integers(0, np.iinfo(d).max, 40, d), np.iinfo(d).max).astype(d) for d in dtypes.split()]
+    pools = [np.append(random.integers(0, np.iinfo(d).max, 40, d), ~np.zeros(1, d)) for d in dtypes.split()]
     keys = [random.choice(pool, shape) for pool in pools]
     with gx.enable_x64():
         np.testing.assert_array_equal(gx.jit(lambda *keys: Argsort()(*keys))(*keys), np.lexsort(keys[::-1]))

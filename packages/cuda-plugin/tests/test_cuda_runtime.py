@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import vendor_doubles
 from cuda_harness import gpu_fixture, gpu_or_shim, shim_backend, shim_fixture  # noqa: F401
 from cuda_shim import as_default
 
@@ -18,6 +19,7 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix import lax
 from gradix_cuda import plugin, segments
+from gradix_cuda.libraries import vendor
 
 
 def test_without_a_gpu_programs_run_on_the_cpu_and_nothing_heavy_is_imported():
@@ -65,6 +67,18 @@ def test_running_out_of_memory_names_the_size_and_the_line(gpu):
         f(np.float32(1))
     assert isinstance(caught.value, gx.errors.JaxRuntimeError)
     assert gx.jit(lambda x: x + 1)(1) == 2
+
+
+@pytest.mark.parametrize("f", [gnp.fft.rfft, lambda x: x @ x], ids=["cufft", "cublas"])
+def test_running_out_of_memory_for_a_workspace_names_the_size_and_the_line(f, monkeypatch):
+    monkeypatch.setattr(vendor_doubles, "WORKSPACE", 1 << 40)
+    monkeypatch.setattr(vendor, "BLAS_WORKSPACE", 1 << 40)
+    expected = r"test_cuda_runtime.py:\d+, in `test_running_out.*1\.00 TiB of workspace"
+    with as_default(shim_backend()):
+        with pytest.raises(MemoryError, match=expected) as caught:
+            gx.jit(lambda x: f(x))(np.ones((32, 32), np.float32))
+        assert isinstance(caught.value, gx.errors.JaxRuntimeError)
+        assert gx.jit(lambda x: x + 1)(1) == 2
 
 
 @contextlib.contextmanager

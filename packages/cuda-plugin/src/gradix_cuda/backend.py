@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from gradix_cuda.driver import Driver
 from gradix_cuda.emit.module import emit_module
 from gradix_cuda.executable import CudaExecutable
 from gradix_cuda.gpu import DeviceArray, Gpu
+from gradix_cuda.libraries import attention
 
 _PACKAGE = os.path.dirname(__file__)
 hide_frames(_PACKAGE)
@@ -34,17 +37,19 @@ MACHINE = Machine(
 
 class CudaBackend(Backend):
     platform = "cuda"
-    machine = MACHINE
     on_host = False
 
     def __init__(self, driver: Driver) -> None:
         self.driver, self._gpu, self._libraries = driver, Gpu(driver), libraries.Libraries(driver)
+        refusal = functools.partial(attention.refusal, self._libraries)
+        self.machine = replace(MACHINE, library=replace(libraries.LIBRARY, attention_refusal=refusal))
 
     def devices(self) -> Sequence[Device]:
         return [Device("cuda", 0, self.driver.name)]
 
     def fingerprint(self) -> str:
-        return repr((self.driver.toolchain, self.machine, disk_cache.source_stamp(_PACKAGE)))
+        versions = self.driver.toolchain, attention.installed_versions()
+        return repr((versions, self.machine, disk_cache.source_stamp(_PACKAGE)))
 
     def compile(self, kernel: Kernel) -> bytes:
         source, plan = emit_module(kernel)

@@ -99,3 +99,7 @@ class Driver(ABC):
     @abstractmethod
     def library(self, name: str) -> Any:
         """A vendor library such as "cublas", as `ctypes.CDLL` offers it."""
+
+    @abstractmethod
+    def cudnn_frontend(self) -> Any:
+        """The module `cudnn`, of the package nvidia-cudnn-frontend."""

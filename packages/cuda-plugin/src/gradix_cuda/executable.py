@@ -11,7 +11,7 @@ import numpy as np
 
 from gradix.backend import ArrayType, Executable, storage
 from gradix_cuda.driver import Grid, Stream
-from gradix_cuda.gpu import DeviceArray, Gpu
+from gradix_cuda.gpu import DeviceArray, Gpu, allocate
 from gradix_cuda.plan import ARENA, MOST_WORDS, Conditional, Launch, LibraryCall, Plan, Step, all_steps
 
 _ONE_THREAD = Grid(1, 1)
@@ -37,7 +37,7 @@ class CudaExecutable(Executable):
         # A graph keeps the addresses that libraries were given, so there is one for each choice of those words.
         self._kept_words = sorted({place.word for call in calls for place in call.places})
         self._graphs: dict[tuple[int, ...], Any] = {}
-        self._table = gpu.allocate(8 * plan.table_words, "for a program")
+        self._table = allocate(gpu.driver, 8 * plan.table_words, "for a program")
 
     def _fitted(self, launch: Launch) -> Grid:
         grid = launch.grid
@@ -51,7 +51,7 @@ class CudaExecutable(Executable):
         with gpu.lock:
             self._driver.activate()
             gpu.calls = call = gpu.calls + 1
-            arena = gpu.allocate(plan.arena_bytes, "of temporary arrays") if plan.arena_bytes else None
+            arena = allocate(gpu.driver, plan.arena_bytes, "of temporary arrays") if plan.arena_bytes else None
             results = [self._result(position, arguments, call) for position in range(len(self._results))]
             words = [call, gpu.interrupt.ptr, arena.ptr if arena else 0, *[x.address for x in (*arguments, *results)]]
             self._dispatch(words)

@@ -20,7 +20,12 @@ _SPIN_SECONDS, _LONGEST_NAP = 5e-3, 1e-3
 
 
 class OutOfMemoryError(MemoryError, JaxRuntimeError):
-    """The GPU has no room for an array. The process may go on."""
+    """The GPU has no room for an array or a workspace. The process may go on."""
+
+    @classmethod
+    def of(cls, driver: Driver, wanted: str) -> OutOfMemoryError:
+        problem = f"the GPU ({driver.name}) is out of memory: it has no room for {wanted}"
+        return cls(located(f"{problem}. Use smaller arrays, or delete some that are live."))
 
 
 class DeviceArray:
@@ -38,6 +43,13 @@ def _in_words(size: int) -> str:
     return f"{size / 1024**power:.2f} {'KMGTP'[power - 1]}iB" if power else f"{size} bytes"
 
 
+def allocate(driver: Driver, size: int, purpose: str) -> Memory:
+    try:
+        return driver.allocate(size)
+    except MemoryError:
+        raise OutOfMemoryError.of(driver, f"{_in_words(size)} {purpose}") from None
+
+
 class Gpu:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
@@ -47,16 +59,9 @@ class Gpu:
         self.interrupt = driver.allocate(_CALM.nbytes)
         driver.upload(self.interrupt.ptr, _CALM)
 
-    def allocate(self, size: int, purpose: str) -> Memory:
-        try:
-            return self.driver.allocate(size)
-        except MemoryError:
-            problem = f"the GPU ({self.driver.name}) is out of memory: it has no room for {_in_words(size)} {purpose}"
-            raise OutOfMemoryError(located(f"{problem}. Use smaller arrays, or delete some that are live.")) from None
-
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], call: int = 0) -> DeviceArray:
         size = math.prod(shape) * dtype.itemsize
-        return DeviceArray(self.allocate(size, "for an array"), shape, dtype, size, call)
+        return DeviceArray(allocate(self.driver, size, "for an array"), shape, dtype, size, call)
 
     def from_host(self, value: np.ndarray) -> DeviceArray:
         self.driver.activate()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -169,3 +170,8 @@ class HardwareDriver(Driver):
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
+
+    def cudnn_frontend(self) -> Any:
+        for name in "cudart", "cudnn":  # The module opens these by name, which finds a wheel's only once it is loaded.
+            self.library(name)
+        return importlib.import_module("cudnn")

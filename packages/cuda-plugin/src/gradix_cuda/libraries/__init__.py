@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from gradix.backend import Call, Library
-from gradix_cuda.libraries import convolution, factorisations, fft, host, linalg, matmul, sort
+from gradix_cuda.libraries import attention, convolution, factorisations, fft, host, linalg, matmul, sort
 from gradix_cuda.libraries.routine import Libraries as Libraries
 from gradix_cuda.libraries.routine import Routine as Routine
 
@@ -25,6 +25,8 @@ _ROUTINES: dict[str, type[Routine]] = {
     "conv": convolution.Forward,
     "conv_input_grad": convolution.BackwardData,
     "conv_kernel_grad": convolution.BackwardFilter,
+    "attention": attention.Forward,
+    "attention_grad": attention.Backward,
     "argsort": sort.Argsort,
     "cholesky": linalg.Cholesky,
     "lu": linalg.Lu,

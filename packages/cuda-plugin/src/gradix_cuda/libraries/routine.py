@@ -16,7 +16,8 @@ import numpy as np
 
 from gradix.backend import Call, disk_cache
 from gradix_cuda.driver import Driver, Grid, Memory, Stream
-from gradix_cuda.libraries.vendor import Cublas, CublasLt, Cudnn, Cufft, Cusolver
+from gradix_cuda.gpu import allocate
+from gradix_cuda.libraries.vendor import Cublas, CublasLt, Cudnn, CudnnFrontend, Cufft, Cusolver
 
 # Queues a routine, given the address of each operand and then of each result, and that of its scratch memory.
 Run: TypeAlias = Callable[[Stream, Sequence[int], int], None]
@@ -85,18 +86,18 @@ class Libraries:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self._lock = threading.RLock()  # A handle remembers its stream, so threads take turns.
+        self.lock = threading.RLock()  # A handle remembers its stream, so threads take turns.
         self._modules: dict[str, tuple[Any, dict[str, Any]]] = {}
         self._workspace: tuple[int, Memory] | None = None
 
     def bind(self, routine: Routine) -> Run:
         """Does all that a capture would forbid. The result must outlive any graph that has captured it."""
-        with self._lock:
+        with self.lock:
             queue = routine.prepare(self)
         offsets = [0, *itertools.accumulate(map(_aligned, routine.temporaries()))][:-1]
 
         def run(stream: Stream, addresses: Sequence[int], scratch: int) -> None:
-            with self._lock:
+            with self.lock:
                 queue(stream, *addresses, *[_aligned(scratch) + offset for offset in offsets])
 
         return run
@@ -118,6 +119,10 @@ class Libraries:
         return Cudnn(self.driver)
 
     @functools.cached_property
+    def cudnn_frontend(self) -> CudnnFrontend:
+        return CudnnFrontend(self.driver)
+
+    @functools.cached_property
     def cufft(self) -> Cufft:
         return Cufft(self.driver)
 
@@ -125,7 +130,7 @@ class Libraries:
         """Memory whose size only the library could tell. Routines run one after another, so they share it."""
         if self._workspace is None or self._workspace[0] < size:
             size = 1 << max(size - 1, _ALIGNMENT).bit_length()
-            self._workspace = size, self.driver.allocate(size)
+            self._workspace = size, allocate(self.driver, size, "of workspace for a library")
         return self._workspace[1]
 
     def kernel(self, module: str, name: str) -> Launcher:

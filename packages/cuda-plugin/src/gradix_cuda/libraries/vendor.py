@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections.abc import Hashable
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any, ClassVar
 
 from gradix_cuda.driver import Driver, Stream
+from gradix_cuda.gpu import OutOfMemoryError, allocate
 
 BLAS_WORKSPACE = 32 << 20  # What NVIDIA recommends for Hopper, and more than older cards use.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # cublasMath_t
@@ -27,7 +29,7 @@ class Vendor:
 
     def __init__(self, driver: Driver) -> None:
         try:
-            self._library = driver.library(self.file)
+            self._driver, self._library = driver, driver.library(self.file)
         except Exception as error:  # The finder's own exception, or the loader's.
             fix = "Run `pip install 'gradix-cuda[cuda13]'`, or `pip install 'gradix-cuda[cuda12]'` for CUDA 12."
             raise RuntimeError(f"This program needs {self.title}, which could not be loaded. {fix}") from error
@@ -35,7 +37,7 @@ class Vendor:
     def call(self, name: str, *arguments: Any) -> None:
         status = getattr(self._library, self.prefix + name)(*arguments)
         if status in self.allocation_failures:
-            raise MemoryError(f"{self.title} ran out of memory in {self.prefix}{name}.")
+            raise OutOfMemoryError.of(self._driver, f"what {self.title} allocates in {self.prefix}{name}")
         if status:
             raise LibraryError(f"{self.title} reported status {status} from {self.prefix}{name}.")
 
@@ -53,7 +55,8 @@ class Cublas(Vendor):
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
-        self.handle, self._workspace = self.create("Create_v2"), driver.allocate(BLAS_WORKSPACE)
+        self._workspace = allocate(driver, BLAS_WORKSPACE, "of workspace for cuBLAS")
+        self.handle = self.create("Create_v2")
         # Otherwise a product that is split along its inner axis may add up the parts in float16.
         self.call("SetMathMode", self.handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
 
@@ -97,6 +100,21 @@ class Cufft(Vendor):
 
 class Cudnn(_WithHandle):
     title, file, prefix, allocation_failures = "cuDNN", "cudnn", "cudnn", (4003, 4004)
+
+
+class CudnnFrontend:
+    """cuDNN's graph interface, which is a Python module, with a handle of its own and the plans made for that."""
+
+    def __init__(self, driver: Driver) -> None:
+        try:
+            self.module = driver.cudnn_frontend()
+        except Exception as error:  # The importer's exception, the finder's or the loader's.
+            raise LibraryError(f"cuDNN or the package nvidia-cudnn-frontend could not be loaded ({error}).") from error
+        self.handle = self.module.create_handle()
+        self.plans: dict[Hashable, Any] = {}
+
+    def use(self, stream: Stream) -> None:
+        self.module.set_stream(handle=self.handle, stream=stream)
 
 
 def c_ints(what: str, *numbers: int) -> tuple[int, ...]:
