@@ -52,11 +52,14 @@ def read_pelts(path: Path) -> tuple[np.ndarray, np.ndarray]:
     columns = ("year", *SPECIES)
     rows: list[list[float]] = []
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.DictReader(file)
+        reader = csv.DictReader(file, delimiter=max(",;\t", key=file.readline().count))
+        file.seek(0)
         reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or []]
         if missing := [name for name in columns if name not in reader.fieldnames]:
             raise DataError(f"the first line must name the columns {', '.join(columns)}, but lacks {missing}")
         for row in reader:
+            if not any(str(cell or "").strip() for cell in row.values()):
+                continue
             try:
                 year, *counts = (float(row[name]) for name in columns)
             except (TypeError, ValueError):

@@ -61,9 +61,11 @@ def test_r_hat_notices_chains_that_differ_or_drift(example):
     assert agreeing < 1.01 and differing > 1.2 and drifting > 1.2
 
 
-def test_a_spreadsheet_export_is_read(example, tmp_path):
+@pytest.mark.parametrize("delimiter", [b",", b";", b"\t"])
+def test_a_spreadsheet_export_is_read(example, tmp_path, delimiter):
     path = tmp_path / "pelts.csv"
-    path.write_bytes(b'\xef\xbb\xbfYear, Lynx,note,Hare\r\n1900,4,"a, b",30\r\n\r\n1901, 6.5,,47\r\n')
+    content = b'\xef\xbb\xbfYear, Lynx,note,Hare\r\n1900,4,"a, b",30\r\n \r\n1901, 6.5,,47\r\n,,,\r\n'
+    path.write_bytes(content.replace(b",", delimiter))
     years, pelts = example.read_pelts(path)
     assert years.tolist() == [1900, 1901] and pelts.tolist() == [[30, 4], [47, 6.5]]
 
