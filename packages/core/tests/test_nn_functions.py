@@ -120,6 +120,12 @@ def test_attention(key_heads, options, visible):
     np.testing.assert_allclose(nn.dot_product_attention(query, key, value, **options), expected, atol=1e-5)
 
 
+def test_attention_scores_integers_in_float32():
+    x = np.arange(6, dtype=np.int32).reshape(3, 1, 2)
+    residual = nn.dot_product_attention(x, x, x, scale=1, is_causal=True, return_residual=True)[1]
+    assert residual.ravel().tolist() == [1, 13, 41]
+
+
 def test_attention_refuses_operands_that_do_not_fit():
     with pytest.raises(ValueError, match="multiple of the key's"):
         nn.dot_product_attention(A, A[:, :3], A[:, :3])

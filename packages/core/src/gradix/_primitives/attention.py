@@ -27,7 +27,7 @@ from gradix._tracing.primitive import LibraryPrimitive, Tangent
 
 
 def score_dtype(dtype: DType) -> DType:
-    return np.promote_types(dtypes.accumulator(dtype), dtypes.FLOAT32)
+    return dtypes.accumulator(dtype) if dtype in dtypes.INEXACT else dtypes.FLOAT32
 
 
 def hide(scores: Array, visible: Array) -> Array:
