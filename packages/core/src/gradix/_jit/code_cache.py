@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import gradix
 from gradix._base.config import config
 from gradix._base.version import __version__
 from gradix._compiler import pipeline
@@ -23,7 +22,7 @@ from gradix.backend import disk_cache
 from gradix.backend.interface import Backend, Executable
 
 CAPACITY = 2048  # A loaded kernel takes about 50 KB and two memory maps.
-_COMPILER = f"{__version__} {np.__version__} {disk_cache.source_stamp(os.path.dirname(gradix.__file__))}"
+_COMPILER = f"{__version__} {np.__version__} {disk_cache.source_stamp(os.path.dirname(os.path.dirname(__file__)))}"
 
 
 class LoadedCode(NamedTuple):
