@@ -33,6 +33,10 @@ def python_runs(function, *args, calls=HOT_CALLS + 20):
         lambda x: gnp.divmod(gnp.nan_to_num(x, posinf=9.0, neginf=-9.0), 0.3),
         lambda x: gnp.copysign(gnp.trunc(x), x[::-1]),
         lambda x: gnp.round(x, 1),
+        lambda x: gx.lax.dynamic_slice(x, [gnp.int32(-1), 7], (2, 2)),
+        lambda x: gx.lax.gather(
+            x, gnp.array([[5]]), gx.lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, 2), mode="fill"
+        ),
     ],
 )
 def test_hot_calls_give_the_bits_of_the_first(function):

@@ -12,6 +12,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.pytree import tree_map
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Reduce
@@ -241,7 +242,7 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     return ops.Bitcast(dtype)(words)
 
 
-@fused_when_hot
+@fused("exponent_bits", "mantissa_bits")
 def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
     """Floats rounded to the nearest of a format with fewer bits and no subnormals. The slope is one."""
     (x,) = operands("reduce_precision", operand)

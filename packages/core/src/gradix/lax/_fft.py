@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives.fft import Fft
 from gradix._tracing.array import Array
@@ -24,6 +25,7 @@ class FftType(enum.IntEnum):
     IRFFT = 3
 
 
+@fused("fft_type", "fft_lengths")
 def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
     """A Fourier transform over the last axes, on which the signal has the shape `fft_lengths`.
 

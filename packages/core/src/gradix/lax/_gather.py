@@ -9,6 +9,7 @@ import numpy as np
 
 from gradix._base.source import located
 from gradix._ir.types import Shape
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Indexing
@@ -16,6 +17,7 @@ from gradix._tracing.array import Array
 from gradix.lax._addressing import Mode, Pieces, as_index, own_positions
 from gradix.lax._arguments import as_axes, as_shape, named
 from gradix.lax._arguments import operand as as_operand
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._shapes import unstack
 from gradix.typing import ArrayLike
 
@@ -72,6 +74,7 @@ def _are_axes(axes: Sequence[int], ndim: int) -> bool:
     return len(set(axes) & set(range(ndim))) == len(axes)
 
 
+@fused_when_hot
 def gather(
     operand: ArrayLike,
     start_indices: ArrayLike,
@@ -100,6 +103,7 @@ def _windows(name: str, x: Array, indices: ArrayLike, numbers: Any, updates: Sha
 
 
 def _scatter(name: str, combiner: str | None, doc: str, negate: bool = False) -> Callable[..., Array]:
+    @fused("dimension_numbers", "indices_are_sorted", "unique_indices", "mode")
     def function(
         operand: ArrayLike,
         scatter_indices: ArrayLike,

@@ -6,6 +6,7 @@ rounds differently when compiled takes `fused` instead, and is compiled from its
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._base.errors import JAXIndexError, JAXTypeError
+from gradix._base.pytree import tree_flatten
 from gradix._ir.program import Equation, Program
 from gradix._jit.eager import LARGE
 from gradix._jit.jit import fused
@@ -76,31 +78,25 @@ def _signature(values: Any, arrays: list[ConcreteArray]) -> list[Any] | None:
         if kind is ConcreteArray:
             arrays.append(value)
             parts.append(value.aval)
-        elif kind in _PLAIN_VALUES or isinstance(value, np.dtype):
+        elif kind in _PLAIN_VALUES or isinstance(value, (np.dtype, enum.Enum)):
             parts += kind, value
         elif kind is float:
             parts += kind, value.hex()  # Zeros of either sign are equal.
-        elif (kind is tuple or kind is list) and (inner := _signature(value, arrays)) is not None:
+        elif (kind in (tuple, list) or hasattr(kind, "_fields")) and (inner := _signature(value, arrays)) is not None:
             parts += kind, tuple(inner)
         else:
             return None
     return parts
 
 
-def _with_arrays(value: Any, replace: Callable[[Any], Any]) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)([_with_arrays(item, replace) for item in value])
-    return replace(value)
-
-
 def _as_kernel(function: Callable[..., Any], args: Any, kwargs: Any, arrays: list[ConcreteArray]) -> Any:
     """The function of the arrays alone, compiled; or None if it needs their values or would round differently."""
-    slot, names = object(), list(kwargs)
-    pattern = _with_arrays((args, list(kwargs.values())), lambda x: slot if type(x) is ConcreteArray else x)
+    (leaves, tree), names = tree_flatten((args, list(kwargs.values()))), list(kwargs)
+    fixed = [None if type(x) is ConcreteArray else x for x in leaves]  # None is never a leaf.
 
     def of_arrays(*traced: Any) -> Any:
         supply = iter(traced)
-        positional, values = _with_arrays(pattern, lambda x: next(supply) if x is slot else x)
+        positional, values = tree.unflatten([next(supply) if x is None else x for x in fixed])
         return function(*positional, **dict(zip(names, values)))
 
     of_arrays.__name__ = function.__name__

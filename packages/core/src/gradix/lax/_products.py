@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from gradix._base import dtypes
 from gradix._base.config import PRECISIONS, config
 from gradix._base.source import located
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.dot import Dot
@@ -120,6 +121,7 @@ def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None
     return dot_general(x, y, (((x.ndim - 1,), (x.ndim - 2,)), (batch, batch)), precision)
 
 
+@fused("precision", "preferred_element_type")
 def ragged_dot(
     lhs: Array,
     rhs: Array,

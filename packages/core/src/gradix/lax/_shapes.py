@@ -17,6 +17,7 @@ from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axes, as_axis, as_dtype, as_shape, cast, static_ints, with_size
 from gradix.lax._arguments import operand as as_operand
 from gradix.lax._elementwise import operands as as_operands
+from gradix.lax._hot import fused_when_hot
 from gradix.typing import ArrayLike, DTypeLike
 
 
@@ -160,6 +161,7 @@ def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     return shapes.concatenate([expand(x) for x in parts], axis)
 
 
+@fused_when_hot
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
     """Consecutive parts of these sizes, which add up to the size of the axis."""
     x, lengths = as_operand("split", operand), static_ints(sizes, "the sizes of split")
@@ -170,6 +172,7 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
     return [shapes.slice_axis(x, axis, start, stop) for start, stop in bounds]
 
 
+@fused_when_hot
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
     """The arrays that `stack` would join along this axis to give `x`."""
     whole = as_operand("unstack", x)

@@ -17,6 +17,7 @@ from gradix.lax._addressing import Pieces, as_index
 from gradix.lax._arguments import as_axis, as_shape, host_value, static_int, static_ints, with_size
 from gradix.lax._arguments import operand as as_operand
 from gradix.lax._elementwise import operands as as_operands
+from gradix.lax._hot import fused_when_hot
 from gradix.lax._shapes import expand_dims
 from gradix.typing import ArrayLike
 
@@ -85,6 +86,7 @@ def _window(x: Array, starts: Sequence[int | Array], sizes: Shape) -> Pieces:
     return Pieces(Indexing(axes, tuple([sizes[axis] for axis in axes])), indices)  # type: ignore[arg-type]
 
 
+@fused_when_hot
 def dynamic_slice(
     operand: ArrayLike,
     start_indices: Any,
@@ -99,6 +101,7 @@ def dynamic_slice(
     return shapes.take_ranges(x, ranges) if len(ranges) == x.ndim else _window(x, starts, sizes).read(x)
 
 
+@fused_when_hot
 def dynamic_update_slice(
     operand: ArrayLike, update: ArrayLike, start_indices: Any, *, allow_negative_indices: bool | Sequence[bool] = True
 ) -> Array:
@@ -112,6 +115,7 @@ def dynamic_update_slice(
     return _window(x, starts, values.shape).write(x, values, None, "clip")
 
 
+@fused_when_hot
 def dynamic_slice_in_dim(
     operand: ArrayLike, start_index: ArrayLike, slice_size: int, axis: int = 0, *, allow_negative_indices: bool = True
 ) -> Array:
@@ -122,6 +126,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(x, starts, with_size(x.shape, axis, slice_size), allow_negative_indices=allow_negative_indices)
 
 
+@fused_when_hot
 def dynamic_index_in_dim(
     operand: ArrayLike, index: ArrayLike, axis: int = 0, keepdims: bool = True, *, allow_negative_indices: bool = True
 ) -> Array:
@@ -130,6 +135,7 @@ def dynamic_index_in_dim(
     return taken if keepdims else shapes.reshape(taken, with_size(taken.shape, axis % taken.ndim))
 
 
+@fused_when_hot
 def dynamic_update_slice_in_dim(
     operand: ArrayLike, update: ArrayLike, start_index: ArrayLike, axis: int, *, allow_negative_indices: bool = True
 ) -> Array:
@@ -140,6 +146,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, update, starts, allow_negative_indices=allow_negative_indices)
 
 
+@fused_when_hot
 def dynamic_update_index_in_dim(
     operand: ArrayLike, update: ArrayLike, index: ArrayLike, axis: int, *, allow_negative_indices: bool = True
 ) -> Array:

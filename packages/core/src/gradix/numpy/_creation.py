@@ -12,6 +12,7 @@ from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._jit.devices import on_device
+from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, from_numpy, scalar
@@ -123,8 +124,16 @@ def linspace(
     if count < 0:
         raise ValueError(located(f"linspace needs a number of samples that is not negative, got {count}."))
     target = lifted(result_type(start, stop), dtypes.INEXACT) if dtype is None else as_dtype("linspace", dtype)
-    working = dtypes.accumulator(lifted(target, dtypes.INEXACT))
-    first, last = (cast("linspace", x, working) for x in (start, stop))
+    first, last = (cast("linspace", x, dtypes.accumulator(lifted(target, dtypes.INEXACT))) for x in (start, stop))
+    values, step = _evenly_spaced(first, last, count, endpoint, target, axis)
+    return (on_device(values, device), step) if retstep else on_device(values, device)
+
+
+@fused("count", "endpoint", "target", "axis")
+def _evenly_spaced(
+    first: Array, last: Array, count: int, endpoint: bool, target: Any, axis: int
+) -> tuple[Array, Array]:
+    working = first.dtype
     ends, intervals = shapes.broadcast_shapes("linspace", first.shape, last.shape), count - bool(endpoint)
     positions = shapes.Iota((count,) + (1,) * len(ends), dtypes.real_part(working))()
     steps, divisor = ops.convert(positions, working), max(intervals, 1)
@@ -134,10 +143,10 @@ def linspace(
         share = ops.div(steps, divisor)
         values = ops.add(ops.mul(first, ops.sub(1, share)), ops.mul(last, share))
     values = shapes.move_axis(ops.convert(values, target), 0, as_axis("linspace", axis, len(ends) + 1))
-    values = on_device(values, device)
-    return (values, ops.div(ops.sub(last, first), intervals if intervals > 0 else np.nan)) if retstep else values
+    return values, ops.div(ops.sub(last, first), intervals if intervals > 0 else np.nan)
 
 
+@fused("num", "endpoint", "dtype", "axis")
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -154,6 +163,7 @@ def logspace(
     return ops.convert(ops.pow(cast("logspace", base, working), exponents), target)
 
 
+@fused("num", "endpoint", "dtype", "axis")
 def geomspace(
     start: ArrayLike,
     stop: ArrayLike,

@@ -17,7 +17,6 @@ from gradix._tracing.array import Array
 from gradix.lax._arguments import named, operand, refuse_out
 from gradix.lax._hot import fused_when_hot
 from gradix.numpy._families import Binary, binary, binary_in, unary, unary_in
-from gradix.numpy._math import imag
 from gradix.numpy._promotion import check_ranks, promote, promote_dtypes, promote_pair, truth
 from gradix.typing import ArrayLike
 
@@ -116,8 +115,18 @@ def _is_infinity(name: str, infinity: float) -> Callable[..., Array]:
 
 isposinf = _is_infinity("isposinf", math.inf)
 isneginf = _is_infinity("isneginf", -math.inf)
-iscomplex = unary("iscomplex", lambda x: ops.ne(imag(x), 0), ALL, "Whether each imaginary part is not zero.")
-isreal = unary("isreal", lambda x: ops.eq(imag(x), 0), ALL, "Whether each imaginary part is zero.")
+
+
+@unary_in(ALL)
+def iscomplex(x: Array) -> Array:
+    """Whether each imaginary part is not zero."""
+    return ops.ne(ops.imag(x), 0) if x.dtype in COMPLEX else _everywhere(x, False)
+
+
+@unary_in(ALL)
+def isreal(x: Array) -> Array:
+    """Whether each imaginary part is zero."""
+    return ops.eq(ops.imag(x), 0) if x.dtype in COMPLEX else _everywhere(x, True)
 
 
 def iscomplexobj(x: Any) -> bool:

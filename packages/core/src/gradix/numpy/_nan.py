@@ -25,9 +25,10 @@ def _counted(x: Array, where: ArrayLike | None) -> Array:
     return ~isnan(x) if where is None else ops.bitwise_and(~isnan(x), operand("`where`", where))
 
 
-def _with_neutral(reduction: Callable[..., Array], neutral: int) -> Callable[..., Array]:
+def _with_neutral(reduction: Callable[..., Array], neutral: int, *static: str) -> Callable[..., Array]:
     name = f"nan{reduction.__name__}"
 
+    @fused("axis", "dtype", *static)
     @functools.wraps(reduction)
     def function(a: ArrayLike, *args: Any, **kwargs: Any) -> Array:
         return reduction(_replaced(operand(name, a), neutral), *args, **kwargs)
@@ -100,8 +101,8 @@ def nanmean(
     return plain.mean(x, axis, dtype, out, keepdims, where=_counted(x, where))
 
 
-nansum = _with_neutral(plain.sum, 0)
-nanprod = _with_neutral(plain.prod, 1)
+nansum = _with_neutral(plain.sum, 0, "keepdims", "promote_integers")
+nanprod = _with_neutral(plain.prod, 1, "keepdims", "promote_integers")
 nancumsum = _with_neutral(plain.cumsum, 0)
 nancumprod = _with_neutral(plain.cumprod, 1)
 nanmax = _extreme(plain.max, -math.inf)

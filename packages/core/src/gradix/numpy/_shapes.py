@@ -25,6 +25,7 @@ from gradix.lax._arguments import (
     static_int,
     static_ints,
 )
+from gradix.lax._hot import fused_when_hot
 from gradix.typing import ArrayLike
 
 
@@ -173,6 +174,7 @@ def flipud(m: ArrayLike) -> Array:
     return flip(m, 0)
 
 
+@fused_when_hot
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     """The array turned by `k` right angles, from the first of `axes` towards the second."""
     x, turns = operand("rot90", m), static_int(k, "the `k` of rot90") % 4
