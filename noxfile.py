@@ -54,3 +54,10 @@ def benchmark(session: nox.Session) -> None:
     """Time gradix beside JAX: nox -s benchmark -- --peer-python PYTHON_WITH_JAX loops"""
     install(session)
     session.run("python", "benchmarks/run.py", *session.posargs)
+
+
+@nox.session(default=False)
+def differential(session: nox.Session) -> None:
+    """Hold the array functions against JAX's: nox -s differential -- --peer-python PYTHON_WITH_JAX [--timing]"""
+    install(session)
+    session.run("python", "tools/differential/run.py", *session.posargs)

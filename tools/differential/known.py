@@ -1,0 +1,50 @@
+"""The deliberate differences, each with words from the row of the documentation that gives its reason."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from compare import Difference
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+class Known(NamedTuple):
+    aspects: str
+    pattern: str  # Searched for in the call, the types of its arrays and both outcomes.
+    page: str
+    words: str
+    needs_reference: bool = False  # It holds only where NumPy or SciPy agrees with gradix.
+
+
+MAIN, LINEAR, SPECIAL = "from_jax.md", "linear_algebra.md", "special_functions.md"
+KNOWN = [
+    Known("signature", "`out_sharding`", "interoperability.md", "no `out_sharding=` argument"),
+    Known("signature", r"^(lax|nn)\..*lacks the function|all_gather.*`to`", MAIN, "lacks these parts of `lax`"),
+    Known("values zeros shape", "", MAIN, "JAX departs from NumPy and SciPy", needs_reference=True),
+    Known("accepts", "", MAIN, "has one meaning"),
+    Known("exception", "", MAIN, "A mistake that JAX does not check for"),
+    Known("structure", r"(top_k|approx_m.._k)\(", MAIN, "`top_k`"),
+    Known("values", r"partition\(", MAIN, "`partition`"),
+    Known("dtype", r"unravel_index\(", MAIN, "`unravel_index`"),
+    Known("weakness", r"^(jit )?(nn|special)\..*:(u?int|bool)", MAIN, "Activations and special functions of integers"),
+    Known("values", r"lax\.(min|max)\(.*complex", MAIN, "order of complex numbers"),
+    Known("raises", "gradix OverflowError", MAIN, "An integer that does not fit"),
+    Known("raises", "fft needs one or more positive lengths", LINEAR, "A transform of length 0"),
+    Known("values", r"bessel_jn\(", SPECIAL, "`bessel_jn` in float32"),
+]
+
+
+def undocumented() -> list[Known]:
+    return [known for known in KNOWN if known.words not in (DOCS / known.page).read_text()]
+
+
+def explanation(difference: Difference, reference_agrees: bool) -> Known | None:
+    text = f"{difference.call} gradix {difference.ours} JAX {difference.theirs}"
+    for known in KNOWN:
+        applies = difference.aspect in known.aspects.split() and (reference_agrees or not known.needs_reference)
+        if applies and re.search(known.pattern, text):
+            return known
+    return None
