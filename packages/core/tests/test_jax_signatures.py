@@ -1,5 +1,7 @@
 """Arguments that programs written for JAX pass by name, and the types of what they get."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -36,3 +38,21 @@ def test_full_takes_a_sharding():
 
 def test_reduce_precision_keeps_a_weak_type():
     assert lax.reduce_precision(1.3, 5, 2).weak_type
+
+
+def test_an_unpickled_array_has_the_dtype_of_any_other():
+    flags = pickle.loads(pickle.dumps(np.ones((1, 13, 1, 7), bool)))  # A shape that no earlier array has had.
+    x = gnp.asarray(flags)
+    assert x.dtype is np.dtype(bool)
+    np.testing.assert_array_equal(x + x, flags, strict=True)
+
+
+def test_a_scatter_into_an_empty_array_skips_every_window():
+    numbers = lax.ScatterDimensionNumbers((1,), (0,), (0,))
+    assert lax.scatter_add(gnp.zeros((0, 3)), gnp.array([[1]]), gnp.ones((1, 3)), numbers).shape == (0, 3)
+
+
+def test_helpers_do_not_leak_their_types_into_results():
+    assert not gnp.gradient(gnp.array([True, False, True])).weak_type
+    assert gnp.insert(-2.0, 0, 1.0).weak_type
+    assert gnp.linspace(0, 1, 5, retstep=True, dtype=np.float16)[1].dtype == np.float16

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gradix._base.dtypes import DType, short_name
+from gradix._base.dtypes import ALL, DType, short_name
 
 Shape = tuple[int, ...]
 
+# An unpickled dtype equals NumPy's own but is another object, and dtypes are compared by identity.
+_SHARED_DTYPES = {dtype: dtype for dtype in ALL}
 _interned: dict[tuple[Shape, DType, bool], ArrayType] = {}
 
 
@@ -28,7 +30,8 @@ class ArrayType:
         found = _interned.get(key)
         if found is None:
             found = object.__new__(cls)
-            found.shape, found.dtype, found.weak_type = tuple(map(int, shape)), dtype, bool(weak_type)
+            found.shape, found.dtype = tuple(map(int, shape)), _SHARED_DTYPES.get(dtype, dtype)
+            found.weak_type = bool(weak_type)
             found.ndim, found.size = len(shape), math.prod(found.shape)
             found = _interned.setdefault(key, found)
         return found

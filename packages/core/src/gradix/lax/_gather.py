@@ -115,6 +115,8 @@ def _scatter(name: str, combiner: str | None, doc: str, negate: bool = False) ->
         mode: Mode = None,
     ) -> Array:
         x, values = as_operand(name, operand), as_operand(name, updates)
+        if not x.size:  # No window is inside it.
+            return x
         pieces, places = _windows(name, x, scatter_indices, dimension_numbers, values.shape)
         values = shapes.transpose(ops.neg(values) if negate else values, places)
         return pieces.write(x, values, combiner, mode, unique_indices)

@@ -143,7 +143,8 @@ def _evenly_spaced(
         share = ops.div(steps, divisor)
         values = ops.add(ops.mul(first, ops.sub(1, share)), ops.mul(last, share))
     values = shapes.move_axis(ops.convert(values, target), 0, as_axis("linspace", axis, len(ends) + 1))
-    return values, ops.div(ops.sub(last, first), intervals if intervals > 0 else np.nan)
+    step = ops.div(ops.sub(last, first), intervals if intervals > 0 else np.nan)
+    return values, ops.convert(step, lifted(target, dtypes.INEXACT))
 
 
 @fused("num", "endpoint", "dtype", "axis")

@@ -14,7 +14,7 @@ from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, as_axes, cast, check_choice, host_value, known, operand, with_size
 from gradix.lax._hot import fused_when_hot
 from gradix.numpy._conversion import asarray
-from gradix.numpy._creation import arange, ones, zeros
+from gradix.numpy._creation import arange, ones
 from gradix.numpy._indexing import refuse_in_place, take
 from gradix.numpy._joining import resize
 from gradix.numpy._promotion import truth
@@ -51,7 +51,8 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     before = ops.select(before < 0, before + size, before).clip(0, size)
     positions = before + (arange(new.shape[axis]) if before.size == 1 else argsort(argsort(before)))
     total, leading = size + positions.size, (slice(None),) * axis
-    result = zeros(with_size(x.shape, axis, total), x.dtype).at[(*leading, positions)].set(new, unique_indices=True)
+    result = shapes.zeros(x.aval.with_shape(with_size(x.shape, axis, total)))
+    result = result.at[(*leading, positions)].set(new, unique_indices=True)
     return result.at[(*leading, _others("insert", positions, total))].set(x, unique_indices=True)
 
 
