@@ -81,7 +81,7 @@ def compare(gradix: Worker, peer: Worker, functions: list[str], options: argpars
     def report(difference: Difference, agreed: bool = False) -> None:
         known = explanation(difference, agreed)
         counts[f'{known.page}, "{known.words}"' if known else "unexplained"] += 1
-        if not known:
+        if options.all or not known:
             print(describe(difference) + " (NumPy agrees with gradix)" * agreed, flush=True)
 
     for difference in compare_signatures(gradix, peer, options.pattern):
@@ -123,6 +123,7 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True, help="an interpreter that has JAX")
     parser.add_argument("--seeds", default="0:8", type=lambda text: [*map(int, text.split(":"))], help="START:STOP")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the outcomes of one version of JAX")
+    parser.add_argument("--all", action="store_true", help="list the documented differences too")
     parser.add_argument("--timing", action="store_true", help="compare speed instead")
     options = parser.parse_args()
     if missing := undocumented():
