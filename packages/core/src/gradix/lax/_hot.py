@@ -18,7 +18,7 @@ from gradix._base.config import config
 from gradix._base.errors import JAXIndexError, JAXTypeError
 from gradix._base.pytree import tree_flatten
 from gradix._ir.program import Equation, Program
-from gradix._jit.eager import LARGE
+from gradix._jit.eager import LARGE, default_backend
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
@@ -91,6 +91,9 @@ def _signature(values: Any, arrays: list[ConcreteArray]) -> list[Any] | None:
 
 def _as_kernel(function: Callable[..., Any], args: Any, kwargs: Any, arrays: list[ConcreteArray]) -> Any:
     """The function of the arrays alone, compiled; or None if it needs their values or would round differently."""
+    backend = default_backend()
+    if backend is None or not backend.on_host:  # Small values on the host should not start moving to a device.
+        return None
     (leaves, tree), names = tree_flatten((args, list(kwargs.values()))), list(kwargs)
     fixed = [None if type(x) is ConcreteArray else x for x in leaves]  # None is never a leaf.
 
