@@ -333,7 +333,9 @@ def _tiled(region: Region, context: Context) -> Region:
         case _:
             return region
     if not tile or not any(
-        axes[-1:] == labels[-1:] and inner.labels[stage][-1] in axes and 4 * var.aval.size > context.machine.cache_bytes
+        axes[-1:] == labels[-1:]
+        and inner.labels[stage][-1] in axes
+        and 32 * var.aval.size > context.machine.cache_bytes
         for stage, labels in region.labels.items()
         for var, axes in stage.reads
     ):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gradix.backend import Call, Kernel
-from gradix_cuda import libraries
 from gradix_cuda.emit.launch import LaunchPrinter
 from gradix_cuda.emit.prelude import DECIDE, FILL_TABLE, PRELUDE
 from gradix_cuda.emit.storage import GlobalMemory
+from gradix_cuda.libraries import describe
 from gradix_cuda.plan import FIRST_BUFFER, MOST_WORDS, Conditional, Launch, LibraryCall, Place, Plan, Step, all_steps
 from gradix_cuda.segments import Guarded, Piece, Segment, Splitter
 from gradix_cuda.staging import with_fixed_calls
@@ -38,7 +38,7 @@ class _Module:
         return Launch(name, printer.grid)
 
     def _call(self, call: Call) -> LibraryCall:
-        description, places = libraries.describe(call), []
+        description, places = describe(call), []
         self._scratch_bytes = max(self._scratch_bytes, description.scratch_bytes)
         for view in call.operands + call.results:
             word, offset = self._memory.places[view.buffer]
