@@ -50,13 +50,13 @@ def test_small_size_matches_the_evaluator(gpu, name):
         assert_matches_evaluator(f, *arguments, tolerance=build.tolerance)
 
 
-@pytest.mark.parametrize("position", range(len(conformance.DTYPES)), ids=lambda k: str(conformance.DTYPES[k]))
-def test_the_conformance_suite_compiles(position):
-    """The dtypes take turns at the architectures, since each compilation takes seconds."""
-    program = conformance.stage(conformance.cases(conformance.DTYPES[position]))[0]
+@pytest.mark.parametrize("dtype", conformance.DTYPES, ids=str)
+def test_the_conformance_suite_compiles(dtype):
+    program = conformance.stage(conformance.cases(dtype))[0]
     with config.override("enable_x64", True):
         source, _ = emit_module(lower_program(program, MACHINE, name="conformance").kernel)
-    assert nvrtc.compile_cubin(source, ARCHITECTURES[position % 2]).startswith(b"\x7fELF")
+    for architecture in ARCHITECTURES:
+        assert nvrtc.compile_cubin(source, architecture).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("name", LARGE)
