@@ -5,20 +5,17 @@ NumPy calls it with the GIL held, and blocks come from the C library, so `calloc
 
 from __future__ import annotations
 
-import sys
+from gradix_cpu import pages
 
 LARGE_BYTES = 64 << 10
 KEPT_BYTES = 64 << 20  # As much as glibc itself keeps at the top of its heap.
 HANDLER = "gradix_memory_handler"
 
-_HUGE_PAGE = 2 << 20
-_MADV_HUGEPAGE = 14
 _NAME = "gradix".ljust(127, "\0").replace("\0", r"\00")
 
 # The free blocks form a list, latest first. Each begins with the address of the next and its own size.
 SOURCE = f"""
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i32 @madvise(ptr, i64, i32)
+{pages.SOURCE}
 declare ptr @calloc(i64, i64)
 declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
@@ -31,7 +28,6 @@ declare void @free(ptr)
 
 define internal ptr @take(ptr %context, i64 %bytes) nounwind {{
 start:
-  %found = alloca ptr
   br label %look
 look:
   %link = phi ptr [@kept, %start], [%block, %compare]
@@ -51,22 +47,8 @@ reuse:
   store i64 %after, ptr @kept_bytes
   ret ptr %block
 allocate:
-  %huge = icmp uge i64 %bytes, {2 * _HUGE_PAGE}
-  %alignment = select i1 %huge, i64 {_HUGE_PAGE}, i64 64
-  %error = call i32 @posix_memalign(ptr %found, i64 %alignment, i64 %bytes)
-  %failed = icmp ne i32 %error, 0
-  br i1 %failed, label %fail, label %allocated
-allocated:
-  %fresh = load ptr, ptr %found
-  %advisable = and i1 %huge, {int(sys.platform == "linux")}
-  br i1 %advisable, label %advise, label %done
-advise:
-  call i32 @madvise(ptr %fresh, i64 %bytes, i32 {_MADV_HUGEPAGE})
-  br label %done
-done:
+  %fresh = call ptr @aligned_block(i64 %bytes, i64 {2 * pages.HUGE_PAGE})
   ret ptr %fresh
-fail:
-  ret ptr null
 }}
 
 define internal void @give_back(ptr %context, ptr %block, i64 %bytes) nounwind {{

@@ -1,24 +1,19 @@
 """Scratch memory that is reused between calls."""
 
-import sys
-
+from gradix_cpu import pages
 from gradix_cpu.runtime.threads import KEY
 
-_HUGE_PAGE = 2 << 20
 _LARGEST_KEPT_BLOCK = 1 << 30
-_MADV_HUGEPAGE = 14
 
 # Each thread keeps a stack of free blocks, each with a 64-byte header {next, capacity}. Uses nest,
 # so every depth of nesting or re-entry gets the same warm block each time.
 SOURCE = f"""
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i32 @madvise(ptr, i64, i32)
+{pages.SOURCE}
 declare void @free(ptr)
 @blocks_key = internal global {KEY} 0
 
 define ptr @gradix_acquire(i64 %bytes) nounwind {{
 start:
-  %found = alloca ptr
   %key = load {KEY}, ptr @blocks_key
   %top = call ptr @pthread_getspecific({KEY} %key)
   %none = icmp eq ptr %top, null
@@ -33,18 +28,9 @@ pop:
 allocate:
   call void @free(ptr %top)
   %total = add i64 %bytes, 64
-  %huge = icmp uge i64 %total, {_HUGE_PAGE}
-  %alignment = select i1 %huge, i64 {_HUGE_PAGE}, i64 64
-  %error = call i32 @posix_memalign(ptr %found, i64 %alignment, i64 %total)
-  %failed = icmp ne i32 %error, 0
-  br i1 %failed, label %fail, label %allocated
-allocated:
-  %fresh = load ptr, ptr %found
-  %advisable = and i1 %huge, {int(sys.platform == "linux")}
-  br i1 %advisable, label %advise, label %label
-advise:
-  call i32 @madvise(ptr %fresh, i64 %total, i32 {_MADV_HUGEPAGE})
-  br label %label
+  %fresh = call ptr @aligned_block(i64 %total, i64 {pages.HUGE_PAGE})
+  %failed = icmp eq ptr %fresh, null
+  br i1 %failed, label %fail, label %label
 label:
   %fresh.capacity = getelementptr i8, ptr %fresh, i64 8
   store i64 %bytes, ptr %fresh.capacity
