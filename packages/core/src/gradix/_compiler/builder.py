@@ -138,9 +138,9 @@ class Builder:
                 return self.compute("mul", x, inverse)
         return None
 
-    def allocate(self, dtype: DType, size: int, depth: int = -1) -> Buffer:
+    def allocate(self, dtype: DType, size: int) -> Buffer:
         buffer = Buffer(dtype, size)
-        self.emit(ir.Allocate(buffer), depth)
+        self.emit(ir.Allocate(buffer))
         return buffer
 
     def load(self, buffer: Buffer, address: Address, since: int | None = None) -> Value:

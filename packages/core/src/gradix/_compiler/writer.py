@@ -47,8 +47,8 @@ class Writer(Builder):
         self.private: set[Buffer] = set()  # The buffers that each lane has its own copy of.
         self._cuts: set[int] = set()  # The values of `lane` at which some guard changes.
 
-    def allocate(self, dtype: DType, size: int, depth: int = -1) -> Buffer:
-        buffer = super().allocate(dtype, size, depth)
+    def allocate(self, dtype: DType, size: int) -> Buffer:
+        buffer = super().allocate(dtype, size)
         if self.context.in_lanes:
             self.private.add(buffer)
         return buffer
