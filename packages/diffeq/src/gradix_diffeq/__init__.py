@@ -1,0 +1,1 @@
+"""Differential equations, Brownian paths and root finders for gradix."""

@@ -1,0 +1,1 @@
+"""Neural-network modules, layers, optimisers and checkpoints for gradix."""
