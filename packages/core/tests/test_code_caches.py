@@ -87,7 +87,7 @@ def test_the_memory_cache_is_bounded(lowered, monkeypatch):
 
 def test_a_hit_on_disk_skips_lowering(lowered):
     def look_up(i):
-        check(i >= 0, "negative index", IndexError)
+        check(i >= 0, "negative index", exception=IndexError)
         return (gnp.arange(300, dtype=gnp.bfloat16) * np.ones(300, gnp.bfloat16))[i]
 
     for _ in range(2):

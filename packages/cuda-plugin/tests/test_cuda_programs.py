@@ -205,3 +205,16 @@ def test_random_program_cut_into_many_launches(seed):
     with as_default(backend):
         check_seed(seed, COMPILED_CHECKS)
     assert nvrtc.compile_cubin(backend.driver.sources[-1], ARCHITECTURES[seed % 2])
+
+
+def test_a_check_reports_the_values_of_the_first_failure(shim):
+    def count(limit):
+        def step(t):
+            gx.extend.check(t < limit, "reached {t}", t=t)
+            return t + 0.75
+
+        return lax.while_loop(lambda t: t < limit + 2 * (limit < 9), step, 0.0)
+
+    limits = np.where(np.arange(300) < 137, 9, 5).astype(np.float32)
+    with as_default(shim_backend()), pytest.raises(RuntimeError, match=r"reached 5.25 \(at index 137\)"):
+        gx.jit(gx.vmap(count))(limits)

@@ -17,6 +17,7 @@ from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
 from gradix._jit.shapes import typeof
+from gradix._primitives.check import check
 from gradix._primitives.elementwise import convert
 from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array, as_array, is_array_like
@@ -28,7 +29,7 @@ from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.masks import Cotangent, add_cotangents, unmasked
 from gradix._transforms.split import Defer
 
-__all__ = ["Primitive", "reference_evaluation"]
+__all__ = ["Primitive", "check", "reference_evaluation"]
 
 
 class Primitive(ABC):

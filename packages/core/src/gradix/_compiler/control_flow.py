@@ -86,7 +86,7 @@ class _Control:
     def _numbering_examples(self, index: Index) -> Iterator[None]:
         examples = self.lowering.unit.examples
         outer = len(examples)
-        if not self.primitive.carry_count:
+        if self.example is not None or not self.primitive.carry_count:
             examples.append((index, self.primitive.length))
         yield
         del examples[outer:]

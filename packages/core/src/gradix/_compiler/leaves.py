@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gradix._base import dtypes
 from gradix._compiler import elements
 from gradix._compiler.estimate import free_sizes
-from gradix._compiler.index import ZERO, Index, Point, flatten
+from gradix._compiler.index import ZERO, Index, Point
 from gradix._compiler.sources import Part, Registers, copy
 from gradix._compiler.stages import Stage
 from gradix._compiler.writer import constant_points
@@ -86,18 +86,3 @@ def concatenate(lowering: ProgramLowering, stage: Stage) -> None:
         copy(lowering.writer, source, memory.window(part, axis, start), part)
         start += atom.aval.shape[axis]
     lowering.finish(stage, var, memory)
-
-
-def check(lowering: ProgramLowering, stage: Stage) -> None:
-    unit, writer, (atom,), (failed,) = lowering.unit, lowering.writer, stage.equation.inputs, lowering.operands(stage)
-    examples = [index for index, _ in unit.examples]
-    shape = (*[size for _, size in unit.examples], *atom.aval.shape)
-    unit.checks[stage] = stage.equation.primitive, shape
-    slot = writer.address(Index(list(unit.checks).index(stage)))
-    for point in lowering.part(stage, atom, stage.operand_labels[0]).points():
-
-        def record(point: Point = point) -> None:
-            position = writer.convert(writer.value(flatten((*examples, *point), shape)), dtypes.INT64)
-            writer.store(unit.status, slot, position, "min", atomic=True)
-
-        writer.when(failed.element(point), record)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradix._base.source import describe
-from gradix._compiler import control_flow, leaves, routines, scatter
+from gradix._compiler import checks, control_flow, leaves, routines, scatter
 from gradix._compiler.cost import Context
 from gradix._compiler.elements import lazy_result
 from gradix._compiler.estimate import fixed_labels
@@ -28,7 +28,7 @@ _EMITTERS: dict[Kind, Callable[[ProgramLowering, Stage], None]] = {
     Kind.CUMULATIVE: leaves.cumulative,
     Kind.SCATTER: scatter.emit,
     Kind.CONCATENATE: leaves.concatenate,
-    Kind.CHECK: leaves.check,
+    Kind.CHECK: checks.emit,
     Kind.ROUTINE: routines.call,
     Kind.CONTROL: control_flow.emit,
 }

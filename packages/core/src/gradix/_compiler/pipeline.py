@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._compiler.checks import Record, add_status
 from gradix._compiler.cost import Context
 from gradix._compiler.epilogues import with_biases
-from gradix._compiler.index import Index
 from gradix._compiler.legalise import legalise
 from gradix._compiler.live_ranges import shorten_live_ranges
 from gradix._compiler.lowering import ProgramLowering
@@ -19,12 +19,9 @@ from gradix._compiler.sources import Memory, Part, copy
 from gradix._compiler.unit import Unit
 from gradix._compiler.writer import Writer
 from gradix._ir.program import Program
-from gradix._ir.types import ArrayType, Shape
-from gradix._primitives.check import Check
+from gradix._ir.types import ArrayType
 from gradix.backend.interface import Machine
-from gradix.backend.kernel import Buffer, Kernel, Store
-
-_PASSED = np.iinfo(np.int64).max  # The status of a check that never failed.
+from gradix.backend.kernel import Buffer, Kernel
 
 
 @dataclass
@@ -37,7 +34,7 @@ class Lowering:
     kernel: Kernel
     result_types: list[ArrayType]
     constants: list[np.ndarray]
-    checks: list[tuple[Check, Shape]]
+    checks: list[Record]
     explanation: str
 
 
@@ -64,16 +61,10 @@ def lower_program(
         copy(unit.writer, source, result_memory, result_memory.part)
     inputs = [memory.buffer for memory in arguments] + [unit.buffers[id(value)] for value in unit.arrays]
     kernel = Kernel(name, inputs, [memory.buffer for memory in results], unit.writer.body, aliases)
-    types = program.out_avals + _add_status(unit, kernel)
+    types = program.out_avals + add_status(unit.writer, unit.status, kernel)
     kernel = legalise(kernel)
     shorten_live_ranges(kernel.body)
     return Lowering(kernel, types, unit.arrays[len(external) :], [*unit.checks.values()], unit.explanation)
-
-
-def raise_failed_check(checks: Sequence[tuple[Check, Shape]], status: np.ndarray) -> None:
-    for (check, shape), position in zip(checks, status.tolist(), strict=True):
-        if position != _PASSED:
-            raise check.error([int(i) for i in np.unravel_index(position, shape)])
 
 
 def _sizes(program: Program) -> Iterator[int]:
@@ -101,13 +92,3 @@ def _with_donations(unit: Unit, program: Program, donated: Collection[int]) -> t
         if len(aliases) == len(candidates):
             return lowering, aliases
         candidates = list(aliases.values())
-
-
-def _add_status(unit: Unit, kernel: Kernel) -> list[ArrayType]:
-    if not unit.checks:
-        return []
-    unit.status.size = len(unit.checks)
-    passed = unit.writer.constant(_PASSED, dtypes.INT64)
-    kernel.body[:0] = [Store(unit.status, unit.writer.address(Index(k)), passed) for k in range(len(unit.checks))]
-    kernel.results.append(unit.status)
-    return [ArrayType((len(unit.checks),), dtypes.INT64)]

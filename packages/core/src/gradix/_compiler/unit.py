@@ -10,14 +10,13 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.source import describe
+from gradix._compiler.checks import Record
 from gradix._compiler.index import Index
 from gradix._compiler.regions import Region
 from gradix._compiler.sources import Memory, Part, Registers, Source
 from gradix._compiler.stages import Kind, Stage
 from gradix._compiler.writer import Writer
 from gradix._ir.program import IMMEDIATE_LIMIT, Literal
-from gradix._ir.types import Shape
-from gradix._primitives.check import Check
 from gradix.backend.kernel import Buffer
 
 
@@ -27,8 +26,8 @@ class Unit:
         self.arrays = list(external)
         self.buffers = {id(value): Buffer(value.dtype, value.size) for value in external}
         self.literals: dict[Literal, Source] = {}
-        self.status = Buffer(dtypes.INT64, 0)  # For each check, the lowest position at which it failed.
-        self.checks: dict[Stage, tuple[Check, Shape]] = {}
+        self.status = Buffer(dtypes.INT64, 0)
+        self.checks: dict[Stage, Record] = {}
         self.examples: list[tuple[Index, int]] = []  # The position in, and the size of, each enclosing map.
         self._lines: dict[Region | Stage, str] = {}
         self._depth = 0

@@ -151,7 +151,7 @@ class _Guard(Trace):
             if not (primitive.effects or _may_hang(primitive)):
                 return primitive(*operands)
             if isinstance(primitive, Check):
-                return primitive(ops.bitwise_and(operands[0], self.active))
+                return primitive(ops.bitwise_and(operands[0], self.active), *operands[1:])
             if collective:
                 return self._guard_inside(primitive, operands)
             return _only_if(self.active, lambda: primitive(*operands))

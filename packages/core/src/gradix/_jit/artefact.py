@@ -6,17 +6,26 @@ import io
 import json
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradix._base import dtypes
-from gradix._ir.types import ArrayType, Shape
+from gradix._compiler.checks import Record
+from gradix._ir.types import ArrayType
 from gradix._primitives.check import Check
 
-Checks = Sequence[tuple[Check, Shape]]
+Checks = Sequence[Record]
 
 _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+
+
+def _encode_types(types: Sequence[ArrayType]) -> list[Any]:
+    return [(aval.shape, aval.dtype.name, aval.weak_type) for aval in types]
+
+
+def _decode_types(encoded: list[Any]) -> list[ArrayType]:
+    return [ArrayType(tuple(shape), _DTYPES[dtype], weak) for shape, dtype, weak in encoded]
 
 
 class Artefact(NamedTuple):
@@ -27,9 +36,21 @@ class Artefact(NamedTuple):
 
     def encode(self) -> bytes:
         header = (
-            [(aval.shape, aval.dtype.name, aval.weak_type) for aval in self.result_types],
+            _encode_types(self.result_types),
             [(value.shape, value.dtype.name, value.nbytes) for value in self.constants],
-            [(c.message, c.source, c.exception.__module__, c.exception.__name__, shape) for c, shape in self.checks],
+            [
+                (
+                    c.message,
+                    c.source,
+                    c.exception.__module__,
+                    c.exception.__name__,
+                    c.fields,
+                    start,
+                    shape,
+                    _encode_types(values),
+                )
+                for c, start, shape, values in self.checks
+            ],
         )
         return b"".join([json.dumps(header).encode(), b"\n", *[value.tobytes() for value in self.constants], self.code])
 
@@ -37,11 +58,15 @@ class Artefact(NamedTuple):
     def decode(cls, stored: bytes) -> Artefact:
         stream = io.BytesIO(stored)
         results, arrays, failures = json.loads(stream.readline())
-        result_types = [ArrayType(tuple(shape), _DTYPES[dtype], weak) for shape, dtype, weak in results]
         constants = [np.frombuffer(stream.read(size), _DTYPES[dtype]).reshape(shape) for shape, dtype, size in arrays]
         # A program that raises an exception of its user's is never stored; see `Fingerprint.foreign`.
         checks = [
-            (Check(message, source, getattr(sys.modules[module], name)), tuple(shape))
-            for message, source, module, name, shape in failures
+            Record(
+                Check(message, source, getattr(sys.modules[module], name), tuple(fields)),
+                start,
+                tuple(shape),
+                _decode_types(values),
+            )
+            for message, source, module, name, fields, start, shape, values in failures
         ]
-        return cls(stream.read(), result_types, constants, checks)
+        return cls(stream.read(), _decode_types(results), constants, checks)

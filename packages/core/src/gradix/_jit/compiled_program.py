@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from gradix._base.source import located
-from gradix._compiler import pipeline
+from gradix._compiler.checks import raise_failed_check
 from gradix._ir.program import Atom, Program
 from gradix._jit import code_cache
 from gradix._jit.artefact import Checks
@@ -25,7 +25,7 @@ class _NothingToCompute(Executable):
 
 
 def _raise_failed_check(backend: Backend, checks: Checks, status: Any) -> None:
-    pipeline.raise_failed_check(checks, status if backend.on_host else backend.to_host(status))
+    raise_failed_check(checks, status if backend.on_host else backend.to_host(status))
 
 
 class CompiledProgram:

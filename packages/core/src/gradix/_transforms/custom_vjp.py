@@ -155,7 +155,7 @@ class CustomLinear(Primitive):
 
     def decompose(self, *operands: Array) -> list[Array]:
         for x in operands[self.residual_count :]:
-            check(Reduce("and", tuple(range(x.ndim)))(eq(x, 0)), self._refusal, TypeError)
+            check(Reduce("and", tuple(range(x.ndim)))(eq(x, 0)), self._refusal, exception=TypeError)
         return list(map(zeros, self.results))
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> NoReturn:
