@@ -1,0 +1,1 @@
+"""Brownian motion that is computed from a key rather than stored."""

@@ -1,0 +1,78 @@
+"""What root finders implement, and what they return."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from gradix import Array
+from gradix.struct import AbstractVar, Enumeration, Module
+
+Function = Callable[[Any, Any], tuple[Any, Any]]
+Options = dict[str, Any]
+Tags = frozenset[object]
+
+
+class RESULTS(Enumeration):
+    """How a search for a root ended. `RESULTS[result]` is the explanation."""
+
+    successful = ""
+    singular = "The root finder met a singular Jacobian. Try another initial guess."
+    nonlinear_max_steps_reached = (
+        "The root finder reached the maximum number of steps. There may be no root, or the tolerances may be too "
+        "tight for the dtype; otherwise raise `max_steps`."
+    )
+    nonlinear_divergence = "The root finder diverged. Try an initial guess that is closer to the root."
+    nonfinite = "The root finder met a value that is NaN or infinite."
+    not_bracketed = (
+        "The root is not contained in [lower, upper]: the function has the same sign at both ends. Widen the "
+        "interval, or pass `expand_if_necessary=True`."
+    )
+
+
+class Solution(Module):
+    """The root `value`, the `result` of the search, the function's `aux` there, `stats` and the solver's `state`."""
+
+    value: Any
+    result: Any
+    aux: Any
+    stats: dict[str, Any]
+    state: Any
+
+
+class AbstractRootFinder(Module):
+    """An iteration towards a root. In every method, `fn(y, args)` returns the residual and auxiliary data."""
+
+    rtol: AbstractVar[Any]
+    atol: AbstractVar[Any]
+    norm: AbstractVar[Callable[[Any], Any]]
+
+    def __class_getitem__(cls, types: Any) -> Any:
+        """`AbstractRootFinder[Y, Out, Aux, State]` documents types, and is the same class."""
+        return cls
+
+    @abstractmethod
+    def init(
+        self, fn: Function, y: Any, args: Any, options: Options, f_struct: Any, aux_struct: Any, tags: Tags
+    ) -> Any:
+        """The state before the first step. `f_struct` and `aux_struct` give the shapes of what `fn` returns."""
+
+    @abstractmethod
+    def step(self, fn: Function, y: Any, args: Any, options: Options, state: Any, tags: Tags) -> tuple[Any, Any, Any]:
+        """The next iterate, the next state and the auxiliary data."""
+
+    @abstractmethod
+    def terminate(self, fn: Function, y: Any, args: Any, options: Options, state: Any, tags: Tags) -> tuple[Array, Any]:
+        """Whether to stop, and with which of `RESULTS`."""
+
+    def postprocess(
+        self, fn: Function, y: Any, aux: Any, args: Any, options: Options, state: Any, tags: Tags, result: Any
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        """The value, the auxiliary data and any further statistics of the solution."""
+        return y, aux, {}
+
+
+def require_known_options(solver: AbstractRootFinder, options: Options, *known: str) -> None:
+    if unknown := sorted(options.keys() - set(known)):
+        raise ValueError(f"{type(solver).__name__} has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
