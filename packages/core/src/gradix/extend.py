@@ -21,7 +21,7 @@ from gradix._primitives.check import check
 from gradix._primitives.elementwise import convert
 from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array, as_array, is_array_like
-from gradix._tracing.core import EAGER, reference_evaluation, running_under
+from gradix._tracing.core import EAGER, current_trace, reference_evaluation, running_under
 from gradix._tracing.primitive import BatchAxis, Tangent
 from gradix._tracing.staging import stage_call
 from gradix._transforms.batching import uses_axis
@@ -29,7 +29,7 @@ from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.masks import Cotangent, add_cotangents, unmasked
 from gradix._transforms.split import Defer
 
-__all__ = ["Primitive", "check", "reference_evaluation"]
+__all__ = ["Primitive", "check", "current_trace", "reference_evaluation"]
 
 
 class Primitive(ABC):
@@ -69,7 +69,7 @@ class Primitive(ABC):
         avals = [x.aval for x in arrays]
         declared = self.infer(*avals)
         info = DebugInfo.of(f"the primitive {name}", self.implement, tree_structure((tuple(avals), {})))
-        program, captured, out_tree = stage_call(self.implement, avals, info)
+        program, captured, out_tree, _ = stage_call(self.implement, avals, info)
         if captured:
             raise TypeError(located(f"{name} holds a traced {captured[0].aval}. Pass it as an operand instead."))
         rules = _Rules(self, out_tree)

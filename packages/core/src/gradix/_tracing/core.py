@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Trace:
     """An interpreter of primitives. `with trace:` makes it current, once; afterwards its tracers are leaks."""
 
     __slots__ = ("debug_info", "finished", "parent")
+    records_function: ClassVar[bool] = False  # If so, what runs under it runs later, and perhaps many times.
 
     def __init__(self, debug_info: DebugInfo | None = None) -> None:
         self.debug_info = debug_info
@@ -158,3 +159,12 @@ class running_under:
 def reference_evaluation() -> running_under:
     """Runs everything in a `with` block, jitted functions included, on the NumPy evaluator."""
     return running_under(REFERENCE)
+
+
+def current_trace() -> object | None:
+    """What identifies the innermost transformation that is tracing this thread's code, or None if there is none.
+
+    A library of mutable objects records it in each and compares with `is`, to refuse changes that a trace would lose.
+    """
+    trace = state.trace
+    return None if isinstance(trace, EagerTrace) else trace

@@ -1,0 +1,1 @@
+"""Mutable objects that hold arrays, and the graphs that they form."""

@@ -1,0 +1,270 @@
+"""`Pytree`: an object whose attributes are each either data or static."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import dataclasses
+import inspect
+import re
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+import gradix
+from gradix import tree_util
+from gradix.extend import current_trace
+from gradix_nn._graph.nodes import Key, Node, is_container, is_node, key_order, reachable
+from gradix_nn._graph.rendering import Layout, Rendered, Size
+from gradix_nn._graph.static import MISSING, Frozen, can_change
+from gradix_nn._graph.variables import Variable
+
+T = TypeVar("T")
+Data: TypeAlias = Annotated[T, "data"]
+Static: TypeAlias = Annotated[T, "static"]
+
+_data_types: tuple[type, ...] = (Node, gradix.Array, np.ndarray)
+_set_slot = object.__setattr__
+
+
+@dataclasses.dataclass(frozen=True)
+class _Marked:
+    """What `data` and `static` give, until an assignment unwraps it."""
+
+    value: Any
+    is_data: bool
+
+
+def _mark(value: Any, is_data: bool, options: dict[str, Any]) -> Any:
+    if value is MISSING:
+        metadata = {**(options.pop("metadata", None) or {}), "static": not is_data}
+        return dataclasses.field(**options, metadata=metadata)
+    if options:
+        raise TypeError(f"`data` and `static` take a value or the options of a field, but got both: {list(options)}.")
+    return _Marked(value, is_data)
+
+
+def data(value: Any = MISSING, /, **field_options: Any) -> Any:
+    """Marks a value, as it is assigned to an attribute, as part of the state. Without one, it is a dataclass field."""
+    return _mark(value, True, field_options)
+
+
+def static(value: Any = MISSING, /, **field_options: Any) -> Any:
+    """Marks a value, as it is assigned to an attribute, as part of the structure. Without one, it is a field."""
+    return _mark(value, False, field_options)
+
+
+def register_data_type(type_: type[T], /) -> type[T]:
+    """Makes instances of a class data wherever they are assigned."""
+    global _data_types
+    _data_types += (type_,)
+    return type_
+
+
+def is_data(value: Any, /) -> bool:
+    """Whether a value is data without being marked: an array, a variable, a module or of a registered type."""
+    return isinstance(value, _data_types)
+
+
+def _contents(value: Any) -> list[Any]:
+    return tree_util.tree_leaves(value, is_leaf=is_data) if is_container(value) else [value]
+
+
+def has_data(value: Any, /) -> bool:
+    """Whether a value is data, or is a pytree with data in it."""
+    return is_data(value) or any(map(is_data, _contents(value)))
+
+
+def _declared_status(annotation: Any, default: Any) -> bool | None:
+    """Whether a class declares an attribute as data or as static; None if it does neither."""
+    if isinstance(default, dataclasses.Field) and "static" in default.metadata:
+        return not default.metadata["static"]
+    if isinstance(annotation, str):
+        match = re.match(r"(?:\w+\.)*(Data|Static)\[", annotation)
+        return match[1] == "Data" if match else None
+    marks = annotation.__metadata__ if typing.get_origin(annotation) is Annotated else ()
+    return True if "data" in marks else False if "static" in marks else None
+
+
+class Shell(NamedTuple):
+    """All of a `Pytree` but the values of its data attributes."""
+
+    type: type[Pytree]
+    names: tuple[str, ...]  # Of the data attributes, in order.
+    static: Frozen  # A dict of the others.
+
+    def fill(self, node: Pytree, values: Iterable[Any]) -> Pytree:
+        """Gives a node exactly these attributes."""
+        attributes = {**self.static.value, **dict(zip(self.names, values))}
+        kept = {name: attributes[name] for name in vars(node) if name in attributes}  # They keep their order.
+        _set_slot(node, "__dict__", kept | dict(sorted(attributes.items())))
+        _set_slot(node, "_data_names", frozenset(self.names))
+        return node
+
+
+class _PytreeType(abc.ABCMeta):
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        node = super().__call__(*args, **kwargs)
+        check_pytree(node)  # `__init__` may have appended to a list after assigning it.
+        return node
+
+
+class Pytree(Node, Rendered, metaclass=_PytreeType):
+    """A mutable object that is also a pytree.
+
+    Its first assignment makes an attribute *data* if the value is an array, a variable or a `Pytree`, or is marked
+    with `data`. Any other is *static*: part of the structure, so that a change causes a new trace. A subclass declared
+    with `pytree=False` is a leaf to `gradix.tree`, and graph operations look for state in all its attributes.
+    """
+
+    __slots__ = ("__dict__", "_data_names")
+    _data_names: frozenset[str]
+    _declared: ClassVar[Mapping[str, bool]] = {}
+    _is_pytree: ClassVar[bool] = True
+
+    def __init_subclass__(cls, *, pytree: bool | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if pytree is not None:
+            cls._is_pytree = pytree
+        annotations = inspect.get_annotations(cls).items()
+        own = {name: _declared_status(annotation, vars(cls).get(name)) for name, annotation in annotations}
+        inherited = collections.ChainMap(*[getattr(base, "_declared", {}) for base in cls.__bases__])
+        cls._declared = {**inherited, **{name: status for name, status in own.items() if status is not None}}
+        if cls._is_pytree:
+            _register(cls)
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        if (args or kwargs) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments. Give the class an `__init__`.")
+        return cls._blank()
+
+    @classmethod
+    def _blank(cls) -> Self:
+        node = object.__new__(cls)
+        _set_slot(node, "_trace", current_trace())
+        _set_slot(node, "_data_names", frozenset())
+        return node
+
+    @staticmethod
+    def _key(name: str) -> Key:
+        """What stands for an attribute in a path."""
+        return name
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._check_mutable(self._key(name))
+        if inspect.isdatadescriptor(getattr(type(self), name, None)):
+            _set_slot(self, name, value)
+        else:
+            self._store(name, value)
+
+    def _store(self, name: str, value: Any) -> None:
+        if isinstance(value, _Marked):
+            value, as_data = value.value, value.is_data
+        elif name in vars(self):
+            as_data = name in self._data_names
+        else:
+            as_data = self._declared.get(name, is_data(value))
+        if self._is_pytree:
+            self._check_attribute(name, value, as_data)
+        vars(self)[name] = value
+        if as_data != (name in self._data_names):
+            _set_slot(self, "_data_names", self._data_names ^ {name})
+
+    def _check_attribute(self, name: str, value: Any, as_data: bool) -> None:
+        if as_data and is_node(value):
+            return
+        if any(isinstance(leaf, _Marked) for leaf in _contents(value)):
+            problem = "has the result of `data` or `static` inside it. Mark the whole value instead"
+        elif not as_data and has_data(value):
+            problem = (
+                f"is static, so it cannot hold the data in this {type(value).__name__}. Assign `nnx.data(value)`, use "
+                "`nnx.List` or `nnx.Dict` for a container, or declare the class with `pytree=False`"
+            )
+        else:
+            return
+        raise ValueError(f"The attribute {name!r} of {type(self).__name__} {problem}.")
+
+    def __delattr__(self, name: str) -> None:
+        self._check_mutable(self._key(name))
+        object.__delattr__(self, name)
+        _set_slot(self, "_data_names", self._data_names - {name})
+
+    def _sorted_names(self) -> list[str]:
+        if self._key is Pytree._key:
+            return sorted(vars(self))
+        return sorted(vars(self), key=lambda name: key_order(self._key(name)))
+
+    def _children(self) -> list[tuple[Key, Any]]:
+        return [(self._key(name), vars(self)[name]) for name in self._sorted_names()]
+
+    def _take_apart(self) -> tuple[list[Any], Shell]:
+        """The values of the data attributes, and the rest."""
+        attributes, data_names, values, rest = vars(self), self._data_names, {}, {}
+        for name in self._sorted_names():
+            value = attributes[name]
+            # A module that has been put into a static list still has state that must not be taken for a constant.
+            if name in data_names or not self._is_pytree or (can_change(value) and any(map(is_node, _contents(value)))):
+                values[name] = value
+            else:
+                rest[name] = value
+        return list(values.values()), Shell(type(self), tuple(values), Frozen(rest))
+
+    def __getstate__(self) -> tuple[dict[str, Any], frozenset[str]]:
+        return vars(self), self._data_names
+
+    def __setstate__(self, state: tuple[dict[str, Any], frozenset[str]]) -> None:
+        vars(self).update(state[0])
+        _set_slot(self, "_data_names", state[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._blank, (), self.__getstate__()
+
+    def _layout(self) -> Layout:
+        entries = [(f"{name}=", value) for name, value in vars(self).items() if not name.startswith("_")]
+        sizes = sizes_by_type(node for _, node in reachable(self) if isinstance(node, Variable))
+        if len(sizes) > 1:
+            sizes["Total"] = Size(*map(sum, zip(*sizes.values())))
+        comment = ", ".join(f"{name}: {size}" for name, size in sizes.items())
+        return Layout(f"{type(self).__name__}(", entries, ")", comment, abbreviates=True)
+
+
+def sizes_by_type(variables: Iterable[Variable]) -> dict[str, Size]:
+    """Keys and counts of random streams go under one name."""
+    groups = collections.defaultdict(list)
+    for variable in variables:
+        name = type(variable).__name__
+        groups["RngState" if name in ("RngKey", "RngCount") else name].append(variable)
+    return {name: size for name in sorted(groups) if (size := Size.of(groups[name])).elements}
+
+
+def _register(cls: type[Pytree]) -> None:
+    def flatten_with_keys(node: Pytree) -> tuple[list[tuple[Any, Any]], Shell]:
+        values, shell = node._take_apart()
+        keys = map(cls._key, shell.names)
+        entries = [tree_util.GetAttrKey(key) if isinstance(key, str) else tree_util.SequenceKey(key) for key in keys]
+        return list(zip(entries, values)), shell
+
+    unflatten = lambda shell, values: shell.fill(cls._blank(), values)
+    tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, cls._take_apart)
+
+
+_register(Pytree)
+
+
+def check_pytree(pytree: Pytree) -> None:
+    """Raises ValueError if a static attribute has come to hold data."""
+    if pytree._is_pytree:
+        for name, value in vars(pytree).items():
+            if name not in pytree._data_names and can_change(value):
+                pytree._check_attribute(name, value, as_data=False)
+
+
+class Object(Pytree, pytree=False):
+    """A `Pytree` that only graph operations look into, so that any attribute may hold state."""
+
+
+def dataclass(cls: Any = None, /, **options: Any) -> Any:
+    """`dataclasses.dataclass` for a `Pytree`, whose fields may be declared with `data` and `static`."""
+    return dataclasses.dataclass(cls, repr=False, **options)
