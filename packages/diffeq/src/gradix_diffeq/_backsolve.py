@@ -1,0 +1,178 @@
+"""The continuous adjoint: gradients from a second equation, solved backward in time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import gradix as gx
+import gradix.numpy as gnp
+from gradix import Array, lax
+from gradix.struct import Module, combine, field, filter_custom_vjp, partition
+from gradix_diffeq import _trees as trees
+from gradix_diffeq._adjoints import AbstractAdjoint, DirectAdjoint
+from gradix_diffeq._brownian.unsafe import UnsafeBrownianPath
+from gradix_diffeq._integrate import integrate
+from gradix_diffeq._problem import Problem, prepare
+from gradix_diffeq._progress import NoProgressMeter
+from gradix_diffeq._saveat import SaveAt, SubSaveAt, save_y
+from gradix_diffeq._solution import Solution
+from gradix_diffeq._solvers.base import AbstractItoSolver, is_sde
+from gradix_diffeq._terms import AbstractTerm, ControlTerm, MultiTerm, ODETerm, is_term
+from gradix_diffeq._trees import PyTree, Scalar
+from gradix_diffeq.roots import rms_norm
+
+_OPTIONS = frozenset({"solver", "dt0", "stepsize_controller", "adjoint", "max_steps", "throw"})
+
+
+class BacksolveAdjoint(AbstractAdjoint):
+    """Solves the adjoint equation from `t1` back to `t0`, with memory for a few states only.
+
+    The gradient is as accurate as that solve, which is unstable where the forward one is strongly damped. Only `y0`,
+    `args` and the arrays in the terms are differentiated, in reverse mode. The keywords `solver`, `dt0`,
+    `stepsize_controller`, `adjoint`, `max_steps` and `throw` replace those of `diffeqsolve` on the way back.
+    """
+
+    kwargs: dict[str, Any]
+
+    def __init__(self, **kwargs: Any) -> None:
+        if unknown := sorted(kwargs.keys() - _OPTIONS):
+            raise ValueError(f"BacksolveAdjoint has no option {unknown[0]!r}. Its options are {sorted(_OPTIONS)}.")
+        self.kwargs = kwargs
+
+    def loop(self, *, problem: Problem) -> Solution:
+        _require_support(problem)
+        inputs = problem.y0, problem.args, problem.terms
+        return _solve(inputs, problem.replace(y0=None, args=None, terms=None), self.kwargs)
+
+
+def adjoint_rms_seminorm(x: tuple[PyTree, PyTree, PyTree, PyTree]) -> Array:
+    """A norm for the backward solve that leaves out the parameters' gradients, whose errors do not feed back."""
+    y, cotangent, _, _ = x
+    return rms_norm((y, cotangent))
+
+
+def _require_support(problem: Problem) -> None:
+    sub = problem.saveat.subs
+    if not isinstance(sub, SubSaveAt) or sub.steps or sub.fn is not save_y or problem.saveat.dense:
+        raise NotImplementedError("BacksolveAdjoint restarts from saved states, so save only `t0`, `t1` and `ts`.")
+    if problem.event is not None or not is_term(problem.terms):
+        raise NotImplementedError("BacksolveAdjoint takes a single term or a MultiTerm, and no event.")
+    if trees.holds(problem.terms, UnsafeBrownianPath):
+        raise ValueError("BacksolveAdjoint must meet the same noise on the way back: use a `VirtualBrownianTree`.")
+    if is_sde(problem.terms) and isinstance(problem.solver, AbstractItoSolver):
+        raise NotImplementedError("BacksolveAdjoint needs a Stratonovich solver for a stochastic equation.")
+
+
+class _AdjointField(Module):
+    """The change of the state `(y, its cotangent, that of args, that of the terms)` that one term makes."""
+
+    term: AbstractTerm
+    perturbed: Any = field(static=True)  # The flags and structure of what is differentiated in `(args, term)`.
+    place: Callable[[PyTree, PyTree], PyTree] = field(static=True)  # Puts this term's gradient into that of all terms.
+
+    def change(self, t: Scalar, state: PyTree, args: PyTree, control: PyTree) -> PyTree:
+        y, cotangent, _, of_terms = state
+        moving, fixed = partition((args, self.term), self.perturbed)
+
+        def increment(y: PyTree, moving: PyTree) -> PyTree:
+            args, term = combine(moving, fixed)
+            return term.vf_prod(t, y, args, control)
+
+        change, pull_back = gx.vjp(increment, y, moving)
+        of_y, (of_args, of_term) = pull_back(trees.scale(-1, cotangent))
+        return change, of_y, of_args, self.place(trees.zeros_like(of_terms), of_term)
+
+    def __call__(self, t: Scalar, state: PyTree, args: PyTree) -> PyTree:
+        return self.change(t, state, args, 1)
+
+
+class _AdjointTerm(AbstractTerm):
+    """The adjoint of a controlled term. Its field is the Jacobian of its change in the control, and is seldom needed."""
+
+    adjoint: _AdjointField
+
+    def vf(self, t: Scalar, y: PyTree, args: PyTree) -> PyTree:
+        control = trees.zeros_like(gx.eval_shape(lambda: self.contr(t, t)))
+        return gx.jacfwd(lambda control: self.vf_prod(t, y, args, control))(control)
+
+    def contr(self, t0: Scalar, t1: Scalar, **kwargs: Any) -> PyTree:
+        return self.adjoint.term.contr(t0, t1, **kwargs)
+
+    def prod(self, vf: PyTree, control: PyTree) -> PyTree:
+        structure, increments = gx.tree.structure(control), gx.tree.leaves(control)
+
+        def contract(jacobians: PyTree) -> Array:
+            return trees.add(
+                *(gnp.tensordot(j, dx, gnp.ndim(dx)) for j, dx in zip(gx.tree.leaves(jacobians), increments))
+            )
+
+        return gx.tree.map(contract, vf, is_leaf=lambda node: node is not vf and gx.tree.structure(node) == structure)
+
+    def vf_prod(self, t: Scalar, y: PyTree, args: PyTree, control: PyTree) -> PyTree:
+        return self.adjoint.change(t, y, args, control)
+
+    def is_vf_expensive(self, t0: Scalar, t1: Scalar, y: PyTree, args: PyTree) -> bool:
+        return True
+
+
+def _adjoint_term(term: Any, of_args: PyTree, of_term: Any, place: Callable[[PyTree, PyTree], PyTree]) -> AbstractTerm:
+    """The term of the adjoint equation, of the same kind. `of_args` and `of_term` flag what is differentiated."""
+    if isinstance(term, MultiTerm):
+
+        def place_part(index: int) -> Callable[[PyTree, PyTree], PyTree]:
+            zeros = trees.zeros_like(partition(term, of_term)[0]).terms
+            return lambda whole, part: place(whole, MultiTerm(*zeros[:index], part, *zeros[index + 1 :]))
+
+        parts = enumerate(zip(term.terms, of_term.terms))
+        return MultiTerm(*(_adjoint_term(part, of_args, flags, place_part(index)) for index, (part, flags) in parts))
+    if isinstance(term, ControlTerm) and any(gx.tree.leaves(of_term.control)):
+        raise NotImplementedError("BacksolveAdjoint cannot differentiate a control. Use `ControlTerm.to_ode()`.")
+    adjoint = _AdjointField(term, (of_args, of_term), place)
+    return ODETerm(adjoint) if isinstance(term, ODETerm) else _AdjointTerm(adjoint)
+
+
+@filter_custom_vjp
+def _solve(inputs: tuple[PyTree, PyTree, PyTree], problem: Problem, options: dict[str, Any]) -> Solution:
+    y0, args, terms = inputs
+    return integrate(problem.replace(y0=y0, args=args, terms=terms))
+
+
+@_solve.def_fwd
+def _forward(perturbed: PyTree, inputs: PyTree, problem: Problem, options: dict[str, Any]) -> tuple[Solution, PyTree]:
+    solution = _solve(inputs, problem, options)
+    return solution, (solution.ts, solution.ys)
+
+
+@_solve.def_bwd
+def _backward(
+    saved: PyTree, cotangent: Solution, perturbed: PyTree, inputs: PyTree, problem: Problem, options: dict[str, Any]
+) -> PyTree:
+    (ts, ys), (y0, args, terms), (_, of_args, of_terms) = saved, inputs, perturbed
+    cotangents = gx.tree.map(lambda y, dy: gnp.zeros_like(y) if dy is None else dy, ys, cotangent.ys)
+    options = {"dt0": None if problem.dt0 is None else -problem.dt0, **options}
+    adjoint = options.pop("adjoint", DirectAdjoint())
+    backward = problem.replace(
+        terms=_adjoint_term(terms, of_args, of_terms, lambda whole, part: part),
+        args=args,
+        saveat=SaveAt(t1=True),
+        progress_meter=NoProgressMeter(),
+        solver_state=None,
+        controller_state=None,
+        made_jump=None,
+        direction=-problem.direction,  # type: ignore[operator]
+        **options,
+    )
+
+    def across(carry: PyTree, interval: PyTree) -> tuple[PyTree, None]:
+        """Carries the gradients from a saved time back to the one before it, starting from the saved state."""
+        start, end, y, kick = interval
+        # Times that a failed solve never reached are infinite, and have nothing to carry.
+        start, end = trees.where(gnp.isfinite(start), (start, end), (problem.t0, problem.t0))
+        state = y, trees.add(carry[0], kick), *carry[1:]
+        solution = adjoint.loop(problem=prepare(backward.replace(t0=start, t1=end, y0=state)))
+        return trees.row(solution.ys, 0)[1:], None
+
+    zeros = trees.zeros_like((y0, *partition((args, terms), (of_args, of_terms))[0]))
+    earlier = gnp.concatenate([problem.t0[None], ts[:-1]])
+    return lax.scan(across, zeros, (ts, earlier, ys, cotangents), reverse=True)[0]

@@ -1,0 +1,1 @@
+"""Step size controllers: each accepts or rejects a step, and chooses the next."""

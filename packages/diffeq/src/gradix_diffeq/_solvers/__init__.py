@@ -1,0 +1,1 @@
+"""Solvers: each says how to take one step."""

@@ -1,0 +1,94 @@
+"""How implicit solvers find roots: their default root finder, and tolerances borrowed from the controller."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+import gradix as gx
+import gradix.numpy as gnp
+from gradix_diffeq import _trees as trees
+from gradix_diffeq._controllers.base import AbstractAdaptiveStepSizeController
+from gradix_diffeq._solution import RESULTS, is_okay
+from gradix_diffeq._solvers.base import AbstractImplicitSolver
+from gradix_diffeq._trees import PyTree
+from gradix_diffeq.roots import Chord, root_find
+from gradix_diffeq.roots._interface import Function, Options, Tags
+
+
+class VeryChord(Chord):
+    """The chord method with one Jacobian for all the stages of a step, and a test that gives up early.
+
+    It stops once the estimated distance to the root is below `kappa` times the tolerance. The option `init_state`
+    takes the result of an earlier `init`, and with it that Jacobian.
+    """
+
+    cauchy_termination: bool = False
+
+    def init(
+        self, fn: Function, y: Any, args: Any, options: Options, f_struct: Any, aux_struct: Any, tags: Tags
+    ) -> Any:
+        if "init_state" in options:
+            return options["init_state"]
+        return super().init(fn, y, args, options, f_struct, aux_struct, tags)
+
+
+class _FromController(Enum):
+    """Stands for the controller's attribute of the same name until a solve begins."""
+
+    rtol = "rtol"
+    atol = "atol"
+    norm = "norm"
+
+
+def with_stepsize_controller_tols(cls: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a root finder's class, so that `rtol`, `atol` and `norm` default to those of the solve's controller."""
+    return functools.partial(cls, **{setting.value: setting for setting in _FromController})
+
+
+def borrow_tolerances(tree: PyTree, controller: Any) -> PyTree:
+    """Fills in the settings that the root finders in `tree` have left to the controller."""
+
+    def borrow(leaf: Any) -> Any:
+        if not isinstance(leaf, _FromController):
+            return leaf
+        if not isinstance(controller, AbstractAdaptiveStepSizeController):
+            raise ValueError(
+                "An implicit solver takes its tolerances from an adaptive step size controller, and there is none. "
+                "Pass `stepsize_controller=PIDController(rtol=..., atol=...)`, or for a fixed step size give the "
+                "solver its own, as in `Kvaerno5(root_finder=VeryChord(rtol=..., atol=...))`."
+            )
+        return getattr(controller, leaf.value)
+
+    return gx.tree.map(borrow, tree)
+
+
+def shared_jacobian(solver: AbstractImplicitSolver, function: Callable[[PyTree], PyTree], guess: PyTree) -> Options:
+    """Options that make `find_fixed_point` use the Jacobian at `guess`, if the solver's root finder can."""
+    finder = borrow_tolerances(solver.root_finder, None)
+    if not isinstance(finder, VeryChord):
+        return {}
+    residual = lambda x, _: (trees.subtract(x, function(x)), None)
+    return {"init_state": gx.lax.stop_gradient(finder.init(residual, guess, None, {}, guess, None, frozenset()))}
+
+
+def find_fixed_point(
+    solver: AbstractImplicitSolver, function: Callable[[PyTree], PyTree], guess: PyTree, options: Options
+) -> tuple[PyTree, Any]:
+    """The `x` that equals `function(x)`, and a `RESULTS`."""
+    found = root_find(
+        lambda x, _: trees.subtract(x, function(x)),
+        borrow_tolerances(solver.root_finder, None),
+        guess,
+        options=options,
+        max_steps=solver.root_find_max_steps,
+        throw=False,
+    )
+    return found.value, RESULTS.promote(found.result)
+
+
+def infinite_on_failure(error: PyTree, result: Any) -> PyTree:
+    """An error estimate that makes an adaptive controller retry with a smaller step if no root was found."""
+    return trees.where(is_okay(result), error, trees.full_like(error, gnp.inf))
