@@ -21,16 +21,21 @@ def sample(leaf: Any) -> np.ndarray:
     values = np.asarray(leaf)
     if values.size > SAMPLE_SIZE:
         values = values.ravel()[:: values.size // SAMPLE_SIZE | 1]
-    return values.astype(np.float64)
+    return values.astype(np.complex128 if np.iscomplexobj(values) else np.float64)
 
 
 def serve(file: str, name: str, size: str, outputs: str, reply: Callable[[Any], None]) -> None:
     import jax  # Which library this is depends on the side, so it cannot be imported sooner.
 
     build = runpy.run_path(file)[name]
-    jax.config.update("jax_enable_x64", build.x64)
+    if size.startswith("{"):  # A point of a sweep.
+        sizes = json.loads(size)
+        x64, tolerance = sizes.get("dtype") == "float64", 5e-2 if "16" in sizes.get("dtype", "") else 1e-3
+    else:
+        sizes, x64, tolerance = build.sizes[size], build.x64, build.tolerance
+    jax.config.update("jax_enable_x64", x64)
     jax.block_until_ready(jax.jit(lambda x: x * 3)(np.ones(3, np.float32)))  # Starts the back end.
-    fn, args = build(**build.sizes[size])
+    fn, args = build(**sizes)
     jax.block_until_ready(args)
 
     def timed(calls: int) -> tuple[float, Any]:
@@ -46,7 +51,7 @@ def serve(file: str, name: str, size: str, outputs: str, reply: Callable[[Any], 
     timed(1)
     calls = max(1, int(ROUND_S / timed(2)[0]))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / MAXRSS_PER_MB
-    reply({"first_s": first_s, "peak_mb": peak_mb, "tolerance": build.tolerance})
+    reply({"first_s": first_s, "peak_mb": peak_mb, "tolerance": tolerance})
     for _ in sys.stdin:
         reply(timed(calls)[0])
 
