@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from gradix.backend import ArrayType, Backend, CallPlan, Device, Executable, Kernel, Machine, disk_cache, storage
-from gradix_cpu import fastcall, host, llvm, routines, runtime
-from gradix_cpu.emit.module import ENTRY, emit_module
+from gradix_cpu import fastcall, host, llvm, perf_map, routines, runtime
+from gradix_cpu.emit.module import ENTRY, emit_module, working_memory
+from gradix_cpu.routines.interface import panel_bytes
 from gradix_cpu.target import Target, current_target
 
 _TASK_WORK = 8192
@@ -33,6 +34,11 @@ class CpuExecutable(Executable):
         addresses = {name: symbols.get(name) or routines.resolve_symbol(name) for name in imports}
         self._library = llvm.Library(object_code, [ENTRY], addresses)
         self.entry, self.result_types, self.aliases = self._library[ENTRY], result_types, dict(aliases)
+        self._code_size = perf_map.code_size(object_code) if perf_map.is_wanted() else 0
+
+    def label(self, name: str) -> None:
+        if self._code_size:  # The entry comes first, and its tasks and routines follow it.
+            perf_map.record(self.entry, self._code_size, name)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         arguments, results = list(arguments), [np.empty(aval.shape, storage(aval.dtype)) for aval in self.result_types]
@@ -52,13 +58,21 @@ class CpuBackend(Backend):
 
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or current_target()
-        self.machine = Machine(self.target.vector_bytes, _TASK_WORK, _MAX_TASKS, host.cache_bytes())
+        width = self.target.vector_bytes
+        panel = panel_bytes(width, self.target.vector_registers)
+        self.machine = Machine(width, _TASK_WORK, _MAX_TASKS, host.cache_bytes(), panel_bytes=panel)
 
     def devices(self) -> Sequence[Device]:
         return [Device("cpu", 0, "cpu")]
 
     def fingerprint(self) -> str:
         return repr((self.target, self.machine, llvm.VERSION, disk_cache.source_stamp(os.path.dirname(__file__))))
+
+    def description(self) -> str:
+        return f"LLVM {llvm.VERSION} for {self.target.cpu}, with vectors of {self.target.vector_bytes} bytes"
+
+    def working_memory(self, kernel: Kernel) -> tuple[int, int]:
+        return working_memory(kernel, self.target)
 
     def compile(self, kernel: Kernel) -> bytes:
         module = emit_module(kernel, self.target)

@@ -14,6 +14,8 @@ from gradix._control.cond import Cond
 from gradix._ir.program import Var
 from gradix._primitives.dot import Dot
 
+_LONG_ROW = 96  # Lanes along such a row seldom stop to be summed, and read memory in order.
+
 
 class Estimate(NamedTuple):
     """The time for one instance."""
@@ -96,6 +98,7 @@ def stride_penalty(
     labels: Mapping[Stage, Sequence[int]],
     fixed: Mapping[Stage, Collection[int]],
     private: Collection[Var],
+    invariant: Collection[Var],
     context: Context,
 ) -> float:
     """What one instance pays, if `labels` run across lanes, for memory that is not contiguous along them."""
@@ -107,6 +110,8 @@ def stride_penalty(
                 continue
             shape = var.aval.shape
             count = math.prod([size for label, size in zip(axes, shape, strict=True) if label not in taken])
+            if var in invariant and (count < _LONG_ROW or context.machine.lanes_are_threads):
+                continue  # It is transposed once for all steps.
             if own[-1] in axes:
                 stride = math.prod(shape[axes.index(own[-1]) + 1 :])
                 is_cheap = stride <= 4 or count == 1 or context.machine.lanes_are_threads

@@ -124,7 +124,7 @@ def _iteration_axis(equation: Equation) -> Iterator[LoopAxis]:
     scan = equation.primitive
     if not isinstance(scan, Scan) or scan.length < 2:
         return
-    if all(_added_into(scan.body, position) == k for k, position in enumerate(carries(equation))):
+    if all(added_into(scan.body, position) == k for k, position in enumerate(carries(equation))):
         xs = range(scan.const_count + scan.carry_count, len(equation.inputs))
         ys, summed = range(scan.carry_count, len(equation.outputs)), set(range(scan.carry_count))
         yield LoopAxis(scan.length, dict.fromkeys(xs, 0), dict.fromkeys(ys, 0), summed=summed, is_iteration=True)
@@ -141,7 +141,7 @@ def uses_in(program: Program) -> dict[Atom, list[tuple[Equation | None, int]]]:
     return program.derived("uses", find)
 
 
-def _added_into(program: Program, position: int) -> int | None:
+def added_into(program: Program, position: int) -> int | None:
     """The output that is this input plus terms that do not depend on it, if the input has no other use."""
     var, uses = program.inputs[position], uses_in(program)
     while len(uses[var]) == 1 and var.aval.dtype not in dtypes.NARROW_FLOAT:
@@ -158,13 +158,13 @@ def _added_into(program: Program, position: int) -> int | None:
 def _adds_operand_into(equation: Equation, slot: int) -> int | None:
     primitive = equation.primitive
     if isinstance(primitive, Cond):
-        results = {_added_into(branch, slot - 1) if slot else None for branch in primitive.branches}
+        results = {added_into(branch, slot - 1) if slot else None for branch in primitive.branches}
         return results.pop() if len(results) == 1 else None
     if isinstance(primitive, (Scan, While)):
         tested = isinstance(primitive, While) and uses_in(primitive.test)[primitive.test.inputs[slot]]
         result = slot - primitive.const_count
         return (
-            result if slot in carries(equation) and not tested and _added_into(primitive.body, slot) == result else None
+            result if slot in carries(equation) and not tested and added_into(primitive.body, slot) == result else None
         )
     if isinstance(primitive, Scatter):  # Into a large array it costs far less than a sum for each instance would.
         return (

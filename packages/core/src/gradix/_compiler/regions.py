@@ -22,6 +22,7 @@ Fixed: TypeAlias = Mapping[Stage, frozenset[int]]  # The labels that enclosing r
 _MOST_REPEATED_WORK = 3  # The factor in operations that keeping a loop's state out of memory is worth.
 _TRIFLE = 1000
 _TILE_SIZES = range(32, 7, -1)
+_TILE_ELEMENTS = 2048
 
 
 @dataclass(eq=False)
@@ -33,6 +34,7 @@ class Region:
     lanes: bool = False
     tasks: int = 1
     step: int = 1  # Above 1, it visits the starts of tiles, and a region further in covers one tile.
+    end: int = 0  # For the region that covers one tile: where the axis ends, if that cuts the last tile short.
     body: list[Stage | Region] = field(default_factory=list)
     apart_because: str = ""  # Why it is not part of a region whose results it reads.
 
@@ -135,7 +137,7 @@ class Scheduler:
         time, size = one.alone * region.size, region.size
         if not context.in_lanes and size >= cost.MIN_LANES and one.in_lanes < math.inf:
             private = {var for stage in region.labels for var in stage.writes if self._stays_inside(var, region)}
-            penalty = size * stride_penalty(region.labels, fixed, private | self.invariant, context)
+            penalty = size * stride_penalty(region.labels, fixed, private, self.invariant, context)
             is_trifle = not context.repeated and time < _TRIFLE  # Not worth the long code of strided lanes.
             in_lanes = math.inf if penalty and is_trifle else one.in_lanes * max(size, context.width(4)) + penalty
             region.lanes = in_lanes < time and not context.prefers_tasks(size, *one)
@@ -177,7 +179,7 @@ class Scheduler:
         if others and not context.in_lanes:
             is_summed = any(first not in labels for labels in stage.writes.values())
             if (span <= cost.MIN_LANES * free[others[0]] and free[first] < cost.MIN_LANES <= free[others[0]]) or (
-                is_summed and free[first] <= 32 and span >= 1024 * free[first]
+                is_summed and free[first] <= 64 and span >= 1024 * free[first]
             ):
                 best = [others[0]]
             # A few instances, each with a long walk down its rows, would leave most threads idle.
@@ -326,24 +328,37 @@ class _Grouping:
 
 
 def _tiled(region: Region, context: Context) -> Region:
-    """Where lanes gather down the columns of a large array, a few rows at a time use each cache line in full."""
+    """Where a loop over rows holds only lanes along them, those lanes may do better to take a few rows at a time."""
     match region.body:
-        case [Region(lanes=True, tasks=1) as inner] if all(stage.kind is Kind.POINTWISE for stage in region.labels):
-            tile = next((size for size in _TILE_SIZES if region.shape[-1] % size == 0), 0)
+        case [Region(lanes=True, tasks=1, shape=[_]) as inner]:
+            tile = _tile_rows(region, inner, context)
         case _:
             return region
-    if not tile or not any(
-        axes[-1:] == labels[-1:]
-        and inner.labels[stage][-1] in axes
-        and 32 * var.aval.size > context.machine.cache_bytes
-        for stage, labels in region.labels.items()
-        for var, axes in stage.reads
-    ):
+    if tile < 2:
         return region
-    rows = Region((tile,), {stage: labels[-1:] for stage, labels in region.labels.items()}, body=inner.body)
-    shape = (*region.shape[:-1], region.shape[-1] // tile)
+    labels, length = {stage: own[-1:] for stage, own in region.labels.items()}, region.shape[-1]
+    rows = Region((tile,), labels, body=inner.body, end=length if length % tile else 0)
+    shape = (*region.shape[:-1], -(-length // tile))
     tasks = min(region.tasks, math.prod(shape))
     return replace(region, shape=shape, step=tile, tasks=tasks, body=[replace(inner, body=[rows])])
+
+
+def _tile_rows(region: Region, inner: Region, context: Context) -> int:
+    pairs = [(stage, labels[-1], inner.labels[stage][-1]) for stage, labels in region.labels.items()]
+    length, kinds = region.shape[-1], {stage.kind for stage in region.labels}
+    if kinds == {Kind.POINTWISE}:  # Lanes that gather down the columns of a large array then use whole cache lines.
+        gathers = any(
+            axes[-1:] == (row,) and column in axes and 32 * var.aval.size > context.machine.cache_bytes
+            for stage, row, column in pairs
+            for var, axes in stage.reads
+        )
+        return next((size for size in _TILE_SIZES if length % size == 0), min(length, 16)) if gathers else 0
+    # Sums down the columns then stay in registers from one row to the next.
+    is_plain = kinds <= {Kind.POINTWISE, Kind.REDUCTION} and all(isinstance(node, Stage) for node in inner.body)
+    kept = [(row in axes, column in axes) for stage, row, column in pairs for axes in stage.writes.values()]
+    if not is_plain or context.machine.lanes_are_threads or (True, False) in kept or (False, True) not in kept:
+        return 0
+    return min(max(_TILE_ELEMENTS // inner.size, 8), 64, length // region.tasks)
 
 
 def _are_adjacent(stage: Stage, outer: int, inner: int) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from gradix._base import dtypes
+from gradix._compiler.loop_axes import is_large_product
 from gradix._control.scan import Scan
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
@@ -152,6 +153,15 @@ def merge_views(view: Any, operands: Sequence[Array], producer: Lookup) -> Array
         case Transpose(outer), Producer(Transpose(inner), [source]):
             return shape.transpose(source, [inner[axis] for axis in outer])
     return None
+
+
+@rewrite(Dot)
+def multiply_complex_parts(dot: Dot, operands: Sequence[Array], producer: Lookup) -> Array | None:
+    """The routine takes only real matrices. These are the same terms, summed in another order."""
+    if operands[0].dtype not in dtypes.COMPLEX or not is_large_product(dot, *[x.shape for x in operands]):
+        return None
+    (a, b), (c, d) = [(ops.real(x), ops.imag(x)) for x in operands]
+    return ops.make_complex(ops.sub(dot(a, c), dot(b, d)), ops.add(dot(a, d), dot(b, c)))
 
 
 @rewrite(Reduce, Cumulative, Dot)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gradix._base.dtypes import storage
 from gradix._compiler.index import ZERO, Point, unflatten
 from gradix._compiler.launches import Launch
+from gradix._compiler.panels import in_panels
 from gradix._compiler.sources import Memory, Part, Source, copy, dense_view, strided_view
 from gradix._compiler.stages import Stage
 from gradix._compiler.writer import Writer
@@ -127,10 +128,11 @@ def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> N
 
     if [label for label in dot.out if label in rows + columns and sizes[label] > 1][-1] in rows:
         operands, rows, columns = operands[::-1], columns, rows  # The result's last axis must run across.
-    views = [
-        as_matrix(source, signature, *labels, lambda order: _copied(writer, source, part, order))[1]  # noqa: B023
+    (_, left), (right_source, right) = [
+        as_matrix(source, signature, *labels, lambda order: _copied(writer, source, part, order))  # noqa: B023
         for (source, part, signature), labels in zip(operands, ((rows, inner), (inner, columns)), strict=True)
     ]
+    views = left, in_panels(writer, right_source, right, left.shape[-2]) or right
     part, home = lowering.part(stage, var), lowering.home_memory(stage, var)
     result, view = as_matrix(home, dot.out, rows, columns, lambda order: Memory.allocate(writer, part, order))
     writer.emit(Call("biased_matmul" if bias else "matmul", _parameters(writer, stage), (*views, *bias), (view,)))

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from gradix._compiler.blockwise import in_blocks
+from gradix._compiler.fission import split_scan
 from gradix._compiler.launches import launched
 from gradix._compiler.parallel_forms import in_parallel
 from gradix._compiler.rewrites import Producer, rewritten
@@ -25,6 +27,7 @@ from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
 from gradix._ir.verify import checked
 from gradix._primitives import shape
+from gradix._primitives.attention import AttentionPrimitive
 from gradix._primitives.platform import PlatformIndex
 from gradix._tracing.array import Array, ConcreteArray, scalar
 from gradix._tracing.core import running_under
@@ -74,6 +77,8 @@ class Simplifier(StagingTrace):
             result = in_parallel(machine, primitive, operands, repeated=self.loop is not None)
         if result is None and machine.library:
             result = launched(machine.library, primitive, operands, self.producer)
+        if result is None and isinstance(primitive, AttentionPrimitive):
+            result = in_blocks(machine, primitive, operands)
         if result is None:
             result = primitive.decompose(*operands)
         if result is not None:
@@ -97,6 +102,13 @@ class Simplifier(StagingTrace):
             return False
         # A while loop may run no step at all, and then an inner loop need not end.
         return not primitive.effects and not (primitive.programs and isinstance(self.loop, While))
+
+    def _is_one_example(self) -> bool:
+        """Whether this is inside a map, whose examples will fill the vectors."""
+        trace: Any = self
+        while isinstance(trace, Simplifier) and not (isinstance(trace.loop, Scan) and not trace.loop.carry_count):
+            trace = trace.parent
+        return isinstance(trace, Simplifier)
 
     def _record(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
         key = primitive, *[self.atom(x) for x in operands]
@@ -165,7 +177,9 @@ class Simplifier(StagingTrace):
         simple = replace(loop.with_programs(programs), const_count=len(captured))
         if isinstance(simple, Scan):
             simple = replace(simple, carry_count=sum(changes[:count]))
-        results = self._record(simple, [*captured, *kept(operands, passed)])
+        inputs = [*captured, *kept(operands, passed)]
+        results = split_scan(simple, inputs) if isinstance(simple, Scan) and not self._is_one_example() else None
+        results = self._record(simple, inputs) if results is None else results
         return merge(changes, kept(operands[first:], [not flag for flag in changes]), results)
 
 

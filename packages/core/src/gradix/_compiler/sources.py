@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gradix._base import dtypes
@@ -64,6 +64,10 @@ class Source(ABC):
         """Where an element lies, if it lies in memory."""
         return None
 
+    def memory(self) -> Memory | None:
+        """What `locate` points into."""
+        return None
+
     def row(self, index: Index) -> Source:
         return Mapped(self, lambda point: (index, *point))
 
@@ -97,6 +101,9 @@ class Mapped(Source):
     def locate(self, point: Point) -> tuple[Buffer, Index] | None:
         return self.source.locate(self.move(point))
 
+    def memory(self) -> Memory | None:
+        return self.source.memory()
+
 
 @dataclass(eq=False)
 class Memory(Source):
@@ -108,7 +115,7 @@ class Memory(Source):
     strides: tuple[int, ...]
     offset: Index = ZERO
     since: int = 0
-    _transposed: dict[int, Memory] = field(default_factory=dict, init=False)
+    rearranged: dict[Hashable, Memory] = field(default_factory=dict, init=False)  # Copies in other layouts.
 
     @classmethod
     def allocate(cls, writer: Writer, part: Part, order: Sequence[int] | None = None) -> Memory:
@@ -129,6 +136,9 @@ class Memory(Source):
 
     def locate(self, point: Point) -> tuple[Buffer, Index]:
         return self.buffer, weighted_sum((self.offset, *point), (1, *self.strides))
+
+    def memory(self) -> Memory:
+        return self
 
     def element(self, point: Point) -> Value:
         writer, offset = self.writer, self.locate(point)[1]
@@ -154,12 +164,12 @@ class Memory(Source):
         return axes[0] if len(axes) == 1 and self.strides[axes[0]] != 1 else None
 
     def _with_last_axis(self, axis: int) -> Memory:
-        if axis not in self._transposed:
+        if axis not in self.rearranged:
             with self.writer.outside(self.since):
                 target = Memory.allocate(self.writer, self.part, sorted(self.part.free, key=lambda a: a == axis))
                 copy(self.writer, self, target, self.part)
-                self._transposed[axis] = target.settled()
-        return self._transposed[axis]
+                self.rearranged[axis] = target.settled()
+        return self.rearranged[axis]
 
     def put(self, point: Point, value: Value, combine: str | None = None, atomic: bool = False) -> None:
         self.writer.store(self.buffer, self.writer.address(self.locate(point)[1]), value, combine, atomic)

@@ -81,7 +81,7 @@ def run_region(lowering: ProgramLowering, region: Region, sums: Sequence[Sum], i
     """Shares out the iterations of a region, and collects its sums from them."""
     writer = lowering.writer
     if region.tasks == 1:
-        return _run_span(writer, region, sums, writer.whole(region.size), region.size, iterate)
+        return _run_span(writer, region, sums, _whole_span(lowering, region), region.size, iterate)
     chunk, count = writer.chunks(region.size, region.tasks, region.lanes)
     tables = [Memory.allocate_apart(writer, total.part, count, total.order) for total in sums]
     with writer.tasks(region.size, region.tasks, region.lanes) as (task, span), contextlib.ExitStack() as stack:
@@ -96,6 +96,15 @@ def run_region(lowering: ProgramLowering, region: Region, sums: Sequence[Sum], i
             lowering.home_memory(total.stage, total.var)
         total.deliver(combined)
     return None
+
+
+def _whole_span(lowering: ProgramLowering, region: Region) -> Span:
+    writer = lowering.writer
+    if not region.end:
+        return writer.whole(region.size)
+    stage, (label,) = next(iter(region.labels.items()))
+    left = writer.value(lowering.positions[stage][label] * -1 + region.end)
+    return Span(region.size, writer.integer(0), writer.compute("min", writer.integer(region.size), left), 1)
 
 
 def _run_span(

@@ -77,6 +77,8 @@ class AttentionPrimitive(LibraryPrimitive):
     """The operands begin with the query, the key and the value."""
 
     core_rank: ClassVar[int] = 3
+    # The axis, counted from the end, along which each result has the queries. None marks a sum over them.
+    result_rows: ClassVar[tuple[int | None, ...]]
 
     scale: float
     is_causal: bool = False  # A query sees the keys up to its own position, counted from the start.
@@ -92,20 +94,35 @@ class AttentionPrimitive(LibraryPrimitive):
     def _options(self) -> tuple[float, bool, bool, bool]:
         return self.scale, self.is_causal, self.full_precision, self.must_fuse
 
+    @property
+    def operand_rows(self) -> tuple[int | None, ...]:
+        """Likewise for the operands, of which those like the key have None. Not every primitive has them all."""
+        return -3, None, None, -3, -1, -3
+
+    def for_rows(self, start: Array | int, *operands: Array) -> list[Array]:
+        """The decomposition, where the first query has the position `start`."""
+        raise NotImplementedError
+
+    def decompose(self, *operands: Array) -> Any:
+        if self.must_fuse and operands[0].size and not isinstance(self, _Derivative):
+            self.refuse("this program is not compiled for a GPU")
+        results = self.for_rows(0, *operands)
+        return results if self.multiple_results else results[0]
+
     def _heads(self, query: Array, key: Array) -> Heads:
         return Heads(query.shape, key.shape, self.full_precision)
 
-    def _visible(self, scores: Array) -> Array:
+    def _visible(self, start: Array | int, scores: Array) -> Array:
         row, column = (shape.Iota(scores.shape[-2:], dtypes.INT32, axis)() for axis in (0, 1))
-        return shape.pad_rank(ops.le(column, row), scores.ndim)
+        return shape.pad_rank(ops.le(column, ops.add(row, start)), scores.ndim)
 
-    def _without_hidden(self, change: Array) -> Array:
-        return ops.select(self._visible(change), change, 0) if self.is_causal else change
+    def _without_hidden(self, start: Array | int, change: Array) -> Array:
+        return ops.select(self._visible(start, change), change, 0) if self.is_causal else change
 
-    def _softmax(self, query: Array, key: Array) -> tuple[Array, Array]:
+    def _softmax(self, start: Array | int, query: Array, key: Array) -> tuple[Array, Array]:
         """The weights and the logsumexp. All three decompositions begin so, and one program computes them once."""
         scores = ops.mul(self._heads(query, key).scores(query, key), self.scale)
-        scores = hide(scores, self._visible(scores)) if self.is_causal else scores
+        scores = hide(scores, self._visible(start, scores)) if self.is_causal else scores
         peak = _along_rows("max", ops.stop_gradient(scores))
         powers = ops.exp(ops.sub(scores, peak))
         total = _along_rows("add", powers)
@@ -126,6 +143,7 @@ class Attention(AttentionPrimitive):
     """The result [..., T, N, V], and the scores' logsumexp [..., N, T], which has no derivative."""
 
     multiple_results = True
+    result_rows = -3, -1
 
     def infer(self, query: ArrayType, key: ArrayType, value: ArrayType) -> list[ArrayType]:
         *batch, length, heads, _ = query.shape
@@ -141,10 +159,9 @@ class Attention(AttentionPrimitive):
         varied = tuple([x is not None for x in tangents])
         return [AttentionTangent(*self._options, varied)(*primals, *result, *compress(tangents, varied)), None]
 
-    def decompose(self, query: Array, key: Array, value: Array) -> list[Array]:
-        if self.must_fuse and query.size:
-            self.refuse("this program is not compiled for a GPU")
-        weights, logsumexp = self._softmax(query, key)
+    def for_rows(self, start: Array | int, *operands: Array) -> list[Array]:
+        query, key, value = operands
+        weights, logsumexp = self._softmax(start, query, key)
         rows = self.infer(query.aval, key.aval, value.aval)[1].shape
         return [self._heads(query, key).over_keys(weights, value), shape.reshape(logsumexp, rows)]
 
@@ -167,7 +184,12 @@ class _Derivative(AttentionPrimitive):
 class AttentionTangent(_Derivative):
     """The result's tangent, from those of the `varied` among the query, the key and the value. It has no routine."""
 
+    result_rows: ClassVar[tuple[int | None, ...]] = (-3,)
     varied: tuple[bool, ...] = (True, True, True)
+
+    @property
+    def operand_rows(self) -> tuple[int | None, ...]:
+        return *super().operand_rows[:5], *compress(super().operand_rows, self.varied)
 
     def _spread(self, tangents: Sequence[Any]) -> list[Any]:
         remaining = iter(tangents)
@@ -190,19 +212,23 @@ class AttentionTangent(_Derivative):
         pairs = zip(compress(AttentionGrad(*self._options)(*operands[:5], cotangent), self.varied), operands[5:])
         return [*[None] * 5, *[grad if isinstance(x, ArrayType) else None for grad, x in pairs]]
 
-    def decompose(self, query: Array, key: Array, value: Array, *rest: Array) -> Array:
-        heads, (weights, _), (dq, dk, dv) = self._heads(query, key), self._softmax(query, key), self._spread(rest[2:])
+    def for_rows(self, start: Array | int, *operands: Array) -> list[Array]:
+        (query, key, value), (dq, dk, dv) = operands[:3], self._spread(operands[5:])
+        heads, (weights, _) = self._heads(query, key), self._softmax(start, query, key)
         terms = [] if dv is None else [heads.over_keys(weights, dv)]
         if changes := [heads.scores(x, y) for x, y in ((dq, key), (query, dk)) if x is not None and y is not None]:
-            weighted = ops.mul(weights, self._without_hidden(ops.mul(functools.reduce(ops.add, changes), self.scale)))
+            weighted = ops.mul(
+                weights, self._without_hidden(start, ops.mul(functools.reduce(ops.add, changes), self.scale))
+            )
             terms.append(heads.over_keys(ops.sub(weighted, ops.mul(weights, _along_rows("add", weighted))), value))
-        return functools.reduce(ops.add, terms)
+        return [functools.reduce(ops.add, terms)]
 
 
 class AttentionGrad(_Derivative):
     """The cotangents of the query, the key and the value, from that of the result."""
 
     multiple_results = True
+    result_rows = -3, None, None
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return [ArrayType(x.shape, x.dtype) for x in operands[:3]]
@@ -222,11 +248,12 @@ class AttentionGrad(_Derivative):
         varied = tuple([x is not None for x in cotangents])
         return [*[None] * 5, AttentionTangent(*self._options, varied)(*operands[:5], *compress(cotangents, varied))]
 
-    def decompose(self, query: Array, key: Array, value: Array, *rest: Array) -> list[Array]:
-        heads, (weights, _), cotangent = self._heads(query, key), self._softmax(query, key), rest[2]
+    def for_rows(self, start: Array | int, *operands: Array) -> list[Array]:
+        query, key, value, *_, cotangent = operands
+        heads, (weights, _) = self._heads(query, key), self._softmax(start, query, key)
         dv, change = heads.over_queries(weights, cotangent), heads.scores(cotangent, value)
         change = ops.mul(weights, ops.sub(change, _along_rows("add", ops.mul(weights, change))))
-        change = ops.mul(self._without_hidden(change), self.scale)
+        change = ops.mul(self._without_hidden(start, change), self.scale)
         dq = heads.over_keys(change, ops.convert(key, change.dtype))
         dk = heads.over_queries(change, ops.convert(query, change.dtype))
         return [ops.convert(dq, query.dtype), ops.convert(dk, key.dtype), dv]

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradix._ir.types import ArrayType
 from gradix.backend.kernel import Kernel
+from gradix.backend.memory import plan_memory
 from gradix.backend.placed import Placed
 
 
@@ -44,6 +45,7 @@ class Machine:
     min_tasks: int = 8  # With fewer, workers are idle.
     # Such lanes are slow one by one, store in no order, and can combine stores atomically even between tasks.
     lanes_are_threads: bool = False
+    panel_bytes: int = 0  # If `matmul` also takes its right operand in panels of columns, their width. See `Call`.
     platform: str = "cpu"  # Chooses the branch of `lax.platform_dependent`.
 
 
@@ -80,6 +82,9 @@ class Executable(ABC):
         On the host, storage is a row-major NumPy array. An aliased argument is overwritten only
         if nothing else holds its memory, and is copied otherwise.
         """
+
+    def label(self, name: str) -> None:  # noqa: B027
+        """Gets the name of the user's function once the code is loaded, for a profiler to show."""
 
     def bind(self, plan: CallPlan) -> Callable[..., tuple[Any, ...] | None]:
         """A function from arrays to a tuple of arrays. Back ends may override this with a faster equivalent.
@@ -131,6 +136,14 @@ class Backend(ABC):
 
     @abstractmethod
     def to_host(self, storage: Any) -> np.ndarray[Any, Any]: ...
+
+    def description(self) -> str:
+        """What it compiles for, and with which tools, for a report of a problem."""
+        return self.fingerprint()
+
+    def working_memory(self, kernel: Kernel) -> tuple[int, int]:
+        """The bytes of temporaries that a call needs, and those that each thread needs besides."""
+        return plan_memory(kernel.body, lambda lanes: 1, lambda call: 0).size, 0
 
     def wait(self, storage: Any) -> None:  # noqa: B027
         """Returns once the storage has its value. Only a back end whose calls return early needs to do anything."""

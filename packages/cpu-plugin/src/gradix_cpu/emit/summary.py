@@ -39,6 +39,7 @@ class Summary:
     work: float = 0  # In instructions run; infinite if that depends on the data.
     latency: int = 0  # In cycles: the longest chains of dependent operations, one for each block, added up.
     loops: int = 0
+    carried: int = 0  # The most variables that any one of those loops assigns.
     touches_memory: bool = False
     has_lanes: bool = False
     # Variables from outside, in dictionaries because the order of a set would vary between runs.
@@ -50,6 +51,7 @@ class Summary:
         self.work += other.work
         self.latency += other.latency
         self.loops += other.loops
+        self.carried = max(self.carried, other.carried)
         self.touches_memory |= other.touches_memory
         self.has_lanes |= other.has_lanes
         self.assigned |= other.assigned
@@ -94,6 +96,8 @@ class Summaries:
             summary.has_lanes = isinstance(statement, (Lanes, Parallel))
             for block in inner_blocks(statement):
                 summary.include(self.of_block(block))
+            if not isinstance(statement, If):
+                summary.carried = max(summary.carried, len(summary.assigned))
             summary.work *= _repeats(statement)
         return self._statements[statement]
 

@@ -64,7 +64,7 @@ def _interleaving(body: Summary, bound: float, divergence: Divergence, target: T
     if body.size > (1600 if body.loops else 700):
         return 1
     if body.loops and body.size <= 40:  # In so tight a loop, spills would outnumber the operations.
-        return target.vector_registers // 8
+        return target.vector_registers // (4 if body.carried <= 1 else 8)
     if body.size <= 16:
         return 4 if divergence.reductions else 2
     is_long = body.loops or bound >= 512

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gradix_cpu.routines.builder import Function, Index, RoutineBuilder, Scratch, Type, Value, ceil_div, round_up
-from gradix_cpu.routines.interface import RoutineContext
+from gradix_cpu.routines.interface import RoutineContext, panel_bytes
 from gradix_cpu.routines.microkernels import Tile, inner_product_kernel, outer_product_kernel
 from gradix_cpu.routines.packing import pack
 
@@ -52,11 +52,15 @@ class Panels:
     step: int  # Along the summed axis.
 
 
+def _sum_registers(context: RoutineContext) -> int:
+    # One register holds an element of A, and without FMA another holds a product.
+    return context.vector_registers - (1 if context.has_fma else 2)
+
+
 def choose_tile(context: RoutineContext, element: Type, rows: int, columns: int) -> Tile:
     """The tile that covers C in the fewest cycles; the standard one if that is nearly as good."""
     lanes = context.vector_bytes // element.itemsize
-    # One register holds an element of A, and without FMA another holds a product.
-    registers = context.vector_registers - (1 if context.has_fma else 2)
+    registers = _sum_registers(context)
 
     def half_cycles(tile: Tile) -> int:
         def step(width: int) -> int:
@@ -69,7 +73,7 @@ def choose_tile(context: RoutineContext, element: Type, rows: int, columns: int)
         return Tile(min(registers // vectors - 1, MAX_TILE_ROWS, rows), min(vectors * lanes, columns))
 
     # Sharing the standard tile saves compiling another kernel.
-    standard = tile_of(context.vector_registers // 8)
+    standard = tile_of(panel_bytes(context.vector_bytes, context.vector_registers) // context.vector_bytes)
     candidates = [tile_of(vectors) for vectors in range(1, min(registers // 2, SUMS_IN_FLIGHT) + 1)]
     candidates += [replace(tile, rows=ceil_div(rows, ceil_div(rows, tile.rows))) for tile in candidates]
     best = min(candidates, key=half_cycles)
@@ -94,10 +98,16 @@ class Gemm:
     columns: int
     depth: int
     tile: Tile
+    is_b_packed: bool = False
 
     @staticmethod
     def of(builder: RoutineBuilder, element: Type, rows: int, columns: int, depth: int) -> Gemm:
         return Gemm(builder, element, rows, columns, depth, choose_tile(builder.context, element, rows, columns))
+
+    def over_panels(self, width: int) -> Gemm:
+        """For a B that comes packed. As a `Matrix`, its strides are `width` and the depth."""
+        tallest = min(_sum_registers(self.builder.context) // (width // self.lanes) - 1, MAX_TILE_ROWS)
+        return replace(self, tile=Tile(even_block(self.rows, tallest), width), is_b_packed=True)
 
     @property
     def lanes(self) -> int:
@@ -112,7 +122,7 @@ class Gemm:
     ) -> None:
         """A part whose `shape` is (rows, columns, depth). `add` is non-zero to accumulate."""
         rows, columns, depth = shape
-        packs_b = self._should_pack_b(b)
+        packs_b = not self.is_b_packed and self._should_pack_b(b)
         streams_b = not packs_b and self.rows <= 2 * self.tile.rows and self._is_far_apart(b.row_stride, L2_BLOCK_BYTES)
         block_columns, block_depth = self._cache_block(columns, STREAMED_DEPTH if streams_b else BLOCK_DEPTH)
         with f.range(0, columns, block_columns, nonempty=True) as j, f.range(0, depth, block_depth, nonempty=True) as p:
@@ -121,6 +131,8 @@ class Gemm:
                 room = scratch.take(self.element, self.packed_size(block_depth, block_columns))
                 self.pack_b(f, room, b.at(p, j), block[2], block[1])
                 right = self.packed_b(room, block[2])
+            elif self.is_b_packed:
+                right = self.packed_b(b.at(p, j).pointer, self.depth)
             else:
                 right = self.b_in_place(b.at(p, j))
             if self._should_pack_a(a):

@@ -45,3 +45,8 @@ class Routine:
 
 
 RoutineGenerator = Callable[[Call, RoutineContext], Routine]
+
+
+def panel_bytes(vector_bytes: int, vector_registers: int) -> int:
+    """The width of a product's standard tile."""
+    return vector_bytes * (vector_registers // 8)

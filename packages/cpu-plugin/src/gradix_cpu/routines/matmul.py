@@ -28,8 +28,15 @@ def generate(call: Call, context: RoutineContext) -> Routine:
     views = (*call.operands, *call.results)
     element = Type.of(views[2].buffer.dtype)
     builder = RoutineBuilder(context, [element] * 3)
-    a, b, c = map(_matrix, builder.arguments, views)
+    a, c = _matrix(builder.arguments[0], views[0]), _matrix(builder.arguments[2], views[2])
     (rows, depth), columns = views[0].shape, views[2].shape[1]
+    accumulate = int(bool(call.parameters.get("accumulate")))
+    if len(views[1].shape) == 3:
+        width = views[1].shape[2]
+        gemm = Gemm.of(builder, element, rows, columns, depth).over_panels(width)
+        _split_result(gemm, a, Matrix(builder.arguments[1], width, depth), c, accumulate)
+        return builder.finish()
+    b = _matrix(builder.arguments[1], views[1])
     if columns == 1 and a.row_stride == c.row_stride == 1:
         # Vectors can run down the columns of A instead of being one element wide.
         a, b, c, rows, columns = b.transposed(), a.transposed(), c.transposed(), columns, rows
@@ -37,7 +44,6 @@ def generate(call: Call, context: RoutineContext) -> Routine:
         min(rows, columns) <= THIN and depth >= 2 * builder.lanes(element) and a.column_stride == b.row_stride == 1
     )
     gemm = (InnerProducts if is_thin else Gemm).of(builder, element, rows, columns, depth)
-    accumulate = int(bool(call.parameters.get("accumulate")))
     slices = _depth_slices(gemm)
     if slices > 1:
         _split_depth(gemm, a, b, c, slices, accumulate)
