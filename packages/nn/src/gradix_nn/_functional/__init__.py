@@ -1,0 +1,1 @@
+"""The arithmetic of each layer as plain functions of arrays, shared by the mutable and the immutable layers."""
