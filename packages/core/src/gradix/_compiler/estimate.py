@@ -11,10 +11,15 @@ from gradix._compiler.cost import Context
 from gradix._compiler.loop_axes import LoopAxis
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._control.cond import Cond
+from gradix._control.while_loop import While
 from gradix._ir.program import Var
 from gradix._primitives.dot import Dot
+from gradix._tracing.primitive import Labels
 
 _LONG_ROW = 96  # Lanes along such a row seldom stop to be summed, and read memory in order.
+
+_NESTED_SHARE = 2 / cost.ASSUMED_TRIPS
+_SPILLED, _UNCACHED = 16, 256  # The elements of one lane's array.
 
 
 class Estimate(NamedTuple):
@@ -55,7 +60,23 @@ def estimate(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
     if context.inside().unrolls([*sizes, inside], stage.cost, stage.heavy) or widest < cost.MIN_LANES:
         return Estimate(work, work / width)
     overhead = cost.INNER_LOOP * (3 if widest % width and not context.machine.lanes_are_threads else 1)  # For a tail.
-    return Estimate(work / widest * math.ceil(widest / width) + overhead, work / width)
+    return Estimate(
+        work / widest * math.ceil(widest / width) + overhead, work / width * _crowding(stage, fixed, context)
+    )
+
+
+def _crowding(stage: Stage, fixed: frozenset[int], context: Context) -> float:
+    """How much slower lanes are because their own copies of a stage's arrays overflow the registers or the cache."""
+    if context.machine.lanes_are_threads:
+        return 1
+    largest = max([instance_size(var, axes, fixed) for var, axes in stage.writes.items()], default=0)
+    if largest >= _UNCACHED:
+        return 4
+    return 2 if isinstance(stage.equation.primitive, Dot) and max(free_sizes(stage, fixed).values()) >= _SPILLED else 1
+
+
+def instance_size(var: Var, axes: Labels, fixed: Collection[int]) -> int:
+    return math.prod([size for label, size in zip(axes, var.aval.shape, strict=True) if label not in fixed])
 
 
 def _pinned_points(stage: Stage) -> int:
@@ -75,12 +96,19 @@ def _pinned_points(stage: Stage) -> int:
 def _control(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
     primitive, axes = stage.equation.primitive, [stage.loop_axes[label] for label in fixed]
     inner = [inner for program in primitive.programs for inner in StageGraph.of(program).stages]
-    step = total([Estimate(1, 0.25), *[estimate(s, fixed_labels(s, axes), context) for s in inner]])
+    # The steps of a nest of while loops do not multiply: if the inner one takes many, the outer one takes few.
+    shares = [_NESTED_SHARE if isinstance(primitive, While) and _is_while(s) else 1 for s in inner]
+    parts = [estimate(s, fixed_labels(s, axes), context) for s in inner]
+    step = total([Estimate(1, 0.25), *[Estimate(k * x.alone, k * x.in_lanes) for k, x in zip(shares, parts)]])
     if isinstance(primitive, Cond) or any(axis.is_iteration for axis in axes):
         return step
     trips = getattr(primitive, "length", cost.ASSUMED_TRIPS)
     is_map = trips >= cost.MIN_LANES and any(axis.is_iteration for axis in stage.loop_axes)
     return Estimate(trips * (min(step) if is_map else step.alone), trips * step.in_lanes)
+
+
+def _is_while(stage: Stage) -> bool:
+    return isinstance(stage.equation.primitive, While)
 
 
 def widest_step(stage: Stage, fixed: frozenset[int]) -> int:
@@ -108,8 +136,7 @@ def stride_penalty(
         for var, axes in (*stage.reads, *stage.writes.items()):
             if var in private:
                 continue
-            shape = var.aval.shape
-            count = math.prod([size for label, size in zip(axes, shape, strict=True) if label not in taken])
+            shape, count = var.aval.shape, instance_size(var, axes, taken)
             if var in invariant and (count < _LONG_ROW or context.machine.lanes_are_threads):
                 continue  # It is transposed once for all steps.
             if own[-1] in axes:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from gradix._compiler import cost
 from gradix._compiler.cost import Context
-from gradix._compiler.estimate import estimate, free_sizes, stride_penalty, total, widest_step
+from gradix._compiler.estimate import estimate, free_sizes, instance_size, stride_penalty, total, widest_step
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._ir.program import Var
 
@@ -376,8 +376,4 @@ def _are_adjacent(stage: Stage, outer: int, inner: int) -> bool:
 
 def _summed_elements(stage: Stage, label: int, fixed: frozenset[int]) -> int:
     """How many elements each task would hold partial results for."""
-    return sum(
-        math.prod([size for own, size in zip(axes, var.aval.shape, strict=True) if own not in fixed])
-        for var, axes in stage.writes.items()
-        if stage.combiner(var, label)
-    )
+    return sum(instance_size(var, axes, fixed) for var, axes in stage.writes.items() if stage.combiner(var, label))
