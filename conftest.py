@@ -15,6 +15,7 @@ ABOUT_THE_HOST = {"test_code_caches"}  # Core's tests of how arrays on the host 
 _cache = tempfile.TemporaryDirectory(prefix="gradix-tests-", ignore_cleanup_errors=True)
 os.environ["GRADIX_CACHE_DIR"] = _cache.name
 os.environ["GRADIX_ENABLE_CHECKS"] = "1"
+os.environ["GRADIX_TRACEBACK_FILTERING"] = "off"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,7 +11,8 @@ from gradix import lax
 
 
 def explain(function, *shapes):
-    return gx.jit(function).lower(*[np.zeros(shape, np.float32) for shape in shapes]).compile().explain()
+    text = gx.jit(function).lower(*[np.zeros(shape, np.float32) for shape in shapes]).compile().explain()
+    return text.partition("\nmemory:")[0]
 
 
 def outermost(text):

@@ -20,6 +20,7 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix import lax
 from gradix._compiler.cost import SERIAL_STEPS
+from gradix.experimental import checkify
 from gradix.testing import check_seed
 from gradix_cuda import nvrtc, segments
 from gradix_cuda.emit import launch
@@ -218,3 +219,22 @@ def test_a_check_reports_the_values_of_the_first_failure(shim):
     limits = np.where(np.arange(300) < 137, 9, 5).astype(np.float32)
     with as_default(shim_backend()), pytest.raises(RuntimeError, match=r"reached 5.25 \(at index 137\)"):
         gx.jit(gx.vmap(count))(limits)
+
+
+def test_kernels_carry_the_name_of_the_users_function(shim):
+    kernel = dataclasses.replace(lowered(gnp.sin, normal(5000)).kernel, name='train step"); é<1>')
+    source, plan = emit_module(kernel)
+    assert plan.kernels == ["jit_train_step_1_kernel0"] and "jit_train_step_1_kernel0(" in source
+
+
+def test_checkify_and_debug_nans_find_the_failing_step(shim):
+    def walk(table, indices):
+        return lax.scan(lambda total, i: (total + gnp.log(table[i]), None), 0.0, indices)[0]
+
+    table, indices = np.float32([1, 2, -3]), np.int32([0, 9, 2])
+    with as_default(shim_backend()):
+        checked = gx.jit(checkify.checkify(walk, checkify.all_checks))
+        assert "index 9" in checked(table, indices)[0].get()
+        assert checked.lower(table, indices).compile().memory_analysis().argument_size_in_bytes == 24
+        with gx.debug_nans(), pytest.raises(FloatingPointError, match="in log"):
+            gx.jit(walk)(table, indices)

@@ -6,10 +6,13 @@ from gradix._base.lazy import submodule_loader as _submodule_loader
 from gradix._base.version import __version__ as __version__
 from gradix._jit.callbacks import effects_barrier as effects_barrier
 from gradix._jit.callbacks import pure_callback as pure_callback
+from gradix._jit.contexts import debug_infs as debug_infs
+from gradix._jit.contexts import debug_nans as debug_nans
 from gradix._jit.contexts import default_matmul_precision as default_matmul_precision
 from gradix._jit.contexts import disable_jit as disable_jit
 from gradix._jit.contexts import enable_x64 as enable_x64
 from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
+from gradix._jit.contexts import explain_cache_misses as explain_cache_misses
 from gradix._jit.contexts import log_compiles as log_compiles
 from gradix._jit.contexts import named_call as named_call
 from gradix._jit.contexts import named_scope as named_scope
@@ -27,6 +30,7 @@ from gradix._jit.devices import local_devices as local_devices
 from gradix._jit.devices import process_count as process_count
 from gradix._jit.devices import process_index as process_index
 from gradix._jit.devices import reshard as reshard
+from gradix._jit.environment import print_environment_info as print_environment_info
 from gradix._jit.jit import clear_caches as clear_caches
 from gradix._jit.jit import eval_shape as eval_shape
 from gradix._jit.jit import jit as jit
@@ -44,6 +48,9 @@ from gradix._jit.shapes import typeof as typeof
 from gradix._jit.sharding import NamedSharding as NamedSharding
 from gradix._jit.sharding import PartitionSpec as _PartitionSpec
 from gradix._jit.sharding import Shard as Shard
+from gradix._state.ref import Ref as Ref
+from gradix._state.ref import freeze as freeze
+from gradix._state.ref import new_ref as new_ref
 from gradix._tracing.array import Array as Array
 from gradix._transforms.closures import closure_convert as closure_convert
 from gradix._transforms.closures import custom_gradient as custom_gradient

@@ -10,11 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from gradix.backend import ArrayType, Backend, CallPlan, Device, Executable, Kernel, Machine, disk_cache, storage
+from gradix.backend import (
+    ArrayType,
+    Backend,
+    CallPlan,
+    Device,
+    Executable,
+    Kernel,
+    Machine,
+    disk_cache,
+    hide_frames,
+    storage,
+)
 from gradix_cpu import fastcall, host, llvm, perf_map, routines, runtime
 from gradix_cpu.emit.module import ENTRY, emit_module, working_memory
 from gradix_cpu.routines.interface import panel_bytes
 from gradix_cpu.target import Target, current_target
+
+hide_frames(os.path.dirname(__file__))
 
 _TASK_WORK = 8192
 _MAX_TASKS = 64

@@ -51,6 +51,12 @@ class CudaBackend(Backend):
         versions = self.driver.toolchain, attention.installed_versions()
         return repr((versions, self.machine, disk_cache.source_stamp(_PACKAGE)))
 
+    def description(self) -> str:
+        return str(self.driver.toolchain)
+
+    def working_memory(self, kernel: Kernel) -> tuple[int, int]:
+        return emit_module(kernel)[1].arena_bytes, 0
+
     def compile(self, kernel: Kernel) -> bytes:
         source, plan = emit_module(kernel)
         return pickle.dumps((plan, self.driver.compile(source) if plan.kernels else b""))

@@ -30,6 +30,10 @@ OPTIONS = {
     "default_matmul_precision": Option(None, (None, *itertools.chain(*PRECISIONS)), affects_tracing=True),
     "enable_checks": Option(False, (False, True)),  # Runs the IR verifier after every pass.
     "log_compiles": Option(False, (False, True)),
+    "explain_cache_misses": Option(False, (False, True)),
+    "debug_nans": Option(False, (False, True), affects_tracing=True),  # So that no call takes a shortcut past them.
+    "debug_infs": Option(False, (False, True), affects_tracing=True),
+    "traceback_filtering": Option("auto", ("auto", "off", "remove_frames", "quiet_remove_frames", "tracebackhide")),
     # Programs name these to be sure of their random streams. There is only one kind.
     "default_prng_impl": Option("threefry2x32", ("threefry2x32",)),
     "threefry_partitionable": Option(True, (True,)),
@@ -42,11 +46,14 @@ _SYNONYMS = {"platform_name": "platforms", "compilation_cache_dir": "cache_dir"}
 
 # Empty until a default device is first chosen or an array is first placed. Till then, hot paths ignore devices.
 PLACING: set[str] = set()
+WATCHING: set[str] = set()  # Likewise, until `debug_nans` or `debug_infs` is first set.
 
 
 def _checked(name: str, value: Any, source: str) -> Any:
     if name == "default_device":
         PLACING.add(name)
+    if name in ("debug_nans", "debug_infs") and value:
+        WATCHING.add(name)
     choices = OPTIONS[name].choices
     if choices is None:
         return value
@@ -83,6 +90,10 @@ class Config(threading.local):
     default_matmul_precision: str | None
     enable_checks: bool
     log_compiles: bool
+    explain_cache_misses: bool
+    debug_nans: bool
+    debug_infs: bool
+    traceback_filtering: str
     platforms: str | None
     default_device: Any  # A `Device`, the name of a platform, or None.
     cache_dir: str | None
@@ -117,16 +128,16 @@ class Config(threading.local):
 
     def tracing_key(self) -> tuple[Any, ...]:
         """The options on which a traced program depends."""
-        return self.process_key or tuple([getattr(self, name) for name in _TRACING_OPTIONS])
+        return self.process_key or tuple([getattr(self, name) for name in TRACING_OPTIONS])
 
 
 def _refresh_process_key() -> None:
-    key = tuple([getattr(Config, name) for name in _TRACING_OPTIONS])
+    key = tuple([getattr(Config, name) for name in TRACING_OPTIONS])
     Config.process_key = _process_keys.setdefault(key, key)
 
 
 _process_keys: dict[tuple[Any, ...], tuple[Any, ...]] = {}  # Equal keys are one object.
-_TRACING_OPTIONS = [name for name, option in OPTIONS.items() if option.affects_tracing]
+TRACING_OPTIONS = [name for name, option in OPTIONS.items() if option.affects_tracing]
 for _name in OPTIONS:
     setattr(Config, _name, _initial(_name))
     for _prefix in ("jax_", "gradix_"):

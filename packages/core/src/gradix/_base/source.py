@@ -12,6 +12,13 @@ from typing import TypeAlias
 # A code object and the offset of an instruction in it.
 Location: TypeAlias = tuple[CodeType, int]
 
+
+class Backward(tuple[CodeType, int]):
+    """The location of an operation that belongs to the backward pass of the code there."""
+
+    __slots__ = ()
+
+
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
@@ -33,6 +40,10 @@ def hide_frames(folder: str) -> None:
     _is_internal.clear()
 
 
+def is_internal(code: CodeType) -> bool:
+    return _is_internal[code.co_filename]
+
+
 def user_location() -> Location | None:
     """The innermost running line outside gradix."""
     frame: FrameType | None = sys._getframe(1)
@@ -50,7 +61,8 @@ def describe(location: Location | None) -> str:
         return "an unknown line"
     code, offset = location
     line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
-    return f"{os.path.basename(code.co_filename)}:{line or code.co_firstlineno}, in `{code.co_name}`"
+    part = "the backward pass of " if isinstance(location, Backward) else ""
+    return f"{os.path.basename(code.co_filename)}:{line or code.co_firstlineno}, in {part}`{code.co_name}`"
 
 
 def located(message: str) -> str:

@@ -120,7 +120,7 @@ class Loop(HigherOrderPrimitive):
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[list[Array], list[Tangent]]:
         body, inputs, outputs = self.settle(jvp_program, presence(tangents))
         tangents = [zeros(x.aval) if flag and dx is None else dx for x, dx, flag in zip(primals, tangents, inputs)]
-        paired = Program(_paired(body.inputs, inputs), body.equations, _paired(body.outputs, outputs))
+        paired = Program(_paired(body.inputs, inputs), body.equations, _paired(body.outputs, outputs), body.debug_info)
         loop = self.rebuilt(body.derived(("paired", inputs), lambda: paired), [1 + flag for flag in inputs])
         results = iter(loop(*_paired([*primals, *present(tangents)], inputs)))
         pairs = [(next(results), next(results) if flag else None) for flag in kept(outputs, self.returned())]

@@ -67,7 +67,8 @@ def with_inputs(program: Program, inputs: Sequence[Var]) -> Program:
 
 def with_outputs(program: Program, outputs: Sequence[Atom]) -> Program:
     """What it takes to compute some of a program's values, and its effects."""
-    return prune(Program(program.inputs, program.equations, outputs))[0]
+    info = program.debug_info and program.debug_info.then()
+    return prune(Program(program.inputs, program.equations, outputs, info))[0]
 
 
 def share_captured(staged: Sequence[tuple[Program, Sequence[Array]]]) -> tuple[list[Program], list[Array]]:

@@ -41,4 +41,8 @@ def drop_inputs(program: Program, keep: Sequence[bool]) -> Program:
     if all(keep):
         return program
     inputs = list(compress(program.inputs, keep))
-    return program.derived(("drop_inputs", tuple(keep)), lambda: Program(inputs, program.equations, program.outputs))
+
+    def narrowed() -> Program:
+        return Program(inputs, program.equations, program.outputs, program.debug_info and program.debug_info.then())
+
+    return program.derived(("drop_inputs", tuple(keep)), narrowed)

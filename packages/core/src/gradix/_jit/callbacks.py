@@ -25,6 +25,7 @@ def call_back(
     arguments: Any,
     is_pure: bool,
     vmap_method: str | None = None,
+    kind: type[Callback] = Callback,
 ) -> Any:
     """Calls `function` on `arguments`, a pair (args, kwargs) whose leaves that are not arrays pass as they are."""
     if not callable(function):
@@ -54,7 +55,7 @@ def call_back(
         ]
 
     empty, returned = partition(types, is_returned)
-    results = Callback(HostFunction(run, [x.aval for x in sent], returned), is_pure, vmap_method)(*sent)
+    results = kind(HostFunction(run, [x.aval for x in sent], returned), is_pure, vmap_method)(*sent)
     return out_tree.unflatten(merge(is_returned, list(map(shape.zeros, empty)), results))
 
 

@@ -29,6 +29,7 @@ class LoadedCode(NamedTuple):
     executable: Executable
     constants: Sequence[np.ndarray]
     checks: Checks
+    size: int  # Of the code, in bytes.
     foreign: tuple[Any, ...]  # Kept alive, so that no other object takes an identity that is in the key.
 
 
@@ -63,7 +64,9 @@ def load(program: Program, backend: Backend, name: str, donated: tuple[int, ...]
         if config.log_compiles:
             logging.getLogger("gradix").warning("Compiling %s for %s on %s.", name, program.in_avals, backend.platform)
         made = build() if foreign else Artefact.decode(disk_cache.cached(key + _COMPILER, lambda: build().encode()))
-        loaded = LoadedCode(backend.load(made.code, made.result_types), made.constants, made.checks, foreign)
+        executable = backend.load(made.code, made.result_types)
+        executable.label(name)
+        loaded = LoadedCode(executable, made.constants, made.checks, len(made.code), foreign)
     _loaded[key] = loaded
     if len(_loaded) > CAPACITY:
         with contextlib.suppress(KeyError):  # Another thread may have cleared the cache.

@@ -12,6 +12,7 @@ from gradix._ir.program import Atom, Program
 from gradix._jit import code_cache
 from gradix._jit.artefact import Checks
 from gradix._jit.fingerprint import fingerprint
+from gradix._jit.memory_analysis import CompiledMemoryStats
 from gradix._jit.placement import Placement, commitment
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import buffers_of
@@ -45,10 +46,10 @@ class CompiledProgram:
         self._source = kernel_program, backend, name, tuple([i for i in donated if i not in self.forwarded])
 
         executable: Executable = _NothingToCompute()
-        constants, check = [], None
+        constants, check, self._code_size = [], None, 0
         if computed or program.effects:
             code = code_cache.load(*self._source)
-            executable = code.executable
+            executable, self._code_size = code.executable, code.size
             constants = [storage_on(backend, x) for x in (*fingerprint(kernel_program).external, *code.constants)]
             check = functools.partial(_raise_failed_check, backend, code.checks) if code.checks else None
         positions.update({atom: i for i, atom in enumerate(computed, len(positions) + len(constants))})
@@ -77,8 +78,12 @@ class CompiledProgram:
             raise ValueError(located(f"{problem}. Move them with `gradix.device_put(array, device)`."))
         return owner is not None
 
-    def explain(self) -> str:
-        return code_cache.lower(*self._source).explanation
+    def explain(self) -> tuple[str, CompiledMemoryStats]:
+        """The schedule, and the memory that it needs."""
+        lowering = code_cache.lower(*self._source)
+        return lowering.explanation, CompiledMemoryStats.of(
+            lowering, self.backend, len(self.parameters), self._code_size
+        )
 
 
 class PlacedProgram:

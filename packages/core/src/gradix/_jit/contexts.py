@@ -44,6 +44,21 @@ def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
     return config.override("log_compiles", new_val)
 
 
+def explain_cache_misses(new_val: bool = True) -> AbstractContextManager[None]:
+    """Logs a warning, to the logger "gradix", whenever a jitted function is traced, saying which argument changed."""
+    return config.override("explain_cache_misses", new_val)
+
+
+def debug_nans(new_val: bool = True) -> AbstractContextManager[None]:
+    """Raises `FloatingPointError`, with the line that made it, when an operation or a jitted function gives NaN."""
+    return config.override("debug_nans", new_val)
+
+
+def debug_infs(new_val: bool = True) -> AbstractContextManager[None]:
+    """Like `debug_nans`, for infinities."""
+    return config.override("debug_infs", new_val)
+
+
 class _KnownValuesTrace(Trace):
     """Computes what depends on no tracer, and hands the rest to its parent."""
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from gradix._base.config import config
 from gradix._base.pytree import PyTreeDef
+from gradix._base.tracebacks import hide_own_frames
 from gradix._base.tree_nodes import DICT, LIST, NAMEDTUPLE, NONE, TUPLE
 from gradix._base.treedef import Skeleton
 from gradix._jit.arguments import Args, Kwargs, Static, borrow, static_key
@@ -31,12 +32,16 @@ class Dispatcher:
         self._shortcuts: tuple[Shortcut, ...] = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if state.trace is EAGER:
-            for shortcut in self._shortcuts:
-                result = shortcut(args, kwargs)
-                if result is not MISS:
-                    return result
-        return self._call_in_general(args, kwargs)
+        try:
+            if state.trace is EAGER:
+                for shortcut in self._shortcuts:
+                    result = shortcut(args, kwargs)
+                    if result is not MISS:
+                        return result
+            return self._call_in_general(args, kwargs)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
         raise NotImplementedError
@@ -121,7 +126,7 @@ class _ShortcutWriter:
         if skeleton is None:
             return [node]
         kind, aux, children = skeleton
-        if kind.type is Static:
+        if isinstance(aux, Static):
             self.miss_if(f"hash({node}) != {self.constant(hash(aux.value))}")  # The same object may have changed.
             self.miss_if(f"{node} is not {self.constant(aux.value)} and static_key({node}) != {self.constant(aux.key)}")
             return []

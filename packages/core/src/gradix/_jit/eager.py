@@ -16,7 +16,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from gradix._base import dtypes
-from gradix._base.config import PLACING, config
+from gradix._base.config import PLACING, WATCHING, config
+from gradix._debug.invalid_values import watched
 from gradix._ir.evaluate import QUIET
 from gradix._ir.types import ArrayType
 from gradix._jit import placement
@@ -30,6 +31,7 @@ from gradix._tracing.core import EAGER, buffers_of, evaluate_on_numpy
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import replay, stage_closed
 from gradix._transforms.call import Call, ProgramCall
+from gradix._transforms.watch import is_watching, watch
 from gradix.backend.interface import Backend
 from gradix.backend.placed import Placed
 from gradix.backend.plugins import get_backend
@@ -66,6 +68,8 @@ def default_backend() -> Backend | None:
 
 
 def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
+    if WATCHING and is_watching() and not watch.is_suspended:
+        return watched(primitive, operands)
     if PLACING and (where := _special_placement(primitive, operands)):
         return _execute_at(where, primitive, operands)
     key: tuple[Any, ...]

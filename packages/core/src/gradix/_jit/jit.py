@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from gradix._base.config import PLACING, config
 from gradix._base.pytree import PyTreeDef, tree_flatten, tree_leaves, tree_map
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import DebugInfo
 from gradix._jit import code_cache, eager, traces
 from gradix._jit.arguments import NOTHING, Args, Kwargs, Selection, borrow, mark_static
@@ -19,12 +20,15 @@ from gradix._jit.compiled_program import PlacedProgram, compiled
 from gradix._jit.devices import with_sharding_constraint
 from gradix._jit.dispatch import Dispatcher, TreeCall
 from gradix._jit.placement import Placement, commitment
-from gradix._jit.shapes import typeof
+from gradix._jit.shapes import ShapeDtypeStruct, typeof
 from gradix._jit.sharding import Sharding, as_sharding
 from gradix._jit.stages import Jaxpr, Lowered, Traced
-from gradix._tracing.array import as_array
+from gradix._jit.stateful_program import StatefulProgram
+from gradix._jit.static_leaves import ARRAY_TYPES, AllAfter, with_static_leaves
+from gradix._tracing.cells import as_operand, call_discharged, loaded
 from gradix._tracing.core import EAGER, state
 from gradix._transforms.call import Call
+from gradix._transforms.watch import is_watching
 from gradix.backend.interface import Backend, Device
 from gradix.backend.plugins import get_backend
 
@@ -35,9 +39,10 @@ Names = str | Iterable[str] | None
 
 class _Options(NamedTuple):
     static: Selection = NOTHING
-    donated: Selection = NOTHING
+    donated: Selection | AllAfter = NOTHING
     platform: str | None = None
     is_builtin: bool = False  # See `fused`.
+    arrays_only: bool = False  # See `jit_arrays`.
 
 
 class Jitted(Dispatcher):
@@ -57,11 +62,14 @@ class Jitted(Dispatcher):
         if config.disable_jit:
             return self._function(*args, **kwargs)
         runs_now = state.trace is EAGER and not (self._options.is_builtin and eager.default_backend() is None)
-        leaves, in_tree, arrays = self._flatten(args, kwargs, borrow if runs_now else as_array)
-        trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays])
-        if runs_now and not captured:
-            return self._run(self._compile(trace, self._owner(arrays)), leaves, arrays)
-        call = Call(trace.program, self._name, self._options.platform)
+        leaves, in_tree, arrays = self._flatten(args, kwargs, borrow if runs_now else as_operand)
+        trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays], self._options.arrays_only)
+        if runs_now and not trace.captures_tracers and not is_watching():
+            values = loaded([*captured, *arrays]) if trace.is_stateful else arrays
+            return self._run(self._compile(trace, self._owner(values)), leaves, arrays)
+        call = Call(trace.program, self._name, self._options.platform, self._options.is_builtin)
+        if trace.is_stateful:
+            return trace.out_tree.unflatten(call_discharged(call, [*captured, *arrays], trace.written))
         return trace.out_tree.unflatten(call(*captured, *arrays))
 
     def _flatten(
@@ -70,6 +78,9 @@ class Jitted(Dispatcher):
         """The leaves of the arguments that are not static, the structure of all, and the leaves converted."""
         if self._options.static is not NOTHING:
             args, kwargs = mark_static(self._options.static, args, kwargs, self._name, self._options.is_builtin)
+        if self._options.arrays_only:
+            array_types = (*ARRAY_TYPES, ShapeDtypeStruct) if convert is typeof else ARRAY_TYPES
+            args, kwargs = with_static_leaves((args, kwargs), self._name, array_types)
         leaves, in_tree = tree_flatten((args, kwargs))
         converted = []
         try:
@@ -93,25 +104,31 @@ class Jitted(Dispatcher):
         call = trace.calls.get(key)
         if call is None:
             placement = Placement.on(get_backend(options.platform) if pinned else owner)
-            bare = compiled(trace.program, placement.backend, self._name, options.donated.leaves(trace.in_tree))
-            program = bare if placement.is_plain else PlacedProgram(bare, pinned)
+            cells: Any = trace.captured()
+            donated = {*trace.written, *[len(cells) + k for k in options.donated.leaves(trace.in_tree)]}
+            bare = compiled(trace.program, placement.backend, self._name, tuple(sorted(donated)))
+            program: Any = bare if placement.is_plain else PlacedProgram(bare, pinned)
+            if trace.is_stateful:
+                program = StatefulProgram(program, cells, trace.avals, trace.written)
             call = trace.calls[key] = TreeCall(program, trace.in_tree, trace.out_tree)
         return call
 
+    @boundary
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Traces the function for these arguments, of which only shapes and dtypes count unless they are static."""
         leaves, in_tree, avals = self._flatten(args, kwargs, typeof)
-        trace, captured = self._traces.get(self._function, in_tree, avals)
+        trace, _ = self._traces.get(self._function, in_tree, avals, self._options.arrays_only)
 
         owner = self._owner(leaves)
 
         def compile_trace() -> Any:
-            if captured:
+            if trace.captures_tracers:
                 raise TypeError(located(f"`{self._name}` closes over traced values. Pass them as arguments instead."))
             return self._compile(trace, owner).program
 
-        return Traced(trace.program, in_tree, trace.out_tree, compile_trace)
+        return Traced(trace.program, in_tree, trace.out_tree, compile_trace, self._options.arrays_only)
 
+    @boundary
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """The program for these arguments, to be read or compiled ahead of time."""
         return self.trace(*args, **kwargs).lower()
@@ -231,6 +248,17 @@ def jit(
     return wrap if fun is NOTHING else wrap(fun)
 
 
+def jit_arrays(
+    fun: Callable[..., Any], *, donate_from: int | None = None, device: Device | None = None, backend: str | None = None
+) -> Jitted:
+    """`jit` that traces only arrays. All other leaves of the arguments and the result, numbers too, are static.
+
+    With `donate_from`, every argument is donated but that many positional ones at the front.
+    """
+    donated = NOTHING if donate_from is None else AllAfter(donate_from)
+    return Jitted(fun, _Options(NOTHING, donated, _platform(backend, device, ()), arrays_only=True))
+
+
 def fused(*static_argnames: str) -> Callable[[Function], Function]:
     """`jit` for gradix's own composite functions. They work without a back end, and take lists as static arguments."""
 
@@ -241,6 +269,7 @@ def fused(*static_argnames: str) -> Callable[[Function], Function]:
     return wrap
 
 
+@boundary
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The result of `fun`, with a `ShapeDtypeStruct` for each array, found without computing anything.
 
@@ -260,7 +289,7 @@ def make_jaxpr(fun: Callable[..., Any], static_argnums: Numbers = (), *, return_
         traced = jitted.trace(*args, **kwargs)
         return (traced.jaxpr, traced.out_info) if return_shape else traced.jaxpr
 
-    return functools.update_wrapper(trace, fun, updated=())
+    return functools.update_wrapper(boundary(trace), fun, updated=())
 
 
 def clear_caches() -> None:

@@ -14,8 +14,12 @@ from gradix._ir.types import ArrayType
 from gradix._jit.arguments import Args, Kwargs, Static, borrow
 from gradix._jit.compiled_program import AnyProgram
 from gradix._jit.dispatch import Dispatcher, TreeCall
+from gradix._jit.memory_analysis import CompiledMemoryStats
 from gradix._jit.shapes import ShapeDtypeStruct
+from gradix._jit.static_leaves import with_static_leaves
 from gradix._tracing.core import EAGER, state
+from gradix._transforms.call import Call
+from gradix._transforms.watch import is_watching
 
 
 class JaxprEquation(NamedTuple):
@@ -69,6 +73,7 @@ class _Stage:
     _call_tree: PyTreeDef  # Of (args, kwargs), with the static ones.
     out_tree: PyTreeDef
     _compile: Callable[[], AnyProgram]
+    _arrays_only: bool = False  # See `jit_arrays`.
 
     @property
     def in_tree(self) -> PyTreeDef:
@@ -87,7 +92,7 @@ class _Stage:
     @property
     def out_info(self) -> Any:
         """The result, with a `ShapeDtypeStruct` for each array."""
-        return self.out_tree.unflatten(map(ShapeDtypeStruct.like, self._program.out_avals))
+        return self.out_tree.unflatten(map(ShapeDtypeStruct.like, self._program.out_avals[: self.out_tree.num_leaves]))
 
 
 class Traced(_Stage):
@@ -128,14 +133,21 @@ class Compiled(Dispatcher):
         return self._lowered.out_info
 
     def explain(self) -> str:
-        """The program's regions, how each runs, and why neighbours were not merged."""
-        return self._call.program.explain()
+        """The program's regions, how each runs, and why neighbours were not merged; then the memory it needs."""
+        schedule, memory = self._call.program.explain()
+        return f"{schedule}\n{memory.summary()}"
+
+    def memory_analysis(self) -> CompiledMemoryStats:
+        """The bytes that a call needs for arguments, results and temporaries."""
+        return self._call.program.explain()[1]
 
     def as_text(self) -> str:
         """The same as `explain`."""
         return self.explain()
 
     def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
+        if self._lowered._arrays_only:
+            args, kwargs = with_static_leaves((args, kwargs), "compiled")
         leaves, in_tree = tree_flatten((args, kwargs))
         if in_tree != self.in_tree:
             problem = f"This function was compiled for (args, kwargs) of structure {self.in_tree}, but got {in_tree}"
@@ -144,6 +156,9 @@ class Compiled(Dispatcher):
         self._check_types([x.aval for x in arrays])
         if state.trace is not EAGER:
             raise TypeError(located("Compiled code cannot be traced or transformed. Use the jitted function instead."))
+        program = self._lowered._program
+        if is_watching() and program.in_avals == [x.aval for x in arrays]:  # Otherwise it holds references.
+            return self.out_tree.unflatten(Call(program, "compiled")(*arrays))
         return self._run(self._call, leaves, arrays)
 
     def _check_types(self, avals: Sequence[ArrayType]) -> None:

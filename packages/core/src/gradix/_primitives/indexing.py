@@ -100,6 +100,7 @@ class Gather(Primitive):
     """gather(array, *indices) gives the pieces. An index is clamped so that its piece is inside the array."""
 
     indexing: Indexing
+    clips: bool = False  # Whether the clamping was asked for. Otherwise `checkify` reports it.
 
     def infer(self, x: ArrayType, *indices: ArrayType) -> ArrayType:
         self.indexing.check(x, indices)
@@ -126,7 +127,8 @@ class Gather(Primitive):
         x, indices = operands[0], _batched_indices(operands[1:], batched[1:])
         if not batched[0] and not self.indexing.batch:  # A shared table stays as it is.
             return self(x, *indices), True
-        return Gather(self.indexing.with_batch_axis())(_with_axis(x, batched[0], axis.size), *indices), True
+        gather = replace(self, indexing=self.indexing.with_batch_axis())
+        return gather(_with_axis(x, batched[0], axis.size), *indices), True
 
     def axes(self, x: ArrayType, *indices: ArrayType) -> AxisRule:
         array, index_labels, pieces = self.indexing.labels(x, indices)

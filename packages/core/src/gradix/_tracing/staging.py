@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradix._base.dtypes import FLOAT0
 from gradix._base.pytree import PyTreeDef, tree_flatten, tree_unflatten
-from gradix._base.source import Location, describe, user_location
+from gradix._base.source import Location, describe, located, user_location
 from gradix._base.tree_nodes import register_pytree_node
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import IMMEDIATE_LIMIT, Atom, Equation, Literal, Program, Var
 from gradix._ir.types import ArrayType, Shape
 from gradix._ir.verify import checked
 from gradix._tracing.array import Array, ConcreteArray, as_array, is_float0
-from gradix._tracing.core import Trace, Tracer, state
+from gradix._tracing.cells import Cell, Mutable, RefType
+from gradix._tracing.core import Trace, Tracer, running_under, state
 from gradix._tracing.primitive import Primitive
+
+# For each input that stands for the contents of a reference and is written, the last contents.
+Updates: TypeAlias = Mapping[Var, Atom]
 
 
 class StagedTracer(Tracer):
@@ -46,12 +50,17 @@ class StagedTracer(Tracer):
 
 
 class StagingTrace(Trace):
-    """Records every primitive as an equation. Tracers of outer traces are captured as extra inputs."""
+    """Records every primitive as an equation. Tracers of outer traces are captured as extra inputs.
 
-    __slots__ = ("captured", "equations", "inputs", "literals")
+    So are the cells of outer references, if the caller says with `stateful` that it will see to their `updates`.
+    """
 
-    def __init__(self, debug_info: DebugInfo | None = None) -> None:
+    __slots__ = ("captured", "equations", "inputs", "literals", "loans")
+    records_function: ClassVar[bool] = True
+
+    def __init__(self, debug_info: DebugInfo | None = None, stateful: bool = False) -> None:
         super().__init__(debug_info)
+        self.loans: dict[Var, Cell] | None = {} if stateful else None  # The cell that starts from each such input.
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.captured: dict[int, tuple[Array, Var]] = {}
@@ -60,6 +69,35 @@ class StagingTrace(Trace):
     def new_input(self, aval: ArrayType) -> StagedTracer:
         self.inputs.append(Var(aval))
         return StagedTracer(self, self.inputs[-1])
+
+    def new_argument(self, aval: ArrayType | RefType) -> Any:
+        if not isinstance(aval, RefType):
+            return self.new_input(aval)
+        assert self.loans is not None
+        reference = aval.kind.holding(self.new_input(aval.inner_aval))
+        self.loans[self.inputs[-1]] = reference.cell
+        return reference
+
+    def borrow(self, cell: Any) -> Cell:
+        """The stand-in for a cell from outside."""
+        if self.is_leak(cell):
+            cell.raise_leaked()
+        if self.loans is None:
+            place = self.debug_info or "a derivative rule that is traced apart from its function"
+            fix = "Read it beforehand, and return what is to be written."
+            raise NotImplementedError(located(f"{cell} cannot be used in {place}. {fix}"))
+        if id(cell) not in self.captured:
+            self.expect([cell])
+        var = self.captured[id(cell)][1]
+        if var not in self.loans:
+            with running_under(self):
+                self.loans[var] = Cell(StagedTracer(self, var))
+        return self.loans[var]
+
+    def updates(self) -> Updates:
+        """Asked for before `finish`, since the last contents may be a value that has yet to be captured."""
+        last = {var: self.atom(cell.take()) for var, cell in (self.loans or {}).items()}
+        return {var: atom for var, atom in last.items() if atom is not var}
 
     def atom(self, x: Any) -> Atom:
         if type(x) is ConcreteArray:
@@ -118,10 +156,35 @@ def stage(
         return trace.finish(function(*[trace.new_input(aval) for aval in avals]))
 
 
+def stage_stateful(
+    function: Callable[..., Sequence[Array]], avals: Sequence[ArrayType | RefType], debug_info: DebugInfo | None
+) -> tuple[Program, list[Any], Updates]:
+    """`stage` for a function that may take references or close over them. The latter's cells are captured."""
+    with StagingTrace(debug_info, stateful=True) as trace:
+        results = function(*map(trace.new_argument, avals))
+        updates = trace.updates()
+        return *trace.finish(results), updates
+
+
+def discharged(program: Program, updates: Updates) -> tuple[Program, Sequence[int]]:
+    """The program that also gives the last contents of the references that it writes, and their inputs' positions."""
+    if not updates:
+        return program, ()
+    written = [position for position, var in enumerate(program.inputs) if var in updates]
+    outputs = [*program.outputs, *[updates[program.inputs[position]] for position in written]]
+    return Program(program.inputs, program.equations, outputs, program.debug_info), written
+
+
 def stage_closed(function: Callable[..., Sequence[Array]], avals: Sequence[ArrayType]) -> Program:
     """Records a function that uses no outer tracers, such as a transformation of another program."""
     program, captured = stage(function, avals)
     assert not captured, f"{function} captured {captured}"
+    return program
+
+
+def derived_from(source: Program, step: str, program: Program) -> Program:
+    """Gives a new program the name of the one that it is a transformation of."""
+    program.debug_info = source.debug_info and source.debug_info.then(step)
     return program
 
 
@@ -145,27 +208,39 @@ class Staged(NamedTuple):
     program: Program
     captured: list[Array]
     out_tree: PyTreeDef
+    updates: Updates
 
 
-def stage_call(function: Callable[..., Any], avals: Sequence[ArrayType], info: DebugInfo) -> Staged:
+def refuse_returned_reference(result: Any, info: DebugInfo) -> None:
+    if isinstance(result, Mutable):
+        problem = f"{info}, returned a mutable array reference, {result.aval}, but references cannot be returned"
+        raise ValueError(located(f"{problem}. Return `ref[...]` or `gradix.ref.freeze(ref)`."))
+
+
+def _result(value: Any, info: DebugInfo) -> Array:
+    refuse_returned_reference(value, info)
+    return as_array(value, f"Each result of {info},")
+
+
+def stage_call(function: Callable[..., Any], avals: Sequence[Any], info: DebugInfo, stateful: bool = False) -> Staged:
     """Records a user's function of pytrees, whose (args, kwargs) have the structure `info.in_tree`."""
 
     def flat(*leaves: Array) -> list[Array]:
         args, kwargs = tree_unflatten(info.in_tree, leaves)
         results, info.out_tree = _flatten_results(function(*args, **kwargs))
-        return [x if isinstance(x, Array) else as_array(x, f"Each result of {info},") for x in results]
+        return [x if isinstance(x, Array) else _result(x, info) for x in results]
 
     outer, state.location = state.location, None
     try:
-        program, captured = stage(flat, avals, info)
+        program, captured, updates = stage_stateful(flat, avals, info) if stateful else (*stage(flat, avals, info), {})
     finally:
         state.location = outer
     assert info.out_tree is not None
-    return Staged(program, captured, info.out_tree)
+    return Staged(program, captured, info.out_tree, updates)
 
 
-def replay(program: Program, arguments: Sequence[Array]) -> list[Array]:
-    """Applies a program's equations under the current trace, keeping their source locations."""
+def replay(program: Program, arguments: Sequence[Array], keeps_lines: bool = True) -> list[Array]:
+    """Applies a program's equations under the current trace, at their own source locations or at the current one."""
     values: dict[Atom, Array] = dict(zip(program.inputs, arguments, strict=True))
 
     def read(atom: Atom) -> Array:
@@ -174,7 +249,7 @@ def replay(program: Program, arguments: Sequence[Array]) -> list[Array]:
     outer = state.location
     try:
         for equation in program.equations:
-            state.location = equation.location or outer
+            state.location = (equation.location or outer) if keeps_lines else outer
             primitive = equation.primitive
             result = state.trace.process(primitive, [read(atom) for atom in equation.inputs])
             if primitive.multiple_results:

@@ -12,7 +12,7 @@ from gradix._primitives.shape import broadcast_to
 from gradix._tracing.array import Array
 from gradix._tracing.core import Trace, Tracer, state
 from gradix._tracing.primitive import BatchAxis, Primitive
-from gradix._tracing.staging import replay, stage_closed
+from gradix._tracing.staging import derived_from, replay, stage_closed
 from gradix._transforms.flags import Flags, as_flags
 
 
@@ -127,4 +127,4 @@ def _batch_program(program: Program, axis: BatchAxis, batched: Flags, force: Fla
         return stack_all(results, [flag or not forced for flag, forced in zip(flags, force)], axis.size)
 
     avals = [x.with_shape((axis.size, *x.shape)) if b else x for x, b in zip(program.in_avals, batched, strict=True)]
-    return stage_closed(mapped, avals), tuple(batched_outputs)
+    return derived_from(program, "vmap", stage_closed(mapped, avals)), tuple(batched_outputs)

@@ -90,6 +90,10 @@ class Call(ProgramCall):
 
     label: str
     platform: str | None = None  # Where it runs, if it is not inlined and its `jit` named a back end.
+    is_builtin: bool = False  # Of gradix's own function. Its program is shared, and has the lines of its first caller.
+
+    def decompose(self, *operands: Array) -> list[Array]:
+        return replay(self.program, operands, keeps_lines=not self.is_builtin)
 
     def split(self, operands: Sequence[Array], unknown: Sequence[bool], defer: Defer) -> list[Array]:
         parts = split_program(self.program, unknown)
@@ -113,4 +117,4 @@ class Call(ProgramCall):
 def _computing(program: Program) -> Program:
     inputs = set(program.inputs)
     outputs = [atom for atom in dict.fromkeys(program.outputs) if type(atom) is not Literal and atom not in inputs]
-    return Program(program.inputs, program.equations, outputs)
+    return Program(program.inputs, program.equations, outputs, program.debug_info)

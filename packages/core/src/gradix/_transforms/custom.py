@@ -18,6 +18,7 @@ from gradix._base.dtypes import FLOAT0, INEXACT, DType
 from gradix._base.errors import UnexpectedTracerError
 from gradix._base.pytree import tree_flatten, tree_leaves
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import positional_names
 from gradix._ir.program import Program
 from gradix._ir.prune import prune
@@ -25,9 +26,10 @@ from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._tracing.array import Array, as_array, is_float0
+from gradix._tracing.cells import Cell, call_discharged
 from gradix._tracing.core import EagerTrace, Tracer, running_under, state
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
-from gradix._tracing.staging import StagingTrace, replay
+from gradix._tracing.staging import StagingTrace, discharged, replay
 from gradix._transforms.batching import BatchTrace, batch_program, stack_copies
 from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.flags import Flags, presence, present, spread
@@ -72,11 +74,18 @@ def call_with_closure(
     closure: Sequence[Array],
     values: Sequence[Array],
     arguments: Sequence[Tangent],
+    writable: Sequence[Cell] | None = None,
 ) -> list[Tangent]:
-    """Calls a function with `values` in place of the tracers that it closes over, whose trace may have ended."""
-    with StagingTrace() as trace:
+    """Calls a function with `values` in place of the tracers that it closes over, whose trace may have ended.
+
+    Given `writable`, it may also read the cells in the closure, and write those ones.
+    """
+    with StagingTrace(stateful=writable is not None) as trace:
         trace.expect(closure)
         results = function(*[None if x is None else trace.new_input(x.aval) for x in arguments])
+        if trace.updates().keys() - {trace.captured[id(cell)][1] for cell in writable or ()}:
+            problem = "A custom derivative rule that is traced apart from its function writes to a reference"
+            raise NotImplementedError(located(f"{problem} which the function does not write to."))
         program, captured = trace.finish(present(results))
     if len(captured) > len(closure):
         problem = f"A custom derivative rule uses a traced {captured[-1].aval} that its function does not"
@@ -94,6 +103,7 @@ class CustomApplication(Primitive):
     ) -> None:
         self.call, self.static, self.rules, self.symbolic_zeros = call, static, rules, symbolic_zeros
         self.staged_types: Sequence[ArrayType] | None = None
+        self.written: list[Any] = []  # The cells whose last contents follow the results, once it is staged.
 
     def differentiate(
         self, primals: Sequence[Array], tangents: Sequence[Tangent], closure: Sequence[Array]
@@ -134,11 +144,15 @@ class CustomApplication(Primitive):
         return self._stage(operands)
 
     def _stage(self, operands: Sequence[Array]) -> list[Array]:
-        with StagingTrace(self.call.info) as trace:
+        with StagingTrace(self.call.info, stateful=True) as trace:
             trace.expect([x for x in _reachable_tracers([self.static, self.rules]) if not trace.is_leak(x)])
-            program, closure = trace.finish(self.call(*[trace.new_input(x.aval) for x in operands]))
+            results = self.call(*[trace.new_input(x.aval) for x in operands])
+            updates = trace.updates()
+            program, closure = trace.finish(results)
         self.staged_types = program.out_avals
-        return self._staged(program, closure)(*closure, *operands)
+        program, written = discharged(program, updates)
+        self.written = [closure[position] for position in written]
+        return call_discharged(self._staged(program, closure), [*closure, *operands], written)
 
     def _staged(self, program: Program, closure: Sequence[Array]) -> CustomCall:
         return CustomCall(program, self.call.info.function_name, functools.partial(self._staged_rule, program, closure))
@@ -155,9 +169,9 @@ class CustomApplication(Primitive):
 
         def rule(*inputs: Any) -> list[Tangent]:
             results, slopes = self.differentiate(inputs[:count], inputs[count:], closure)
-            return [*results, *slopes]
+            return [*results, *[cell.load() for cell in self.written], *slopes, *[None] * len(self.written)]
 
-        outputs = call_with_closure(rule, closure, primals[:start], [*primals[start:], *tangents[start:]])
+        outputs = call_with_closure(rule, closure, primals[:start], [*primals[start:], *tangents[start:]], self.written)
         return present(outputs[: len(program.outputs)]), outputs[len(program.outputs) :]
 
 
@@ -276,6 +290,7 @@ class CustomFunction:
     def application(self, call: FlatCall, static: Sequence[Any]) -> CustomApplication:
         raise NotImplementedError
 
+    @boundary
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args, positions = self._by_position(args, kwargs), None
         static: list[Any] = []
@@ -287,7 +302,7 @@ class CustomFunction:
             args = tuple([_without_derivatives(x) if i in fixed else x for i, x in enumerate(args)])
             positions, static = [i for i in range(len(args)) if i not in fixed], [args[i] for i in sorted(fixed)]
         call = FlatCall(type(self).__name__, self.fun, args, positions=positions)
-        results = self.application(call, static)(*call.arguments())
+        results = self.application(call, static)(*call.arguments_around_references())
         return call.out_tree.unflatten(results)
 
 

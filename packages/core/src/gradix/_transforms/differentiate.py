@@ -11,6 +11,7 @@ import numpy as np
 from gradix._base.dtypes import INEXACT
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_flatten
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._base.tree_nodes import Partial
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
@@ -26,6 +27,7 @@ from gradix._transforms.jvp import JVPTrace
 from gradix._transforms.masks import unmasked
 from gradix._transforms.split import SplitTrace, without_dead_code
 from gradix._transforms.transpose import pull_back
+from gradix._transforms.watch import as_one_operation
 
 
 def push_forward(
@@ -54,9 +56,11 @@ class LinearMap:
     def backward(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
         arguments = [*residuals, *[None] * sum(self.nonzero_inputs)]
         wanted = [x for x, nonzero in zip(cotangents, self.nonzero_outputs, strict=True) if nonzero]
-        results = spread(self.nonzero_inputs, map(unmasked, pull_back(self.program, arguments, wanted)))
+        found = as_one_operation(lambda: list(map(unmasked, pull_back(self.program, arguments, wanted))))
+        results = spread(self.nonzero_inputs, found)
         return [x if x is None else convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, self.in_avals)]
 
+    @boundary
     def apply(self, residuals: Sequence[Any], *tangents: Any) -> Any:
         """The function that `linearize` returns."""
         given = _tangents(tangents, self._arguments_tree, self.in_avals, "linearize: the tangents", "the primals")
@@ -64,6 +68,7 @@ class LinearMap:
         assert self.info.out_tree is not None
         return self.info.out_tree.unflatten(map(instantiate, spread(self.nonzero_outputs, results), self.out_avals))
 
+    @boundary
     def apply_transposed(self, residuals: Sequence[Any], *cotangent: Any) -> tuple[Any, ...]:
         """The function that `vjp` and `linear_transpose` return."""
         info = self.info
@@ -140,6 +145,7 @@ def refuse_reduce_axes(transformation: str, reduce_axes: Sequence[Any]) -> None:
         raise NotImplementedError(located(f"{transformation}: reduce_axes is not supported. Use `gradix.lax.psum`."))
 
 
+@boundary
 def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
     """The result of `fun(*primals)` and its derivative along `tangents`, by forward mode.
 
@@ -163,6 +169,7 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
     return _with_aux(call, call.out_tree.unflatten(results), call.out_tree.unflatten(filled))
 
 
+@boundary
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """The result of `fun(*primals)`, and a function from tangents of the primals to the tangent of the result.
 
@@ -174,6 +181,7 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
     return _with_aux(call, call.out_tree.unflatten(results), derivative.bound(LinearMap.apply, residuals))
 
 
+@boundary
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = ()) -> Any:
     """The result of `fun(*primals)`, and a function from its cotangent to a tuple of the primals' cotangents.
 
@@ -187,6 +195,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_ax
     return _with_aux(call, call.out_tree.unflatten(results), derivative.bound(LinearMap.apply_transposed, residuals))
 
 
+@boundary
 def linear_transpose(fun: Callable[..., Any], *primals: Any, reduce_axes: Sequence[Any] = ()) -> Callable[..., Any]:
     """The transpose of a linear function: it maps a value like the result to a tuple like the arguments.
 

@@ -12,11 +12,14 @@ import numpy as np
 from gradix._base.dtypes import FLOAT0, INEXACT
 from gradix._base.pytree import PyTreeDef, tree_flatten
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.types import ArrayType
 from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array, as_array, is_array_like
+from gradix._tracing.cells import Mutable
 from gradix._tracing.core import state
+from gradix._tracing.staging import refuse_returned_reference
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,7 +30,7 @@ class FlatCall:
     `keywords` are passed as they are. With `has_aux`, the function returns a pair whose second part is kept in `aux`.
     """
 
-    __slots__ = ("args", "aux", "function", "has_aux", "info", "keywords", "leaves", "positions")
+    __slots__ = ("args", "aux", "function", "has_aux", "info", "keywords", "leaves", "positions", "references")
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class FlatCall:
         omitted = () if positions is None else [i for i in range(len(args)) if i not in positions]
         self.info = DebugInfo.of(transformation, function, in_tree, omitted)
         self.aux: Any = None
+        self.references: dict[int, Mutable] = {}
 
     def argument(self, position: int) -> Array:
         leaf = self.leaves[position]
@@ -53,6 +57,16 @@ class FlatCall:
 
     def arguments(self) -> list[Array]:
         return [self.argument(position) for position in range(len(self.leaves))]
+
+    def arguments_around_references(self) -> list[Array]:
+        """`arguments`, with a placeholder for each reference. The function gets the reference itself all the same."""
+        for position, leaf in enumerate(self.leaves):
+            if isinstance(leaf, Mutable):
+                self.references[position], self.leaves[position] = leaf, False
+        return self.arguments()
+
+    def with_references(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        return [self.references.get(k, leaf) for k, leaf in enumerate(leaves)] if self.references else leaves
 
     def describe(self, position: int) -> str:
         return f"argument `{self.info.argument_names[position]}` of `{self.info.function_name}`"
@@ -64,7 +78,8 @@ class FlatCall:
         if not is_array_like(leaf):
             problem = f"{what()} is of type {type(leaf).__name__}, which is not a valid array type"
             fix = "Use arrays and numbers in registered pytrees, and close over anything else."
-            raise TypeError(located(f"{self.info.transformation}: {problem}. {fix}"))
+            hint = leaf.conversion_hint if isinstance(leaf, Mutable) else ""
+            raise TypeError(located(f"{self.info.transformation}: {problem}. {fix}{hint}"))
         return as_array(leaf)
 
     @property
@@ -79,7 +94,7 @@ class FlatCall:
 
     def rebuild(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """All the arguments, with these leaves in place of the traced ones."""
-        traced, kwargs = self.info.in_tree.unflatten(leaves)
+        traced, kwargs = self.info.in_tree.unflatten(self.with_references(leaves))
         args = list(self.args)
         for position, value in zip(self.positions, traced):
             args[position] = value
@@ -95,7 +110,10 @@ class FlatCall:
         return results
 
     def result(self, position: int, leaf: Any) -> Array:
-        return leaf if isinstance(leaf, Array) else self._convert(leaf, lambda: self.describe_result(position))
+        if isinstance(leaf, Array):
+            return leaf
+        refuse_returned_reference(leaf, self.info)
+        return self._convert(leaf, lambda: self.describe_result(position))
 
     def __call__(self, *leaves: Any) -> list[Array]:
         return [self.result(position, leaf) for position, leaf in enumerate(self.result_leaves(*leaves))]
@@ -125,8 +143,11 @@ def check_callable(transformation: str, function: Any) -> None:
 
 
 def wraps(function: Callable[..., Any]) -> Callable[[Function], Function]:
-    """`functools.wraps` without the attributes, which may be the fields of a module or the caches of a jit."""
-    return functools.wraps(function, updated=())  # type: ignore[return-value]
+    """`functools.wraps` without the attributes, which may be the fields of a module or the caches of a jit.
+
+    The wrapper is what users call, so it is also a boundary of tracebacks.
+    """
+    return lambda wrapper: functools.update_wrapper(boundary(wrapper), function, updated=())  # type: ignore[return-value]
 
 
 def integers(value: Any, option: str) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array
 from gradix._tracing.core import Trace, Tracer, state
 from gradix._tracing.primitive import Primitive, Tangent
-from gradix._tracing.staging import replay, stage_closed
+from gradix._tracing.staging import derived_from, replay, stage_closed
 from gradix._transforms.flags import Flags, as_flags, presence, present, spread
 
 CLOSED_OVER = (
@@ -128,4 +128,5 @@ def _jvp_program(program: Program, nonzero: Flags, force: Flags) -> tuple[Progra
         return results + present(tangents)
 
     avals = program.in_avals
-    return stage_closed(differentiated, [*avals, *compress(avals, nonzero)]), tuple(nonzero_outputs)
+    staged = stage_closed(differentiated, [*avals, *compress(avals, nonzero)])
+    return derived_from(program, "jvp", staged), tuple(nonzero_outputs)

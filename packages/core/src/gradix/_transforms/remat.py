@@ -16,9 +16,10 @@ from gradix._ir.program import Equation, Program
 from gradix._ir.types import ArrayType
 from gradix._primitives.elementwise import Elementwise, barrier
 from gradix._tracing.array import Array, as_array
+from gradix._tracing.cells import call_discharged
 from gradix._tracing.core import Trace, running_under
 from gradix._tracing.primitive import Primitive, Tangent
-from gradix._tracing.staging import replay, stage, stage_closed
+from gradix._tracing.staging import discharged, replay, stage_closed, stage_stateful
 from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.flags import merge, partition
 from gradix._transforms.functions import FlatCall, check_callable, integers, wraps
@@ -108,7 +109,7 @@ class _Inliner(Trace):
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
         if type(primitive) is Call:
-            return replay(primitive.program, operands)
+            return primitive.decompose(*operands)
         with running_under(self.parent):
             return self.parent.process(primitive, operands)
 
@@ -156,9 +157,11 @@ def checkpoint(
         traced = {name: x for name, x in kwargs.items() if name not in names}
         keywords = {name: x for name, x in kwargs.items() if name in names}
         call = FlatCall("checkpoint", fun, args, traced, positions=set(range(len(args))) - static, keywords=keywords)
-        operands = call.arguments()
-        program, captured = stage(call, [x.aval for x in operands], call.info)
-        return call.out_tree.unflatten(Remat(program, policy, prevent_cse)(*captured, *operands))
+        operands = call.arguments_around_references()
+        program, captured, updates = stage_stateful(call, [x.aval for x in operands], call.info)
+        program, written = discharged(program, updates)
+        results = call_discharged(Remat(program, policy, prevent_cse), [*captured, *operands], written)
+        return call.out_tree.unflatten(results)
 
     return rematerialised
 

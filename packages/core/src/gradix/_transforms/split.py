@@ -16,7 +16,7 @@ from gradix._primitives.elementwise import add_tangents
 from gradix._tracing.array import Array, ConcreteArray
 from gradix._tracing.core import state
 from gradix._tracing.primitive import Primitive, Tangent
-from gradix._tracing.staging import StagedTracer, StagingTrace, replay
+from gradix._tracing.staging import StagedTracer, StagingTrace, derived_from, replay
 from gradix._transforms.flags import Flags, as_flags, merge, partition
 from gradix._transforms.residuals import cheap_to_recompute, recompute
 
@@ -45,6 +45,7 @@ class SplitTrace(StagingTrace):
     """Records the primitives that depend on its inputs, and hands all others to its parent."""
 
     __slots__ = ()
+    records_function: ClassVar[bool] = False
 
     def is_unknown(self, x: Any) -> bool:
         return type(x) is StagedTracer and x.owner is self
@@ -89,7 +90,7 @@ def split_program(program: Program, unknown: Sequence[bool], force: Sequence[boo
     The unknown part recomputes cheap values where that saves a residual, so not all of it need be linear.
     """
     flags = tuple(unknown), as_flags(force, len(program.outputs))
-    return program.derived(("split", flags), lambda: _with_few_residuals(_split_program(program, *flags)))
+    return program.derived(("split", flags), lambda: _with_few_residuals(program, _split_program(program, *flags)))
 
 
 def _split_program(program: Program, unknown: Flags, force: Flags) -> Split:
@@ -111,9 +112,10 @@ def without_dead_code(deferred: Program, residuals: Sequence[Array]) -> tuple[Pr
     return Program(inputs, pruned.equations, pruned.outputs), list(compress(residuals, used))
 
 
-def _with_few_residuals(split: Split) -> Split:
+def _with_few_residuals(source: Program, split: Split) -> Split:
     count, deferred = split.residual_count, split.unknown
     known, recovery = recompute(split.known, count, cheap_to_recompute(split.known, count).__contains__)
     inputs, equations = [*recovery.inputs, *deferred.inputs[count:]], [*recovery.equations, *deferred.equations]
     deferred = checked(Program(inputs, equations, deferred.outputs))
+    known, deferred = derived_from(source, "its known part", known), derived_from(source, "its linear part", deferred)
     return Split(known, deferred, split.unknown_outputs, len(recovery.inputs))

@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any, TypeAlias
 
 from gradix._base import dtypes
+from gradix._base.source import Backward
 from gradix._ir.program import Atom, Equation, Literal, Program
 from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
@@ -15,7 +16,7 @@ from gradix._primitives import shape
 from gradix._primitives.indexing import Gather, Indexing, Scatter
 from gradix._tracing.array import Array, ConcreteArray, scalar
 from gradix._tracing.core import state
-from gradix._tracing.staging import stage_closed
+from gradix._tracing.staging import derived_from, stage_closed
 from gradix._transforms.flags import Flags, as_flags, merge, partition, present, spread
 from gradix._transforms.masks import Cotangent, Masked, add_cotangents, transpose_masked, transpose_select, unmasked
 from gradix._transforms.split import HigherOrderPrimitive
@@ -130,7 +131,7 @@ def pull_back(
     try:
         backward.add(program.outputs, cotangents)
         for equation in reversed(backward.replay_known(program.equations)):
-            state.location = equation.location
+            state.location = equation.location and Backward(equation.location)
             backward.transpose(equation)
     finally:
         state.location = outer
@@ -186,7 +187,7 @@ def _transpose_program(
         return arrays
 
     avals = [*known_avals, *[aval for layout in layouts for aval in layout], *compress(linear_avals, accumulate)]
-    return prune(stage_closed(transposed, avals))[0], tuple(result_layouts)
+    return derived_from(program, "transposition", prune(stage_closed(transposed, avals))[0]), tuple(result_layouts)
 
 
 def pack(cotangents: Iterable[Cotangent]) -> tuple[list[Array], list[Layout]]:

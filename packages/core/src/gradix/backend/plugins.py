@@ -70,6 +70,10 @@ class Registry:
         """Those of `platforms` that start; with none named, all that do."""
         return [backend for name in platforms or self._plugins if (backend := self._start(name))]
 
+    def survey(self) -> dict[str, Backend | str]:
+        """For every plugin, its back end or the reason why that cannot be used."""
+        return {name: self._start(name) or self._failure(name) for name in [*self._plugins, *self._failures]}
+
     def _failure(self, platform: str) -> str:
         if platform in self._failures:
             return self._failures[platform]
@@ -106,6 +110,10 @@ def _installed() -> Registry:
 def _platform_names(text: str | None) -> list[str]:
     names = (name.strip() for name in (text or "").split(","))
     return ["cuda" if name == "gpu" else name for name in names if name]
+
+
+def survey() -> dict[str, Backend | str]:
+    return _installed().survey()
 
 
 def is_only_backend(backend: Backend) -> bool:

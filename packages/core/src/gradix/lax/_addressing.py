@@ -95,9 +95,10 @@ class Pieces(NamedTuple):
         pairs = zip(map(host_value, self.indices), self.indexing.limits(x.shape))
         return all(i is not None and (not i.size or (i.min() >= 0 and i.max() <= limit)) for i, limit in pairs)
 
-    def read(self, x: Array, mode: Mode = "clip", fill_value: Any = None) -> Array:
-        gather = Gather(self.indexing)
-        if GatherScatterMode.from_any(mode) is not GatherScatterMode.FILL_OR_DROP or self._known_inside(x):
+    def read(self, x: Array, mode: Mode = "promise_in_bounds", fill_value: Any = None) -> Array:
+        mode = GatherScatterMode.from_any(mode)
+        gather = Gather(self.indexing, clips=mode is GatherScatterMode.CLIP)
+        if mode is not GatherScatterMode.FILL_OR_DROP or self._known_inside(x):
             return gather(x, *self.indices)
         if fill_value is None:
             fill: Array = scalar(default_fill(x.dtype), x.dtype, x.weak_type)

@@ -10,16 +10,20 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._control.cond import Cond
+from gradix._control.discharge import discharged_cond
 from gradix._control.programs import avals_of, share_captured
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
+from gradix._tracing.cells import loaded, stored
 from gradix._tracing.staging import replay
 from gradix.lax._staged_functions import flatten_arrays, require_callable, require_same_types, stage_function
 
 _ABSENT: Any = object()
 
 
+@boundary
 def cond(
     pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any, operand: Any = _ABSENT
 ) -> Any:
@@ -44,6 +48,7 @@ def cond(
     return _choose("cond", index, {"false_fun": false_fun, "true_fun": true_fun}, _operands(operands, operand))
 
 
+@boundary
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, operand: Any = _ABSENT) -> Any:
     """Returns `branches[index](*operands)`, with the integer scalar `index` clamped into range.
 
@@ -86,18 +91,20 @@ def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
 def _choose(operation: str, index: Array, branches: dict[str, Callable[..., Any]], operands: tuple[Any, ...]) -> Any:
     if config.disable_jit and isinstance(index, ConcreteArray):
         return list(branches.values())[index](*operands)
-    flat = [flatten_arrays(x, f"{operation}: operands[{position}]") for position, x in enumerate(operands)]
+    flat = [flatten_arrays(x, f"{operation}: operands[{position}]", True) for position, x in enumerate(operands)]
     arrays, types = [x for leaves, _ in flat for x in leaves], [(tree, avals_of(leaves)) for leaves, tree in flat]
     staged = [stage_function(operation, branch, *types) for branch in branches.values()]
     first, *others = [(name, s.out_tree, s.program.out_avals) for name, s in zip(branches, staged, strict=True)]
     for other in others:
         require_same_types(f"The results of the branches of {operation}", first, other)
     programs, captured = share_captured([(s.program, s.captured) for s in staged])
-    primitive, arguments = Cond(tuple(programs)), [*captured, *arrays]
+    updates = {var: atom for s in staged for var, atom in s.updates.items()}
+    (primitive, written), given = discharged_cond(Cond(tuple(programs)), updates), [*captured, *arrays]
+    arguments = loaded(given)
     if isinstance(index, ConcreteArray):  # Nothing is left to choose, and so nothing to compile.
-        results = replay(programs[index], arguments)
+        results = replay(primitive.branches[index], arguments)
         joined = primitive.infer(index.aval, *avals_of(arguments))
         results = [ops.convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, joined, strict=True)]
     else:
         results = primitive(index, *arguments)
-    return staged[0].out_tree.unflatten(results)
+    return staged[0].out_tree.unflatten(stored(results, given, written))

@@ -89,7 +89,7 @@ def gather(
     """A slice of shape `slice_sizes` at each vector of coordinates. By default they are clipped to their bounds."""
     x, indices = as_operand("gather", operand), as_operand("gather", start_indices)
     pieces, places = _pieces("gather", x, indices, dimension_numbers, as_shape("gather", slice_sizes))
-    return shapes.transpose(pieces.read(x, mode or "clip", fill_value), np.argsort(places).tolist())
+    return shapes.transpose(pieces.read(x, mode or "promise_in_bounds", fill_value), np.argsort(places).tolist())
 
 
 def _windows(name: str, x: Array, indices: ArrayLike, numbers: Any, updates: Shape) -> tuple[Pieces, list[int]]:

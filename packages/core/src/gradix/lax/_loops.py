@@ -12,20 +12,25 @@ from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_map, tree_structure
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
+from gradix._control.discharge import run_loop
 from gradix._control.programs import avals_of, cut, share_captured
 from gradix._control.scan import Scan
 from gradix._control.while_loop import While
+from gradix._ir.debug_info import standing_for
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
-from gradix._tracing.staging import replay
+from gradix._tracing.cells import Mutable, call_discharged
+from gradix._tracing.staging import discharged, replay
 from gradix._transforms.vmap import vmap
 from gradix.lax._staged_functions import flatten_arrays, require_callable, stage_function, stage_loop_body
 
 _LEAF = tree_structure(0)
 
 
+@boundary
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, *, checkpoints: int | None = None
 ) -> Any:
@@ -53,11 +58,21 @@ def while_loop(
     if test.out_tree != _LEAF or not test.program.out_avals[0].matches(ArrayType((), dtypes.BOOL)):
         given = test.program.out_avals[0] if test.out_tree == _LEAF else test.out_tree
         raise TypeError(located(f"while_loop: cond_fun must return a boolean scalar, but it returned {given}."))
+    if test.updates:  # Only a body can hand on what it writes.
+        return _testing_in_body(cond_fun, body_fun, tree.unflatten(carries), checkpoints)
     programs, consts = share_captured([(test.program, test.captured), (body.program, body.captured)])
     loop = While(programs[0], programs[1], len(consts), checkpoints)
-    return tree.unflatten(loop.run_with_fixed_carries_as_consts([*consts, *carries]))
+    return tree.unflatten(run_loop(loop, [*consts, *carries], body.updates))
 
 
+def _testing_in_body(test: Callable[[Any], Any], body: Callable[[Any], Any], value: Any, checkpoints: Any) -> Any:
+    def tested(value: Any) -> tuple[Any, Any]:
+        return test(value), value
+
+    return while_loop(lambda s: s[0], lambda s: tested(body(s[1])), tested(value), checkpoints=checkpoints)[1]
+
+
+@boundary
 def fori_loop(
     lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
@@ -78,9 +93,10 @@ def fori_loop(
         ]
     carries, tree = flatten_arrays(init_val, "fori_loop: init_val")
     body, carries = stage_loop_body("fori_loop", body_fun, carries, tree, before=[(_LEAF, [lower.aval])])
+    program, written = discharged(body.program, body.updates)
 
     def step(state: list[Array]) -> list[Array]:
-        return [ops.add(state[0], 1), *replay(body.program, [*body.captured, *state])]
+        return [ops.add(state[0], 1), *call_discharged(lambda *xs: replay(program, xs), body.captured + state, written)]
 
     if known:
         state, _ = scan(lambda state, _: (step(state), None), [lower, *carries], length=max(int(upper) - int(lower), 0))
@@ -103,6 +119,7 @@ def _bounds(lower: Array, upper: Array) -> tuple[Array, Array]:
     raise TypeError(located(f"fori_loop: lower and upper must have equal types, got {lower.dtype} and {upper.dtype}."))
 
 
+@boundary
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -131,7 +148,7 @@ def _check_unroll(operation: str, unroll: Any) -> None:
 
 def _scan(operation: str, f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> tuple[Any, Any]:
     carries, carry_tree = flatten_arrays(init, f"{operation}: init")
-    rows, xs_tree = flatten_arrays(xs, f"{operation}: xs")
+    rows, xs_tree = flatten_arrays(xs, f"{operation}: xs", references=True)
     length = _length(operation, rows, xs_tree, length)
     if config.disable_jit and length:
         return _scan_in_python(f, carry_tree.unflatten(carries), xs_tree.unflatten(rows), length, reverse)
@@ -145,7 +162,7 @@ def _scan(operation: str, f: Callable[..., Any], init: Any, xs: Any, length: Any
     row_avals = [x.aval.with_shape(x.shape[1:]) for x in rows]
     body, carries = stage_loop_body(operation, f, carries, carry_tree, (), [(xs_tree, row_avals)], carry_tree_of)
     loop = Scan(body.program, length, len(body.captured), len(carries), reverse)
-    carries, ys = cut(loop.run_with_fixed_carries_as_consts([*body.captured, *carries, *rows]), len(carries))
+    carries, ys = cut(run_loop(loop, [*body.captured, *carries, *rows], body.updates), len(carries))
     return carry_tree.unflatten(carries), body.out_tree.children()[1].unflatten(ys)
 
 
@@ -165,7 +182,9 @@ def _length(operation: str, rows: Sequence[Array], tree: PyTreeDef, length: Any)
 
 
 def _scan_in_python(f: Callable[..., Any], carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    def row(step: int, x: Array) -> Array:
+    def row(step: int, x: Any) -> Any:
+        if isinstance(x, Mutable):
+            return x.at[step]
         return shape.reshape(shape.slice_axis(x, 0, step, step + 1), x.shape[1:])
 
     def stack(*rows: Any) -> Array:
@@ -177,6 +196,7 @@ def _scan_in_python(f: Callable[..., Any], carry: Any, xs: Any, length: int, rev
     return carry, tree_map(stack, *ys)
 
 
+@boundary
 def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
     """Applies `f` to each slice along the leading axis of the pytree `xs`, and stacks the results.
 
@@ -184,7 +204,7 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
     """
     require_callable("map", f=f)
     if batch_size is None:
-        return _scan("map", lambda _, x: ((), f(x)), (), xs, None, False)[1]
+        return _scan("map", standing_for(f, lambda _, x: ((), f(x)), "carry"), (), xs, None, False)[1]
     if operator.index(batch_size) < 0:
         raise ValueError(located(f"map: batch_size must not be negative, but it is {batch_size}."))
     rows, tree = flatten_arrays(xs, "map: xs")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gradix._base.tracebacks import hide_own_frames
 from gradix._tracing.array import Array
 from gradix.lax._arguments import named
 from gradix.numpy._promotion import Domain, promote_one, promote_pair
@@ -15,14 +16,22 @@ Binary = Callable[[ArrayLike, ArrayLike], Array]
 
 def unary(name: str, apply: Callable[[Array], Array], domain: Domain, doc: str) -> Unary:
     def function(x: ArrayLike) -> Array:
-        return apply(promote_one(name, x, domain))
+        try:
+            return apply(promote_one(name, x, domain))
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     return named(function, name, doc)
 
 
 def binary(name: str, apply: Callable[[Array, Array], Array], domain: Domain, doc: str) -> Binary:
     def function(x1: ArrayLike, x2: ArrayLike) -> Array:
-        return apply(*promote_pair(name, x1, x2, domain))
+        try:
+            return apply(*promote_pair(name, x1, x2, domain))
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     return named(function, name, doc)
 

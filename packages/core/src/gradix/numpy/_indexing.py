@@ -34,13 +34,13 @@ def getitem(x: Array, index: Any) -> Array:
     if key is None:
         if isinstance(index, Array) and index.aval.dtype in dtypes.INTEGER and x.aval.ndim and x.aval.size:
             return _ROWS(x, as_index("Indexing", index, x.aval.shape[0]))
-        return _read(x, parse(index, x.aval.shape), "clip", None)
+        return read_at(x, parse(index, x.aval.shape), "promise_in_bounds", None)
     for step in static_slicing(key, x.aval.shape):
         x = step(x)
     return x
 
 
-def _read(x: Array, subscripts: Subscripts, mode: Mode, fill_value: Any) -> Array:
+def read_at(x: Array, subscripts: Subscripts, mode: Mode, fill_value: Any) -> Array:
     steps = slicing(subscripts, x.shape)
     if steps is not None:
         for step in steps:
@@ -49,7 +49,7 @@ def _read(x: Array, subscripts: Subscripts, mode: Mode, fill_value: Any) -> Arra
     if 0 in subscripts.shape:
         return shapes.zeros(x.aval.with_shape(subscripts.shape))
     selection = select(subscripts, x.shape)
-    return selection.from_pieces(selection.pieces.read(x, mode, fill_value))
+    return selection.from_pieces(selection.pieces.read(x, mode, fill_value) if selection.pieces.indices else x)
 
 
 def _new_values(x: Array, values: Any, shape: tuple[int, ...]) -> Array:
@@ -67,7 +67,7 @@ def _new_values(x: Array, values: Any, shape: tuple[int, ...]) -> Array:
     return shapes.reshape(update, update.shape[extra:])
 
 
-def _update(x: Array, subscripts: Subscripts, values: Array, combiner: str | None, mode: Mode, unique: bool) -> Array:
+def update_at(x: Array, subscripts: Subscripts, values: Array, combiner: str | None, mode: Mode, unique: bool) -> Array:
     if 0 in subscripts.shape:
         return x
     selection = select(subscripts, x.shape)
@@ -98,7 +98,7 @@ def _updater(name: str, update: Callable[..., Array], doc: str) -> Callable[...,
 
 def _merging(combiner: str | None, prepare: Callable[[Array], Array] = lambda values: values) -> Callable[..., Array]:
     def update(x: Array, subscripts: Subscripts, values: Any, mode: Mode, unique: bool) -> Array:
-        return _update(x, subscripts, prepare(_new_values(x, values, subscripts.shape)), combiner, mode, unique)
+        return update_at(x, subscripts, prepare(_new_values(x, values, subscripts.shape)), combiner, mode, unique)
 
     return update
 
@@ -143,7 +143,7 @@ class IndexedArray:
     ) -> Array:
         """x[index]. In mode "fill", an index out of bounds gives `fill_value`: by default NaN or an extreme integer."""
         subscripts = parse(self.index, self.array.shape, mode is None, wrap_negative_indices)
-        return _read(self.array, subscripts, GatherScatterMode.from_any(mode or "clip"), fill_value)
+        return read_at(self.array, subscripts, GatherScatterMode.from_any(mode or "promise_in_bounds"), fill_value)
 
     set = _updater("set", _merging(None), "The array after `x[index] = values`.")
     add = _updater("add", _merging("add"), "The array after `x[index] += values`.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._base.tracebacks import hide_own_frames
 from gradix._jit import dlpack
 from gradix._jit.devices import on_device
 from gradix._jit.sharding import sharding_of, shards_of
@@ -85,14 +86,22 @@ def _is_operand(name: str, other: Any) -> bool:
 
 def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Any:
-        return function(self, other) if isinstance(other, _OPERANDS) or _is_operand(name, other) else NotImplemented
+        try:
+            return function(self, other) if isinstance(other, _OPERANDS) or _is_operand(name, other) else NotImplemented
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     return named(method, f"__{name}__", function.__doc__ or "")
 
 
 def _reflected(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Any:
-        return function(other, self) if isinstance(other, _OPERANDS) or _is_operand(name, other) else NotImplemented
+        try:
+            return function(other, self) if isinstance(other, _OPERANDS) or _is_operand(name, other) else NotImplemented
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     return named(method, f"__r{name}__", function.__doc__ or "")
 

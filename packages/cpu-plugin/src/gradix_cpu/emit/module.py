@@ -20,6 +20,7 @@ from gradix.backend import (
     While,
     inner_blocks,
     plan_memory,
+    walk,
 )
 from gradix_cpu import routines, runtime
 from gradix_cpu.emit.frame import Frame, Subroutines
@@ -69,6 +70,13 @@ def emit_module(kernel: Kernel, target: Target) -> Module:
     declarations = dict.fromkeys([*(runtime.DECLARATIONS[name] for name in used), *module.declarations])
     external = filter(routines.is_routine_symbol, re.findall(r"@([\w.]+)", "\n".join(module.declarations)))
     return Module("\n".join([*declarations, code, METADATA]), (*used, *external))
+
+
+def working_memory(kernel: Kernel, target: Target) -> tuple[int, int]:
+    """The bytes in the entry's arena, and in the largest arena of a task."""
+    module = _ModuleEmitter(kernel, target)
+    tasks = [module.memory_plan(loop.body, in_task=True) for loop in walk(kernel.body) if isinstance(loop, Parallel)]
+    return module.memory_plan(kernel.body, in_task=False).size, max([plan.size for plan in tasks], default=0)
 
 
 class _ModuleEmitter:

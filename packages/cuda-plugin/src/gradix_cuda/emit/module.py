@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from gradix.backend import Call, Kernel
@@ -18,11 +19,17 @@ def emit_module(kernel: Kernel) -> tuple[str, Plan]:
     return _Module(replace(kernel, body=with_fixed_calls(kernel.body))).finish()
 
 
+def _identifier(name: str) -> str:
+    """As much of the user's name for a function as C++ allows. Nsight shows it."""
+    return "_".join(["jit", *re.findall("[A-Za-z0-9]+", name[:100])])
+
+
 class _Module:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, splitter = kernel, Splitter(kernel.body)
         self._memory = GlobalMemory(kernel, splitter)
         self._names: dict[tuple[str, int], str] = {}  # By text and threads, so that equal launches share a kernel.
+        self._stem = _identifier(kernel.name)
         self._scratch_bytes = 0
         self._steps = [*map(self._step, splitter.pieces)]
 
@@ -34,7 +41,7 @@ class _Module:
     def _launch(self, segment: Segment) -> Launch:
         printer = LaunchPrinter(segment, self._memory)
         self._scratch_bytes = max(self._scratch_bytes, printer.scratch_bytes)
-        name = self._names.setdefault((printer.text(), printer.grid.threads), f"kernel{len(self._names)}")
+        name = self._names.setdefault((printer.text(), printer.grid.threads), f"{self._stem}_kernel{len(self._names)}")
         return Launch(name, printer.grid)
 
     def _call(self, call: Call) -> LibraryCall:

@@ -1,16 +1,16 @@
-"""Looking at values inside transformed functions."""
+"""Calling back, printing and logging from a running program."""
 
 from __future__ import annotations
 
 import builtins
 import functools
+import logging
 import string
+from collections.abc import Callable
 from typing import Any
 
 from gradix._base.source import located
 from gradix._jit.callbacks import call_back
-
-__all__ = ["callback", "print"]
 
 
 def callback(
@@ -61,10 +61,24 @@ def print(
     """Prints `fmt.format(*args, **kwargs)` with the values of the arguments, as a `callback` would."""
     if fmt is None and not args and not kwargs:
         return functools.partial(print, ordered=ordered, partitioned=partitioned, skip_format_check=skip_format_check)
+    return _write("debug.print", builtins.print, fmt, args, kwargs, skip_format_check)
+
+
+def log(
+    fmt: str,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> None:
+    """Like `print`, but to the logger "gradix" at the level INFO."""
+    _write("debug.log", logging.getLogger("gradix").info, fmt, args, kwargs, skip_format_check)
+
+
+def _write(name: str, write: Callable[[str], None], fmt: Any, args: Any, kwargs: Any, is_trusted: bool) -> None:
     if not isinstance(fmt, str):
-        raise TypeError(
-            located(f"debug.print needs a format string first, as in `debug.print('{{}}', x)`, got {fmt!r}.")
-        )
-    if not skip_format_check:
+        raise TypeError(located(f"{name} needs a format string first, as in `{name}('{{}}', x)`, got {fmt!r}."))
+    if not is_trusted:
         _FieldCheck().vformat(fmt, args, kwargs)
-    return call_back("debug.print", lambda *a, **k: builtins.print(fmt.format(*a, **k)), None, (args, kwargs), False)
+    call_back(name, lambda *a, **k: write(fmt.format(*a, **k)), None, (args, kwargs), is_pure=False)

@@ -1,0 +1,1 @@
+"""Finding what went wrong in a running program: functional checks, and the origin of invalid values."""

@@ -1,0 +1,6 @@
+"""Looking at values inside transformed functions. `docs/debugging.md` has examples."""
+
+from gradix.debug._debugger import breakpoint as breakpoint
+from gradix.debug._printing import callback as callback
+from gradix.debug._printing import log as log
+from gradix.debug._printing import print as print
