@@ -16,6 +16,7 @@ from gradix._control.scan import map_examples
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
+from gradix._jit.jit import jit_arrays
 from gradix._jit.shapes import typeof
 from gradix._primitives.check import check
 from gradix._primitives.elementwise import convert
@@ -29,7 +30,7 @@ from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.masks import Cotangent, add_cotangents, unmasked
 from gradix._transforms.split import Defer
 
-__all__ = ["Primitive", "check", "current_trace", "reference_evaluation"]
+__all__ = ["Primitive", "check", "current_trace", "jit_arrays", "reference_evaluation"]
 
 
 class Primitive(ABC):

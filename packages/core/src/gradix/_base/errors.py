@@ -9,6 +9,10 @@ class JAXIndexError(IndexError):
     """An index cannot be used."""
 
 
+class OutOfBoundsError(IndexError, ValueError):
+    """An index does not fit a reference or a block. JAX raises the second base class, and NumPy the first."""
+
+
 class BroadcastError(TypeError, ValueError):
     """Shapes do not broadcast together. JAX raises either base class, depending on the ranks."""
 

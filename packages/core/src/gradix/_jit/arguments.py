@@ -15,7 +15,8 @@ from gradix._base.pytree import PyTreeDef
 from gradix._base.source import located
 from gradix._base.tree_nodes import register_static
 from gradix._ir.types import ArrayType
-from gradix._tracing.array import Array, ConcreteArray, as_array
+from gradix._tracing.array import Array, ConcreteArray
+from gradix._tracing.cells import as_operand
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -45,7 +46,7 @@ class Static:
         return self.hash
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Static and self.key == other.key
+        return type(other) is type(self) and self.key == other.key
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -181,4 +182,4 @@ def borrow(value: Any) -> Array:
         flags = value.flags
         if flags.c_contiguous and flags.aligned:
             return ConcreteArray(ArrayType(value.shape, value.dtype), value)
-    return as_array(value)
+    return as_operand(value)

@@ -65,8 +65,8 @@ class Jitted(Dispatcher):
         leaves, in_tree, arrays = self._flatten(args, kwargs, borrow if runs_now else as_operand)
         trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays], self._options.arrays_only)
         if runs_now and not trace.captures_tracers and not is_watching():
-            values = loaded([*captured, *arrays]) if trace.is_stateful else arrays
-            return self._run(self._compile(trace, self._owner(values)), leaves, arrays)
+            owner = self._owner(loaded([*captured, *arrays]) if trace.is_stateful else arrays)
+            return self._run(self._compile(trace, owner), leaves, arrays)
         call = Call(trace.program, self._name, self._options.platform, self._options.is_builtin)
         if trace.is_stateful:
             return trace.out_tree.unflatten(call_discharged(call, [*captured, *arrays], trace.written))

@@ -15,6 +15,7 @@ from gradix._ir.types import ArrayType, Shape
 from gradix._jit.arguments import borrow
 from gradix._jit.sharding import as_sharding
 from gradix._tracing.array import is_array_like
+from gradix._tracing.cells import Mutable
 
 
 def _shape_and_dtype(shape: Iterable[int], dtype: Any, owner: str) -> tuple[Shape, dtypes.DType]:
@@ -88,6 +89,6 @@ class ShapedArray(metaclass=_StandsForArrayType):
 
 def typeof(x: Any) -> ArrayType:
     """The shape, dtype and weakness that an array, a number or a stand-in has in a traced function."""
-    if is_array_like(x) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
+    if is_array_like(x) or isinstance(x, Mutable) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
         return borrow(x).aval
     return _array_type(x.shape, x.dtype, getattr(x, "weak_type", False))

@@ -234,5 +234,6 @@ def as_array(value: Any, what: str = "The value") -> Array:
             return scalar(value, dtype, kind is not bool)
     if hasattr(value, "__jax_array__"):
         return as_array(value.__jax_array__(), what)
-    fix = " Convert it with `gradix.numpy.array`." if isinstance(value, (list, tuple)) else ""
+    is_sequence = isinstance(value, (list, tuple))
+    fix = " Convert it with `gradix.numpy.array`." if is_sequence else getattr(type(value), "conversion_hint", "")
     raise TypeError(located(f"{what} must be an array or a number, but it is a {type(value).__name__}.{fix}"))

@@ -76,7 +76,8 @@ class _Application(CustomApplication):
         call, tree = self.call, self.call.arguments_tree
         who = f"The custom JVP rule of `{call.info.function_name}`"
         given = [self.shown(tangent, x.aval) for tangent, x in zip(tangents, primals)]
-        returned = call_user_code(self.rules[0], *self.static, tree.unflatten(primals), tree.unflatten(given))
+        arguments = tree.unflatten(call.with_references(primals))
+        returned = call_user_code(self.rules[0], *self.static, arguments, tree.unflatten(given))
         result, tangent = pair(returned, who, "(primal result, tangent result)")
         results = self.rule_results(result, who)
         slopes, slopes_tree = tree_flatten(tangent)

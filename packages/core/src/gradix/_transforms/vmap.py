@@ -12,8 +12,11 @@ from gradix._base.pytree import broadcast_prefix, tree_leaves
 from gradix._base.source import located
 from gradix._primitives.shape import move_axis
 from gradix._tracing.array import is_float0
+from gradix._tracing.cells import Mutable, loaded
 from gradix._tracing.primitive import BatchAxis
+from gradix._tracing.staging import refuse_returned_reference
 from gradix._transforms.batching import batch_flat, stack_copies
+from gradix._transforms.flags import merge, partition
 from gradix._transforms.functions import FlatCall, check_callable, wraps
 
 
@@ -49,6 +52,8 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Any:
         call = FlatCall("vmap", fun, args, kwargs)
         axes = _leaf_axes(call, in_axes)
+        if any(isinstance(x, Mutable) and axis is not None for x, axis in zip(call.leaves, axes)):
+            return _map_references(call, axes, in_axes, out_axes, axis_name, axis_size)
         values = [x if axis is None else _in_front(call, i, axis) for i, (x, axis) in enumerate(zip(call.leaves, axes))]
         size = _common_size(call, values, axes, axis_size)
         batched = [axis is not None for axis in axes]
@@ -57,6 +62,27 @@ def vmap(
         return call.out_tree.unflatten([_placed(call, i, *place, size) for i, place in enumerate(places)])
 
     return mapped
+
+
+def _map_references(call: FlatCall, axes: Sequence[int | None], in_axes: Any, out_axes: Any, *options: Any) -> Any:
+    """Maps over the contents of the references that have an axis. Each example gets a reference to its own part."""
+    chosen = [isinstance(x, Mutable) and axis is not None for x, axis in zip(call.leaves, axes)]
+    others, references = partition(call.leaves, chosen)
+
+    @wraps(call.function)
+    def of_values(*args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:
+        rest, contents = partition(tree_leaves((args, kwargs)), chosen)
+        parts = [whole.holding(part) for whole, part in zip(references, contents, strict=True)]
+        arguments, keywords = call.rebuild(merge(chosen, rest, parts))
+        result = call.function(*arguments, **keywords)
+        return result, [None if (last := part.take()) is first else last for part, first in zip(parts, contents)]
+
+    args, kwargs = call.rebuild(merge(chosen, others, loaded(references)))
+    result, updates = vmap(of_values, in_axes, (out_axes, partition(axes, chosen)[1]), *options)(*args, **kwargs)
+    for reference, update in zip(references, updates, strict=True):
+        if update is not None:
+            reference.store(update)
+    return result
 
 
 def _is_integer(value: Any) -> bool:
@@ -101,6 +127,7 @@ def _common_size(call: FlatCall, values: Sequence[Any], axes: Sequence[int | Non
 def _placed(call: FlatCall, position: int, result: Any, batched: bool, axis: int | None, size: int) -> Any:
     """A result with the mapped axis where `out_axes` wants it."""
     if axis is None:
+        refuse_returned_reference(result, call.info)
         if batched:
             problem = f"{call.describe_result(position)} differs between the examples, but its out_axes is None"
             raise ValueError(located(f"vmap: {problem}. Give it an axis."))

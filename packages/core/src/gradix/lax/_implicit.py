@@ -98,7 +98,7 @@ def _stage_map(
     argument_count: int = 1,
 ) -> Staged:
     """Records a function from vectors to a vector, where all have the types of the argument named `like`."""
-    staged = stage_function(operation, function, *[vector] * argument_count)
+    staged = stage_function(operation, function, *[vector] * argument_count, stateful=False)
     tree = staged.out_tree
     if has_aux:
         if len(tree.children()) != 2:

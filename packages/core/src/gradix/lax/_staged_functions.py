@@ -13,6 +13,7 @@ from gradix._ir.debug_info import DebugInfo
 from gradix._ir.types import ArrayType
 from gradix._primitives.elementwise import convert
 from gradix._tracing.array import Array, as_array, is_array_like
+from gradix._tracing.cells import Mutable, as_operand
 from gradix._tracing.staging import Staged, stage_call
 
 Argument: TypeAlias = tuple[PyTreeDef, Sequence[ArrayType]]
@@ -25,19 +26,20 @@ def require_callable(operation: str, **functions: Any) -> None:
             raise TypeError(located(f"{operation}: {name} must be callable, but it is a {type(function).__name__}."))
 
 
-def flatten_arrays(tree: Any, what: str) -> tuple[list[Array], PyTreeDef]:
-    """The leaves as arrays. `what` names the tree in errors."""
+def flatten_arrays(tree: Any, what: str, references: bool = False) -> tuple[list[Array], PyTreeDef]:
+    """The leaves as arrays, or as `references` if those are allowed. `what` names the tree in errors."""
     leaves, treedef = tree_flatten(tree)
     if not all(map(is_array_like, leaves)):
         for path, leaf in zip(leaf_paths(treedef), leaves, strict=True):
-            as_array(leaf, what + keystr(path))
-    return [as_array(leaf) for leaf in leaves], treedef
+            if not (references and isinstance(leaf, Mutable)):
+                as_array(leaf, what + keystr(path))
+    return list(map(as_operand, leaves)), treedef
 
 
-def stage_function(operation: str, function: Callable[..., Any], *arguments: Argument) -> Staged:
+def stage_function(operation: str, function: Callable[..., Any], *arguments: Argument, stateful: bool = True) -> Staged:
     in_tree = treedef_tuple([treedef_tuple([tree for tree, _ in arguments]), _NO_KEYWORDS])
     avals = [aval for _, avals in arguments for aval in avals]
-    return stage_call(function, avals, DebugInfo.of(operation, function, in_tree))
+    return stage_call(function, avals, DebugInfo.of(operation, function, in_tree), stateful)
 
 
 def require_same_types(

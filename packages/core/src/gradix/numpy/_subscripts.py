@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,33 @@ from gradix._primitives.indexing import Indexing
 from gradix._tracing.array import Array, is_array_like
 from gradix._tracing.core import Tracer
 from gradix.lax._addressing import Pieces, as_index, index_dtype
-from gradix.lax._arguments import host_value
+from gradix.lax._arguments import host_value, static_int
 from gradix.numpy._conversion import asarray
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """An index for `size` elements, `stride` apart, from a `start` that may be traced."""
+
+    start: Any
+    size: int
+    stride: int = 1
+
+    @property
+    def step(self) -> int:
+        return self.stride
+
+    def __len__(self) -> int:
+        return self.size
+
+
+RUNS = (range, Slice)  # The entries that keep their axis.
 
 
 class Subscripts(NamedTuple):
     """An index, with its ellipsis and masks spelt out."""
 
-    entries: list[Any]  # For each axis of the array: a range, an integer in bounds, or an index array.
+    entries: list[Any]  # For each axis of the array: a run, an integer in bounds, or an index array.
     index_shape: Shape  # What the index arrays broadcast to.
     position: int  # How many ranges come before the index arrays' axes in the result.
     shape: Shape  # Of the result.
@@ -34,7 +54,7 @@ class Subscripts(NamedTuple):
 
 def _entry(item: Any) -> Any:
     """One item of an index as None, Ellipsis, a slice, an integer, a NumPy mask or an array of integers."""
-    if item is None or item is Ellipsis or type(item) in (slice, int):
+    if item is None or item is Ellipsis or type(item) in (slice, int, Slice):
         return item
     if isinstance(item, Sequence) and not isinstance(item, str):
         item = asarray(item, None if len(item) else int)
@@ -67,6 +87,22 @@ def _range(item: slice, size: int) -> range:
     raise IndexError(located(f"The bounds of a slice must be known, got {item}.\n{fix}"))
 
 
+def _run(item: Slice, size: int) -> range | Slice:
+    """A range, unless the start is traced."""
+    count, step = static_int(item.size, "the size of a slice"), static_int(item.stride, "the stride of a slice")
+    if count < 0 or step < 1:
+        raise ValueError(located(f"A slice needs a size that is not negative and a positive stride, got {item}."))
+    is_traced = isinstance(item.start, Tracer)
+    start = 0 if is_traced else static_int(item.start, "the start of a slice")
+    if count and not 0 <= start < size - (count - 1) * step:
+        raise IndexError(located(f"{item} is out of bounds for an axis of size {size}."))
+    if not is_traced:
+        return range(start, start + count * step, step)
+    if item.start.ndim:
+        raise TypeError(located(f"The start of a slice must be a scalar, got {item.start.aval}."))
+    return Slice(as_index("A slice", item.start, size, wrap=False), count, step)
+
+
 def _spelt_out(items: list[Any], shape: Shape) -> list[Any]:
     """The items with a slice for each axis that they leave out. The ellipsis stays, since it separates arrays."""
     used = sum([item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items])
@@ -93,11 +129,11 @@ def parse(index: Any, shape: Shape, strict: bool = True, wrap: bool = True) -> S
         axis = len(entries)
         if item is None:
             sizes.append(1)
-        elif type(item) is slice:
-            entries.append(_range(item, shape[axis]))
+        elif type(item) in (slice, Slice):
+            entries.append(_range(item, shape[axis]) if type(item) is slice else _run(item, shape[axis]))
             sizes.append(len(entries[-1]))
         elif item is not Ellipsis:
-            picks.append((place, len(sizes), sum(type(entry) is range for entry in entries)))
+            picks.append((place, len(sizes), sum(type(entry) in RUNS for entry in entries)))
             found, index_shape = _picked(item, shape, axis, strict, wrap)
             entries += found
             index_shapes.append(index_shape)
@@ -145,7 +181,7 @@ def static_key(index: Any) -> tuple[Any, ...] | None:
 
 def slicing(subscripts: Subscripts, shape: Shape) -> list[Any] | None:
     """The primitives that read these subscripts in turn, if they hold no index arrays."""
-    if 0 in subscripts.index_shape or any(isinstance(entry, Array) for entry in subscripts.entries):
+    if 0 in subscripts.index_shape or any(isinstance(entry, (Array, Slice)) for entry in subscripts.entries):
         return None
     ranges = tuple([range(entry, entry + 1) if type(entry) is int else entry for entry in subscripts.entries])
     steps: list[Any] = [] if ranges == tuple(map(range, shape)) else [shapes.Slice(ranges)]
@@ -177,28 +213,32 @@ class Selection(NamedTuple):
         return shapes.transpose(ordered, np.argsort(self.order).tolist())
 
 
-def _is_strided(entry: Any) -> bool:
-    return type(entry) is range and entry.step != 1 and len(entry) > 1
+def _start(run: Any, dtype: dtypes.DType) -> Any:
+    return run.start if type(run) is range else ops.convert(run.start, dtype)
 
 
-def select(subscripts: Subscripts, shape: Shape) -> Selection:
-    """A run of elements becomes a window; a strided one becomes an index array along an axis of its own."""
+def select(subscripts: Subscripts, shape: Shape, windows: bool = True) -> Selection:
+    """A run becomes a window; if it is strided, or without `windows`, an index array along an axis of its own."""
+
+    def is_listed(entry: Any) -> bool:
+        return type(entry) in RUNS and (not windows or (entry.step != 1 and len(entry) > 1))
+
     entries, common = subscripts.entries, subscripts.index_shape
-    strided = [len(entry) for entry in entries if _is_strided(entry)]
+    strided = [len(entry) for entry in entries if is_listed(entry)]
     rank = len(common) + len(strided)
     strided_axes, window_axes = itertools.count(len(common)), itertools.count(rank)
     order, window_sizes = [], []
     indexed: dict[int, tuple[Array, int | None]] = {}  # For each axis, its index and any window.
     for axis, (entry, size) in enumerate(zip(entries, shape)):
-        if _is_strided(entry):
+        if is_listed(entry):
             order.append(next(strided_axes))
             steps = shapes.Iota((len(entry),) + (1,) * (rank - 1 - order[-1]), index_dtype(size))()
-            indexed[axis] = ops.add(ops.mul(steps, entry.step), entry.start), None
-        elif type(entry) is range:
+            indexed[axis] = ops.add(ops.mul(steps, entry.step), _start(entry, steps.dtype)), None
+        elif type(entry) in RUNS:
             order.append(next(window_axes))
             window_sizes.append(len(entry))
             if len(entry) != size:
-                indexed[axis] = as_index("Indexing", entry.start, size), len(entry)
+                indexed[axis] = as_index("Indexing", entry.start, size, wrap=False), len(entry)
         elif type(entry) is int:
             indexed[axis] = as_index("Indexing", entry, size), None
         else:

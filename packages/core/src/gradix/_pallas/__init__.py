@@ -1,0 +1,1 @@
+"""Kernels over grids of blocks, lowered to maps and loops over references."""

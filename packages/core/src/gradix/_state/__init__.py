@@ -1,0 +1,1 @@
+"""References: indexed access to the cells of `_tracing`."""
