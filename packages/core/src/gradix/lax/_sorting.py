@@ -11,9 +11,10 @@ from gradix._ir.types import ArrayType
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
+from gradix._primitives.indexing import Gather, Indexing
 from gradix._primitives.reduction import Reduce
 from gradix._primitives.sort import argsort, sort_keys
-from gradix._tracing.array import Array
+from gradix._tracing.array import Array, scalar
 from gradix.lax._addressing import along_axis
 from gradix.lax._arguments import as_axis, static_int
 from gradix.lax._arguments import operand as as_operand
@@ -22,6 +23,7 @@ from gradix.lax._loops import scan
 from gradix.typing import ArrayLike
 
 _MOST_SELECTED = 32  # More passes over a row cost as much as sorting it.
+_SHORTEST_BLOCK = 16
 
 
 def sorting_order(keys: Sequence[Array], axis: int, descending: bool = False) -> Array:
@@ -50,11 +52,37 @@ def sort_key_val(keys: Array, values: ArrayLike, dimension: int = -1, is_stable:
 
 
 @fused("count", "axis", "descending")
-def _select_in_turn(x: Array, count: int, axis: int, descending: bool) -> Array:
-    """The start of the sorting order, by finding each next element with two reductions."""
-    (keys,), size = sort_keys(x), x.shape[axis]
-    keys = ops.bitwise_not(keys) if descending else keys
-    positions, slim = shapes.Iota(x.shape, dtypes.INT32, axis)(), (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+def _start_of_order(x: Array, count: int, axis: int, descending: bool) -> Array:
+    (keys,) = sort_keys(shapes.move_axis(x, axis, x.ndim - 1))
+    return shapes.move_axis(_least(ops.bitwise_not(keys) if descending else keys, count), x.ndim - 1, axis)
+
+
+def _least(keys: Array, count: int) -> Array:
+    """The positions of the least unsigned keys along the last axis, in order."""
+    axis, size = keys.ndim - 1, keys.shape[-1]
+    if size >= count * _SHORTEST_BLOCK**2:
+        return _least_by_blocks(keys, count, 1 << (size // count).bit_length() // 2)
+    if count <= min(_MOST_SELECTED, size // 16):
+        return _select_in_turn(keys, count)
+    return shapes.slice_axis(argsort([keys]), axis, 0, count)
+
+
+def _least_by_blocks(keys: Array, count: int, width: int) -> Array:
+    """They lie in the `count` blocks with the least minima. Keeping those blocks in order keeps ties stable."""
+    (*batch, size), axis = keys.shape, keys.ndim - 1
+    widths = [(0, 0, 0)] * axis + [(0, -size % width, 0)]
+    padded = shapes.pad(keys, widths, scalar(dtypes.highest(keys.dtype), keys.dtype))
+    blocks = shapes.reshape(padded, (*batch, padded.shape[-1] // width, width))
+    chosen = sort(_least(Reduce("min", (axis + 1,))(blocks), count))
+    candidates = Gather(Indexing((axis,), (None,), axis))(blocks, chosen)
+    found = _least(shapes.reshape(candidates, (*batch, count * width)), count)
+    return ops.add(ops.mul(along_axis(ops.div(found, width), axis).read(chosen), width), ops.rem(found, width))
+
+
+def _select_in_turn(keys: Array, count: int) -> Array:
+    """Finds each next element with two reductions."""
+    axis, size, slim = keys.ndim - 1, keys.shape[-1], (*keys.shape[:-1], 1)
+    positions = shapes.Iota(keys.shape, dtypes.INT32, axis)()
 
     def least(values: Array, among: Array, otherwise: Any) -> Array:
         return shapes.reshape(Reduce("min", (axis,))(ops.select(among, values, otherwise)), slim)
@@ -68,7 +96,7 @@ def _select_in_turn(x: Array, count: int, axis: int, descending: bool) -> Array:
 
     start = shapes.zeros(ArrayType(slim, keys.dtype)), shapes.full(ArrayType(slim, dtypes.INT32), -1)
     order = shapes.move_axis(scan(step, start, length=count)[1], 0, axis)
-    return shapes.reshape(order, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    return shapes.reshape(order, (*keys.shape[:-1], count))
 
 
 def first_in_order(name: str, operand: ArrayLike, k: int, axis: int, descending: bool) -> tuple[Array, Array]:
@@ -76,8 +104,8 @@ def first_in_order(name: str, operand: ArrayLike, k: int, axis: int, descending:
     axis = as_axis(name, axis, x.ndim)
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(located(f"{name} needs `k` between 0 and the size of axis {axis} of {x.aval}, got {count}."))
-    if 0 < count <= min(_MOST_SELECTED, x.shape[axis] // 16) and x.dtype not in dtypes.COMPLEX:
-        order = _select_in_turn(x, count, axis, descending)
+    if 0 < count <= x.shape[axis] // 16 and x.size and x.dtype not in dtypes.COMPLEX:
+        order = _start_of_order(x, count, axis, descending)
     else:
         order = shapes.slice_axis(sorting_order([x], axis, descending), axis, 0, count)
     return along_axis(order, axis).read(x), ops.convert(order, dtypes.INT32)
