@@ -11,9 +11,13 @@ The three are independent Gaussians.
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 from gradix.struct import AbstractVar, Module
+from gradix_diffeq import _trees as trees
+
+VARIANCES = {"W": 1.0, "H": 1 / 12, "K": 1 / 720}  # Over an interval of length 1.
 
 
 class AbstractBrownianIncrement(Module):
@@ -21,6 +25,11 @@ class AbstractBrownianIncrement(Module):
 
     dt: AbstractVar[Any]
     W: AbstractVar[Any]
+
+    def oriented(self, direction: Any) -> Self:
+        """This increment if `direction` is 1, and that of the path run backward if it is -1, which has the same H."""
+        odd = [name for name in ("dt", *areas_of(type(self))) if name != "H"]
+        return dataclasses.replace(self, **{name: trees.scale(direction, getattr(self, name)) for name in odd})
 
 
 class AbstractSpaceTimeLevyArea(AbstractBrownianIncrement):
@@ -57,3 +66,10 @@ class SpaceTimeTimeLevyArea(AbstractSpaceTimeTimeLevyArea):
     W: Any
     H: Any
     K: Any
+
+
+def areas_of(kind: type[AbstractBrownianIncrement]) -> tuple[str, ...]:
+    """Which of W, H and K a class of increments holds."""
+    if issubclass(kind, AbstractSpaceTimeTimeLevyArea):
+        return "W", "H", "K"
+    return ("W", "H") if issubclass(kind, AbstractSpaceTimeLevyArea) else ("W",)

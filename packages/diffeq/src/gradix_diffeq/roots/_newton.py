@@ -73,7 +73,11 @@ class AbstractNewton(AbstractRootFinder):
         step_size = size(gx.tree.map(lambda a, b: _ratio(b - a, self.atol + self.rtol * gnp.abs(a)), y, new_y))
         failure = RESULTS.where(gnp.isfinite(max_norm(residual)), RESULTS.singular, RESULTS.nonfinite)
         result = RESULTS.where(gnp.isfinite(max_norm(change)), RESULTS.successful, failure)
-        return new_y, NewtonState(state.factors, residual_size, step_size, state.step_size, state.steps + 1, result), aux
+        return (
+            new_y,
+            NewtonState(state.factors, residual_size, step_size, state.step_size, state.steps + 1, result),
+            aux,
+        )
 
     def terminate(
         self, fn: Function, y: Any, args: Any, options: Options, state: NewtonState, tags: Tags
