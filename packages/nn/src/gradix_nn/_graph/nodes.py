@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
@@ -15,15 +16,22 @@ Key: TypeAlias = Any  # An attribute's name, a position or a mapping's key.
 Path: TypeAlias = tuple[Key, ...]
 
 
+new_version = itertools.count().__next__
+
+
 class TraceContextError(Exception):
     """A variable or module was changed under a transformation that it was not passed to."""
 
 
 class Node:
-    """An object that graph operations and transformations track by its identity."""
+    """An object that graph operations and transformations track by its identity.
 
-    __slots__ = ("__weakref__", "_trace")
+    Its version is renewed whenever an attribute or its metadata changes, and no two nodes ever have the same one.
+    """
+
+    __slots__ = ("__weakref__", "_trace", "_version")
     _trace: object
+    _version: int
 
     def _children(self) -> Iterable[tuple[Key, Any]]:
         """What the node refers to, in the order of the keys."""

@@ -6,6 +6,7 @@ import abc
 import collections
 import dataclasses
 import inspect
+import operator
 import re
 import typing
 from collections.abc import Iterable, Mapping
@@ -16,7 +17,7 @@ import numpy as np
 import gradix
 from gradix import tree_util
 from gradix.extend import current_trace
-from gradix_nn._graph.nodes import Key, Node, is_container, is_node, key_order, reachable
+from gradix_nn._graph.nodes import Key, Node, is_container, is_node, key_order, new_version, reachable
 from gradix_nn._graph.rendering import Layout, Rendered, Size
 from gradix_nn._graph.static import MISSING, Frozen, can_change
 from gradix_nn._graph.variables import Variable
@@ -95,12 +96,19 @@ class Shell(NamedTuple):
     names: tuple[str, ...]  # Of the data attributes, in order.
     static: Frozen  # A dict of the others.
 
+    def fits(self, attributes: dict[str, Any]) -> bool:
+        rest = self.static.value
+        if len(attributes) != len(self.names) + len(rest):
+            return False
+        return all(map(operator.is_, map(attributes.get, rest), rest.values()))
+
     def fill(self, node: Pytree, values: Iterable[Any]) -> Pytree:
-        """Gives a node exactly these attributes."""
-        attributes = {**self.static.value, **dict(zip(self.names, values))}
-        kept = {name: attributes[name] for name in vars(node) if name in attributes}  # They keep their order.
-        _set_slot(node, "__dict__", kept | dict(sorted(attributes.items())))
-        _set_slot(node, "_data_names", frozenset(self.names))
+        """Gives a node exactly these attributes. Those that it has already keep their order."""
+        attributes, old = {**self.static.value, **dict(zip(self.names, values))}, vars(node)
+        for name in old.keys() - attributes.keys():
+            del old[name]
+        old.update(sorted(attributes.items()))
+        node._renew(frozenset(self.names))
         return node
 
 
@@ -119,8 +127,9 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
     with `pytree=False` is a leaf to `gradix.tree`, and graph operations look for state in all its attributes.
     """
 
-    __slots__ = ("__dict__", "_data_names")
+    __slots__ = ("__dict__", "_data_names", "_shell")
     _data_names: frozenset[str]
+    _shell: Shell | None  # Remembered until the next change.
     _declared: ClassVar[Mapping[str, bool]] = {}
     _is_pytree: ClassVar[bool] = True
 
@@ -144,8 +153,14 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
     def _blank(cls) -> Self:
         node = object.__new__(cls)
         _set_slot(node, "_trace", current_trace())
-        _set_slot(node, "_data_names", frozenset())
+        node._renew(frozenset())
         return node
+
+    def _renew(self, data_names: frozenset[str]) -> None:
+        """Follows each change to the attributes."""
+        _set_slot(self, "_data_names", data_names)
+        _set_slot(self, "_version", new_version())
+        _set_slot(self, "_shell", None)
 
     @staticmethod
     def _key(name: str) -> Key:
@@ -168,9 +183,10 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
             as_data = self._declared.get(name, is_data(value))
         if self._is_pytree:
             self._check_attribute(name, value, as_data)
-        vars(self)[name] = value
-        if as_data != (name in self._data_names):
-            _set_slot(self, "_data_names", self._data_names ^ {name})
+        keeps_status = as_data == (name in self._data_names)
+        if not (keeps_status and vars(self).get(name, MISSING) is value):
+            vars(self)[name] = value
+            self._renew(self._data_names if keeps_status else self._data_names ^ {name})
 
     def _check_attribute(self, name: str, value: Any, as_data: bool) -> None:
         if as_data and is_node(value):
@@ -189,7 +205,7 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
     def __delattr__(self, name: str) -> None:
         self._check_mutable(self._key(name))
         object.__delattr__(self, name)
-        _set_slot(self, "_data_names", self._data_names - {name})
+        self._renew(self._data_names - {name})
 
     def _sorted_names(self) -> list[str]:
         if self._key is Pytree._key:
@@ -201,22 +217,31 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
 
     def _take_apart(self) -> tuple[list[Any], Shell]:
         """The values of the data attributes, and the rest."""
-        attributes, data_names, values, rest = vars(self), self._data_names, {}, {}
+        attributes, shell = vars(self), self._shell
+        # Writing to `vars(node)` gets past `__setattr__`, so even a remembered shell is checked.
+        if shell is None or not shell.fits(attributes):
+            shell = self._new_shell()
+        return [attributes[name] for name in shell.names], shell
+
+    def _new_shell(self) -> Shell:
+        names, rest = [], {}
         for name in self._sorted_names():
-            value = attributes[name]
-            # A module that has been put into a static list still has state that must not be taken for a constant.
-            if name in data_names or not self._is_pytree or (can_change(value) and any(map(is_node, _contents(value)))):
-                values[name] = value
+            value = vars(self)[name]
+            # A module that has been put into a static list has state that must not be taken for a constant.
+            if name in self._data_names or not self._is_pytree or any(map(is_node, _contents(value))):
+                names.append(name)
             else:
                 rest[name] = value
-        return list(values.values()), Shell(type(self), tuple(values), Frozen(rest))
+        shell = Shell(type(self), tuple(names), Frozen(rest))
+        _set_slot(self, "_shell", None if any(map(can_change, rest.values())) else shell)
+        return shell
 
     def __getstate__(self) -> tuple[dict[str, Any], frozenset[str]]:
         return vars(self), self._data_names
 
     def __setstate__(self, state: tuple[dict[str, Any], frozenset[str]]) -> None:
         vars(self).update(state[0])
-        _set_slot(self, "_data_names", state[1])
+        self._renew(state[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._blank, (), self.__getstate__()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gradix
-from gradix_nn._graph.static import is_array
+from gradix_nn._graph.static import is_array, is_array_or_shape
 
 
 class Size(NamedTuple):
@@ -20,7 +20,7 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, tree: Any) -> Size:
-        arrays = [x for x in gradix.tree.leaves(tree) if is_array(x) or isinstance(x, gradix.ShapeDtypeStruct)]
+        arrays = [x for x in gradix.tree.leaves(tree) if is_array_or_shape(x)]
         counts = [math.prod(x.shape) for x in arrays]
         return cls(sum(counts), sum(count * x.dtype.itemsize for count, x in zip(counts, arrays)))
 

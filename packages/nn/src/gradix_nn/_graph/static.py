@@ -18,6 +18,10 @@ def is_array(value: Any) -> bool:
     return isinstance(value, (gradix.Array, np.ndarray))
 
 
+def is_array_or_shape(value: Any) -> bool:
+    return isinstance(value, (gradix.Array, np.ndarray, gradix.ShapeDtypeStruct))
+
+
 class _Opaque:
     """Makes a key of a value that has no hash."""
 
@@ -74,19 +78,20 @@ def can_change(value: Any) -> bool:
 class Frozen:
     """A value that compares and hashes by what it held when it was wrapped. It is a pytree without leaves."""
 
-    __slots__ = ("key", "value")
+    __slots__ = ("_hash", "key", "value")
 
     def __init__(self, value: Any) -> None:
         self.value, self.key = value, frozen(value)
+        self._hash = hash(self.key)
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Frozen and self.key == other.key
+        return isinstance(other, Frozen) and self.key == other.key
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frozen, (self.value,)
+        return type(self), (self.value,)
 
     def __repr__(self) -> str:
         return repr(self.value)

@@ -14,9 +14,9 @@ import numpy as np
 import gradix
 from gradix import tree_util
 from gradix.extend import current_trace
-from gradix_nn._graph.nodes import Node
+from gradix_nn._graph.nodes import Node, new_version
 from gradix_nn._graph.rendering import Layout, Rendered, Size
-from gradix_nn._graph.static import MISSING, Frozen
+from gradix_nn._graph.static import MISSING, Frozen, frozen
 
 Value = TypeVar("Value")
 
@@ -88,7 +88,7 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
             value, metadata = value.raw_value, {**metadata, **value.metadata}
         if eager_sharding is False:
             metadata["eager_sharding"] = False
-        self._trace, self._value = current_trace(), value
+        self._trace, self._version, self._value = current_trace(), new_version(), value
         self._metadata = {**self._class_hooks, **_renamed(metadata)} or _NO_METADATA.value
         self._value = self.create_value(value)
         if self._metadata.get("out_sharding") is not None and self._metadata.get("eager_sharding", True):
@@ -98,7 +98,8 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
     def _make(cls, value: Any, metadata: dict[str, Any]) -> Self:
         """Runs no hooks."""
         variable = object.__new__(cls)
-        variable._trace, variable._value, variable._metadata = current_trace(), value, metadata
+        variable._trace, variable._version = current_trace(), new_version()
+        variable._value, variable._metadata = value, metadata
         return variable
 
     @classmethod
@@ -108,6 +109,15 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
 
     def _static_metadata(self) -> Frozen:
         return Frozen(dict(sorted(self._metadata.items()))) if self._metadata else _NO_METADATA
+
+    def _replace_metadata(self, metadata: dict[str, Any]) -> None:
+        if metadata is not self._metadata and frozen(metadata) != frozen(self._metadata):
+            self._check_mutable()
+            self._metadata, self._version = metadata, new_version()
+
+    def _replace_value(self, value: Any) -> None:
+        if value is not self._value:
+            self.set_raw_value(value)
 
     def _hooked(self, hook: str, value: Any) -> Any:
         hooks = self._metadata.get(hook, ())
@@ -177,14 +187,13 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
 
     def set_metadata(self, *args: Any, **entries: Any) -> None:
         """Sets the entries given as keywords or as a name and a value. A single dict replaces all entries."""
-        self._check_mutable()
         match args:
             case []:
-                self._metadata = {**self._metadata, **_renamed(entries)}
+                self._replace_metadata({**self._metadata, **_renamed(entries)})
             case [str(name), value] if not entries:
                 self.set_metadata(**{name: value})
             case [Mapping() as everything] if not entries:
-                self._metadata = _renamed(everything)
+                self._replace_metadata(_renamed(everything))
             case _:
                 raise TypeError(f"set_metadata takes keywords, a name and a value, or a dict, but got {args}.")
 
@@ -210,8 +219,8 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
 
     def update_from_state(self, variable_state: Variable) -> None:
         """Takes the value and the metadata of any variable."""
-        self.set_raw_value(variable_state._value)
-        self._metadata = variable_state._metadata
+        self._replace_value(variable_state._value)
+        self._replace_metadata(variable_state._metadata)
 
     def add_axis(self, axis_index: int, axis_name: str | None) -> None:
         """Tells the hook `on_add_axis` that a transformation has stacked the value along an axis."""

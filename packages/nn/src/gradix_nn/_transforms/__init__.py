@@ -1,0 +1,1 @@
+"""Transformations of functions that take and change modules."""

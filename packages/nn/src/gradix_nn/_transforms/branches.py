@@ -1,0 +1,53 @@
+"""`cond` and `switch`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gradix
+from gradix_nn._transforms.boundary import RESULT, Args, Arguments, Changes, Copies, Function, describe, named_like
+from gradix_nn._transforms.loops import first_difference
+
+
+def _branch(name: str, choose: Callable[..., Any], branches: Sequence[Function], operands: Args) -> Any:
+    arguments = Arguments(operands)
+    changes: list[Changes] = []
+    sources: list[list[int | None]] = []  # For each branch and each value that it gives: which operand that is.
+
+    def run(function: Function, values: list[Any]) -> list[Any]:
+        copies = Copies(arguments.graphdef, values)
+        # A branch cannot know what the others change, so each returns all the state.
+        outcome = copies.outcome(copies.call(function), returning=values)
+        if changes and outcome.changes != changes[0]:
+            place = describe(function, _difference(arguments, changes[0], outcome.changes))
+            raise TypeError(f"{name}: the branches must give the same structure, but they differ at `{place}`.")
+        positions = {id(value): position for position, value in enumerate(values)}
+        changes.append(outcome.changes)
+        sources.append([positions.get(id(value)) for value in outcome.values])
+        return outcome.values
+
+    pure = [named_like(function, lambda values, function=function: run(function, values)) for function in branches]
+    results = choose(pure, arguments.values)
+    for position, (source, *others) in enumerate(zip(*sources)):
+        if source is not None and position < len(changes[0].written) and all(other == source for other in others):
+            results[position] = arguments.values[source]  # So the variable does not count as changed.
+    return arguments.apply(changes[0], results)
+
+
+def _difference(arguments: Arguments, x: Changes, y: Changes) -> tuple[Any, ...]:
+    first, second = dict(x.edited), dict(y.edited)
+    for number in first | second:
+        if first.get(number) != second.get(number):
+            return *arguments.node_paths[number], *first_difference(first.get(number), second.get(number))
+    return RESULT, *first_difference(x.result, y.result)
+
+
+def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+    """`gradix.lax.cond` with modules among the operands, which get the changes of the branch that is taken."""
+    return _branch("cond", lambda pure, values: gradix.lax.cond(pred, *pure, values), [true_fun, false_fun], operands)
+
+
+def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+    """`gradix.lax.switch` with modules among the operands, which get the changes of the branch that is taken."""
+    return _branch("switch", lambda pure, values: gradix.lax.switch(index, pure, values), branches, operands)

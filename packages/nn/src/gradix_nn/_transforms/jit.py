@@ -1,0 +1,278 @@
+"""`jit` for functions of modules."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import types
+import weakref
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gradix
+from gradix import tree_util
+from gradix.extend import current_trace
+from gradix_nn._graph.nodes import Path
+from gradix_nn._graph.static import MISSING
+from gradix_nn._graph.structure import GraphDef
+from gradix_nn._transforms.boundary import (
+    ARGS,
+    Args,
+    Arguments,
+    Changes,
+    Copies,
+    Function,
+    Kwargs,
+    as_static,
+    as_tuple,
+    decorator_without_function,
+    describe,
+    marked_static,
+    named_like,
+    positional_names,
+    wraps,
+)
+from gradix_nn._transforms.prefixes import Prefix
+from gradix_nn._transforms.shortcuts import Shortcut, ShortcutWriter
+
+CALLS_BEFORE_SHORTCUT = 4  # Writing one costs about as much as this many general calls.
+_SHORTCUTS_KEPT = 6
+_GRAPHS_COUNTED = 64
+
+
+class _Selection(NamedTuple):
+    """Some of a function's arguments, whether they are passed by position or by name."""
+
+    numbers: frozenset[int]
+    names: frozenset[str]
+
+    @classmethod
+    def of(cls, function: Function, numbers: Any, names: Any) -> _Selection:
+        """An option that is None is inferred from the other."""
+        parameters = list(enumerate(positional_names(function)))
+        if numbers is None:
+            numbers = [i for i, name in parameters if name in as_tuple(names)]
+        if names is None:
+            names = [name for i, name in parameters if i in as_tuple(numbers)]
+        return cls(frozenset(as_tuple(numbers)), frozenset(as_tuple(names)))
+
+    def covers(self, path: Path, count: int) -> bool:
+        return not self.numbers.isdisjoint((path[1], path[1] - count)) if path[0] == ARGS else path[1] in self.names
+
+
+@tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Signature:
+    graphdef: GraphDef
+    donated: tuple[int, ...]  # The positions of leaves.
+
+    @property
+    def groups(self) -> tuple[tuple[int, ...], list[int]]:
+        donated = set(self.donated)
+        return self.donated, [i for i in range(self.graphdef.num_leaves) if i not in donated]
+
+
+def _pure(function: Function, static: _Selection, in_shardings: Any, out_shardings: Any) -> Function:
+    known: dict[Changes, Changes] = {}  # Equal ones are one object, which a shortcut recognises at once.
+
+    def constrained(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
+        return [x if s is None else gradix.lax.with_sharding_constraint(x, s) for x, s in zip(values, shardings)]
+
+    def prefix_of(copies: Copies) -> Prefix:
+        of_args = in_shardings
+        if type(of_args) in (tuple, list):  # It has no entries for static arguments.
+            given = iter(of_args)
+            of_args = [
+                None if static.covers((ARGS, i), len(copies.args)) else next(given, None)
+                for i in range(len(copies.args))
+            ]
+            of_args += given
+        return Prefix(function, copies, "in_shardings", of_args, None)
+
+    def pure(signature: _Signature, donated: Args, arguments: Args) -> tuple[Changes, tuple[Any, ...]]:
+        by_position = dict(zip([i for group in signature.groups for i in group], donated + arguments))
+        copies = Copies(signature.graphdef, [by_position[i] for i in range(len(by_position))])
+        if in_shardings is not None:
+            copies = Copies(signature.graphdef, constrained(copies.values, prefix_of(copies).of_arguments))
+        result = copies.call(function)
+        # A donated array is gone after the call, so whatever held one needs another.
+        outcome = copies.outcome(result, returning=[copies.values[i] for i in signature.donated])
+        values = outcome.values
+        if in_shardings is not None or out_shardings is not None:
+            prefix = prefix_of(copies)
+            prefix.add_result("out_shardings", out_shardings, result)
+            values = constrained(values, list(map(prefix.spec, outcome.paths, outcome.leaves)))
+        _check_arrays(function, outcome.paths, values)
+        return known.setdefault(outcome.changes, outcome.changes), tuple(values)
+
+    return named_like(function, pure)
+
+
+def _check_arrays(function: Function, paths: Sequence[Path], values: Sequence[Any]) -> None:
+    for path, value in zip(paths, values):
+        for leaf in gradix.tree.leaves(value):
+            if not (isinstance(leaf, (int, float, complex, np.generic)) or hasattr(leaf, "dtype")):
+                problem = (
+                    f"`{describe(function, path)}` is of type {type(leaf).__name__}, which is not a valid array type"
+                )
+                fix = "Make it a static attribute, or mark the argument with `static_argnames`."
+                raise TypeError(f"jit: {problem}. {fix}") from None
+
+
+class Jitted:
+    """A function of modules that is compiled for each structure that it is called with."""
+
+    __slots__ = ("__dict__", "__weakref__", "_calls", "_donated", "_function", "_shortcuts", "_static", "jitted_fn")
+
+    def __init__(self, function: Function, jitted_fn: Any, static: _Selection, donated: _Selection) -> None:
+        wraps(function)(self)
+        self._function, self.jitted_fn, self._donated = function, jitted_fn, donated
+        self._static = static if any(static) else None
+        self._calls: collections.Counter[Hashable] = collections.Counter()
+        self._shortcuts: tuple[Shortcut, ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._static:
+            args, kwargs = self._marked(args, kwargs)
+        if current_trace() is None:
+            for shortcut in self._shortcuts:
+                result = shortcut(args, kwargs)
+                if result is not MISSING:
+                    return result
+        return self._call_in_general(args, kwargs)
+
+    def _marked(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        if not self._static:
+            return args, kwargs
+        numbers, names = self._static
+        return marked_static(args, numbers), {k: as_static(x, k) if k in names else x for k, x in kwargs.items()}
+
+    def _operands(self, arguments: Arguments) -> tuple[Any, ...]:
+        """The arguments of `jitted_fn`."""
+        paths = arguments.paths if any(self._donated) else ()
+        donated = tuple([i for i, path in enumerate(paths) if self._donated.covers(path, len(arguments.args))])
+        signature = _Signature(arguments.graphdef, donated)
+        return signature, *[tuple([arguments.values[i] for i in group]) for group in signature.groups]
+
+    def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
+        arguments = Arguments(args, kwargs)
+        operands = self._operands(arguments)
+        # The call may change the graph, so the guards are written first.
+        writer = ShortcutWriter(arguments) if self._is_repeated(arguments) else None
+        try:
+            changes, values = self.jitted_fn(*operands)
+        except TypeError:
+            _check_arrays(self._function, arguments.paths, arguments.values)
+            raise
+        if writer:
+            self._keep(writer.write(self.jitted_fn, operands[0], operands[0].groups, changes), writer.roots)
+        return arguments.apply(changes, values)
+
+    def _is_repeated(self, arguments: Arguments) -> bool:
+        """Whether this very graph has now come often enough to pay for a shortcut, and any change to it is allowed."""
+        if current_trace() is not None:
+            return False
+        if len(self._calls) > _GRAPHS_COUNTED:
+            self._calls.clear()
+        key = hash(arguments.graphdef), *[node._version for node in arguments.nodes]
+        self._calls[key] += 1
+        return self._calls[key] % CALLS_BEFORE_SHORTCUT == 0 and all(node._trace is None for node in arguments.nodes)
+
+    def _keep(self, shortcut: Shortcut, roots: Iterable[Any]) -> None:
+        """Until it is crowded out, or one of the roots dies, since it holds all that is within them."""
+        owner, kept = weakref.ref(self), weakref.ref(shortcut)
+
+        def forget(root: Any) -> None:
+            if jitted := owner():
+                jitted._shortcuts = tuple([other for other in jitted._shortcuts if other is not kept()])
+
+        vars(shortcut)["watchers"] = [weakref.ref(root, forget) for root in roots]
+        self._shortcuts = (shortcut, *self._shortcuts[: _SHORTCUTS_KEPT - 1])
+
+    def _staged(self, stage: Function, args: Args, kwargs: Kwargs) -> Any:
+        return stage(*self._operands(Arguments(*self._marked(args, kwargs))))
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Stage:
+        """Traces the function for these arguments."""
+        return Stage(self, self._staged(self.jitted_fn.trace, args, kwargs))
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Stage:
+        """The program for these arguments, to be read or compiled ahead of time."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The result for these arguments, with a `ShapeDtypeStruct` for each array. Nothing is computed or changed."""
+        arguments = Arguments(*self._marked(args, kwargs))
+        return Copies(arguments.graphdef, arguments.values).apply(
+            *self.jitted_fn.eval_shape(*self._operands(arguments))
+        )
+
+    def clear_cache(self) -> None:
+        """Forgets the function's traces, so that the next call runs its Python code again."""
+        self.jitted_fn.clear_cache()
+
+    def _cache_size(self) -> int:
+        return self.jitted_fn._cache_size()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._function!r}>"
+
+
+class Stage:
+    """A traced, lowered or compiled function of modules, with the attributes of gradix's own."""
+
+    def __init__(self, jitted: Jitted, stage: Any) -> None:
+        self._jitted, self._stage = jitted, stage
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage, name)
+
+    def lower(self, *args: Any, **kwargs: Any) -> Stage:
+        """The next stage after tracing."""
+        return Stage(self._jitted, self._stage.lower(*args, **kwargs))
+
+    def compile(self, *args: Any, **kwargs: Any) -> Stage:
+        """The next stage after lowering, which can be called."""
+        return Stage(self._jitted, self._stage.compile(*args, **kwargs))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(*self._jitted._marked(args, kwargs))
+        return arguments.apply(*self._stage(*self._jitted._operands(arguments)))
+
+
+@decorator_without_function
+def jit(
+    fun: Function,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    keep_unused: bool = False,
+    device: gradix.Device | None = None,
+    backend: str | None = None,
+    inline: bool = False,
+) -> Jitted:
+    """`gradix.jit` for a function of modules. What it does to those among its arguments is done to the originals.
+
+    The function is traced again when the graph's structure or a static attribute has changed. A `StateSharding` among
+    the shardings gives a module's variables each their own.
+    """
+    static = _Selection.of(fun, static_argnums, static_argnames)
+    donated = _Selection.of(fun, donate_argnums, donate_argnames)
+    options = {"keep_unused": keep_unused, "device": device, "backend": backend, "inline": inline}
+    pure = _pure(fun, static, in_shardings, out_shardings)
+    return Jitted(fun, gradix.jit(pure, donate_argnums=1 if any(donated) else None, **options), static, donated)
+
+
+def cached_partial(f: Function, *cached_args: Any) -> Function:
+    """`functools.partial`: `jit` itself remembers the graphs that it is called with, and also notices their changes."""
+    return functools.partial(f, *cached_args)

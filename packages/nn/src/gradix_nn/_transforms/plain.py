@@ -1,0 +1,74 @@
+"""The transformations that treat all leaves alike: `remat`, `checkify` and `eval_shape`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import gradix
+from gradix_nn._graph.structure import Builder, GraphDef, Walk
+from gradix_nn._graph.variables import raw_value_of
+from gradix_nn._transforms.boundary import (
+    Arguments,
+    Copies,
+    Function,
+    as_tuple,
+    by_position,
+    decorator_without_function,
+    marked_static,
+    named_like,
+    run_pure,
+    wraps,
+)
+
+
+@decorator_without_function
+def remat(
+    f: Function,
+    *,
+    prevent_cse: bool = True,
+    static_argnums: int | Sequence[int] = (),
+    policy: Callable[..., bool] | None = None,
+) -> Function:
+    """`gradix.remat` for a function of modules. Its changes to them happen once."""
+    transformed = gradix.remat(named_like(f, functools.partial(run_pure, f)), prevent_cse=prevent_cse, policy=policy)
+    static = as_tuple(static_argnums)
+
+    @wraps(f)
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = by_position(f, args, kwargs)
+        arguments = Arguments(marked_static(args, static), kwargs)
+        return arguments.apply(*transformed(arguments.graphdef, arguments.values))
+
+    return recomputed
+
+
+@decorator_without_function
+def checkify(f: Function, errors: Iterable[type] | None = None) -> Function:
+    """`checkify` of `gradix.experimental` for a function of modules. The result is a pair of the error and the value."""
+    from gradix.experimental import checkify as checks  # Few programs need it.
+
+    pure = named_like(f, functools.partial(run_pure, f))
+    transformed = checks.checkify(pure, checks.user_checks if errors is None else errors)
+
+    @wraps(f)
+    def checked(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        arguments = Arguments(args, kwargs)
+        error, outcome = transformed(arguments.graphdef, arguments.values)
+        return error, arguments.apply(*outcome)
+
+    return checked
+
+
+def eval_shape(f: Function, *args: Any, **kwargs: Any) -> Any:
+    """The result of `f`, modules included, with a `ShapeDtypeStruct` for each array. Nothing is computed or changed."""
+    arguments = Arguments(args, kwargs)
+
+    def pure(values: list[Any]) -> tuple[GraphDef, list[Any]]:
+        walk = Walk()
+        graphdef = walk.graphdef(Copies(arguments.graphdef, values).call(f), all_are_state=True)
+        return graphdef, list(map(raw_value_of, walk.leaves))
+
+    graphdef, shapes = gradix.eval_shape(named_like(f, pure), arguments.values)
+    return Builder.of(shapes).build(graphdef.root)
