@@ -136,6 +136,7 @@ X = np.arange(3, dtype=np.float32)
             "index 3 is out of bounds for axis 1",
         ),
         (lambda x, i: x.at[i].add(1), checkify.index_checks, "index 7"),
+        (lambda x, i: lax.dynamic_update_slice(x, x[:2], (i,)), checkify.index_checks, "index 7"),
         (lambda x, i: gnp.take(x, i), checkify.index_checks, "index 7"),
         (lambda x, i: lax.dynamic_slice(x, (i - 5,), (2,)), checkify.index_checks, "index 2"),
     ],
@@ -143,6 +144,7 @@ X = np.arange(3, dtype=np.float32)
 def test_automatic_checks(f, category, expected):
     arguments = gnp.asarray(X), gnp.int32(7)
     assert expected in message(gx.jit(f), *arguments, errors=category)
+    assert expected in message(f, *arguments, errors=category)
     assert message(f, *arguments, errors=checkify.user_checks) is None
 
 

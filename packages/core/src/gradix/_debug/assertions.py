@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.pytree import tree_flatten
 from gradix._base.source import describe, located, user_location
+from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._primitives.check import Check
-from gradix._primitives.indexing import Gather, Scatter
+from gradix._primitives.indexing import Gather, Scatter, WindowStart
 from gradix._tracing.array import Array, as_array
 from gradix._tracing.primitive import Primitive
 
@@ -130,15 +131,20 @@ def guard_results(name: str, results: Sequence[Array], source: str) -> None:
 def guard_operands(primitive: Primitive, operands: Sequence[Array], source: str, categories: Categories) -> None:
     if primitive is ops.div and DivisionByZeroError in categories:
         Assertion("division by zero", source, category=DivisionByZeroError)(ops.eq(operands[1], 0))
-    elif OOBError in categories and (
-        isinstance(primitive, Scatter) or (isinstance(primitive, Gather) and not primitive.clips)
-    ):
-        x, indexing = operands[0], primitive.indexing
-        indices = operands[-len(indexing.axes) :]
-        if not math.prod(indexing.index_shape(x.shape, indices)):
-            return
-        for axis, index, limit in zip(indexing.axes, indices, indexing.limits(x.shape), strict=True):
-            problem = f"index {{index}} is out of bounds for axis {axis} with size {x.shape[axis]}. "
-            message = f"out-of-bounds indexing for array of shape {x.shape}: {problem}"
+    elif OOBError in categories:
+        for array, axis, limit, index in _indices(primitive, operands):
+            problem = f"index {{index}} is out of bounds for axis {axis} with size {array[axis]}. "
+            message = f"out-of-bounds indexing for array of shape {array}: {problem}"
             outside = ops.bitwise_or(ops.lt(index, 0), ops.gt(index, limit))
             Assertion(message, source, fields=("index",), category=OOBError)(outside, index)
+
+
+def _indices(primitive: Primitive, operands: Sequence[Array]) -> Iterator[tuple[Shape, int, int, Array]]:
+    """Each index that should be in bounds, after the shape and the axis that it is for and its greatest valid value."""
+    if isinstance(primitive, WindowStart):
+        yield primitive.array, primitive.axis, primitive.limit, operands[0]
+    elif isinstance(primitive, Scatter) or (isinstance(primitive, Gather) and not primitive.clips):
+        array, indexing = operands[0].shape, primitive.indexing
+        indices = operands[-len(indexing.axes) :]
+        if 0 not in indexing.index_shape(array, indices):
+            yield from zip(itertools.repeat(array), indexing.axes, indexing.limits(array), indices)

@@ -85,6 +85,24 @@ class Indexing(NamedTuple):
         return shape.reshape(inside, inside.shape + (1,) * len(self.piece_axes(len(x))))
 
 
+@dataclass(frozen=True)
+class WindowStart(ops.Elementwise):
+    """Clamps the start of a window along an axis of an array. Unlike a bare minimum, `checkify` can report it."""
+
+    array: Shape
+    axis: int
+    limit: int
+
+    def infer(self, start: ArrayType) -> ArrayType:
+        return start
+
+    def evaluate(self, start: np.ndarray) -> np.ndarray:
+        return np.maximum(np.minimum(start, self.limit), 0)
+
+    def decompose(self, *operands: Array) -> Array:
+        return ops.minimum(ops.maximum(operands[0], 0), self.limit)
+
+
 def _batched_indices(indices: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
     """Index arrays that all have the mapped axis, or one of size 1, in front of the same rank."""
     rank = max([index.ndim - mapped for index, mapped in zip(indices, batched, strict=True)])

@@ -12,8 +12,9 @@ from gradix._ir.prune import prune
 from gradix._ir.verify import checked
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
+from gradix._primitives.indexing import WindowStart
 
-_CHEAP_KINDS = (shape.Broadcast, shape.Iota, shape.Reshape, shape.Slice, shape.Transpose, ops.Convert)
+_CHEAP_KINDS = (shape.Broadcast, shape.Iota, shape.Reshape, shape.Slice, shape.Transpose, ops.Convert, WindowStart)
 _CHEAP_ROWS = frozenset(
     {ops.neg, ops.add, ops.sub, ops.mul, ops.square, ops.abs, ops.minimum, ops.maximum, ops.select}
     | {ops.lt, ops.le, ops.bitwise_not, ops.bitwise_and, ops.bitwise_or}

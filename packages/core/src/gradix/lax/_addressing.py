@@ -56,8 +56,9 @@ def index_dtype(size: int) -> DType:
 def as_index(name: str, index: Any, size: int, wrap: bool = True) -> Array:
     """Integers of any dtype as positions along an axis of this size. With `wrap`, negative ones count from the end."""
     dtype = index_dtype(size)
+    far = max(size, 2**30)  # Up to here an index out of bounds keeps its value, for `checkify` to report.
     if type(index) is int:
-        return scalar(max(-1, min(index + size if wrap and index < 0 else index, size)), dtype)
+        return scalar(max(-far, min(index + size if wrap and index < 0 else index, far)), dtype)
     values = host_value(index)
     given = index.dtype if values is None or isinstance(index, Array) else values.dtype
     if given not in dtypes.INTEGER:
@@ -66,9 +67,9 @@ def as_index(name: str, index: Any, size: int, wrap: bool = True) -> Array:
         if not values.ndim:
             return as_index(name, int(values), size, wrap)
         if values.size and (values.min() < 0 or values.max() > size):
-            signed = np.minimum(values, size, dtype=np.uint64) if given in dtypes.UNSIGNED else values
+            signed = np.minimum(values, far, dtype=np.uint64) if given in dtypes.UNSIGNED else values
             values = signed.astype(np.int64)
-            values = np.clip(np.where(values < 0, values + size, values) if wrap else values, -1, size)
+            values = np.clip(np.where(values < 0, values + size, values) if wrap else values, -far, far)
         return from_numpy(values, dtype)
     if given in dtypes.UNSIGNED:
         limited = ops.minimum(index, size) if dtypes.highest(given) > dtypes.highest(dtype) else index

@@ -11,7 +11,7 @@ from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
-from gradix._primitives.indexing import Indexing
+from gradix._primitives.indexing import Indexing, WindowStart
 from gradix._tracing.array import Array
 from gradix.lax._addressing import Pieces, as_index
 from gradix.lax._arguments import as_axis, as_shape, host_value, static_int, static_ints, with_size
@@ -76,7 +76,7 @@ def _window_starts(name: str, x: Array, starts: Any, sizes: Shape, wrap: bool | 
         if index.ndim:
             raise TypeError(located(f"{name} needs scalar start indices, got {index.aval}."))
         value = 0 if size == limit else host_value(index)
-        found.append(index if value is None else max(0, min(int(value), limit - size)))
+        found.append(index if value is None or not 0 <= value <= limit - size else int(value))
     return found
 
 
@@ -112,7 +112,12 @@ def dynamic_update_slice(
     starts = _window_starts("dynamic_update_slice", x, start_indices, values.shape, allow_negative_indices)
     if values.shape == x.shape:
         return ops.convert(values, x.dtype, x.weak_type and values.weak_type)
-    return _window(x, starts, values.shape).write(x, values, None, "clip")
+    indexing, indices = _window(x, starts, values.shape)
+    inside = [
+        index if type(starts[axis]) is int else WindowStart(x.shape, axis, limit)(index)
+        for axis, index, limit in zip(indexing.axes, indices, indexing.limits(x.shape), strict=True)
+    ]
+    return Pieces(indexing, inside).write(x, values, None)
 
 
 @fused_when_hot

@@ -189,7 +189,7 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None, *, total_repeat_
         stretched = lax.broadcast_in_dim(x, with_size(x.shape, axis, size, count), kept)
         return shapes.reshape(stretched, with_size(x.shape, axis, size * count))
     total = static_int(total_repeat_length, "`total_repeat_length`")
-    lengths = broadcast_to(as_index("repeat", asarray(repeats), total, wrap=False), size)
+    lengths = broadcast_to(ops.minimum(as_index("repeat", asarray(repeats), total, wrap=False), total), size)
     starts = Pieces(Indexing((0,), (None,)), [ops.sub(Cumulative("add", 0)(lengths), lengths)])
     ones = shapes.full(ArrayType((size,), dtypes.INT32), 1)
     begun = Cumulative("add", 0)(starts.write(shapes.zeros(ones.aval.with_shape((total,))), ones, "add"))

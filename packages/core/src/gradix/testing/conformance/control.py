@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import gradix as gx
-from gradix import extend, lax
+from gradix import debug, extend, lax
 from gradix._base import dtypes
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._primitives.check import check
+from gradix._primitives.indexing import WindowStart
 from gradix._primitives.platform import PlatformIndex
 from gradix._tracing.array import Array
 from gradix.ad_checkpoint import checkpoint_name
+from gradix.experimental import checkify
 from gradix.testing.conformance.agreement import close_in_norm
 from gradix.testing.conformance.suite import Case, Samples, table
 
@@ -42,7 +45,8 @@ def _flip_if_odd(count: Array, x: Array) -> Array:
 
 
 def _checked(x: Array) -> Array:
-    check(ops.eq(x, x), "The samples hold no NaN.")
+    check(ops.eq(x, x), "The samples hold no NaN, but there is {x}.", x=x)
+    checkify.debug_check(False, "Only checkify runs this.")
     return gx.jit(_flipped)(x)
 
 
@@ -52,6 +56,7 @@ def loops_and_branches(sample: Samples) -> Iterator[Case]:
     x, count, counts = sample(50), sample.of(3, dtypes.INT32), sample.indices(3, 21)
     yield Case(_delay, x, sample(3, 50))
     yield Case(_checked, x)
+    yield Case(WindowStart((3,), 0, 1), counts)
     yield Case(PlatformIndex(("tpu", None)))
     for function in _flip_repeatedly, _flip_if_odd:
         yield Case(function, count, x)
@@ -63,7 +68,11 @@ def callbacks(sample: Samples) -> Iterator[Case]:
     def flipped_by_python(x: Array) -> Any:
         return gx.pure_callback(np.flip, x, x)
 
+    def stopped(x: Array) -> Any:
+        return debug.breakpoint(num_frames=1, token=ops.ne(x, x), stdin=io.StringIO(), stdout=io.StringIO())
+
     yield Case(flipped_by_python, sample(3, 5))
+    yield Case(stopped, sample(3))
 
 
 @table({dtypes.FLOAT32, dtypes.FLOAT64})
