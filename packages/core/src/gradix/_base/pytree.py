@@ -145,8 +145,10 @@ def tree_map_with_path(
 
 def leaf_paths(treedef: PyTreeDef) -> list[KeyPath]:
     """The key path of each leaf of a structure, for messages."""
+    marker = object()  # Unflattening may bring out other leaves, which were part of the structure.
     try:
-        paths = [path for path, _ in tree_leaves_with_path(treedef.unflatten([object()] * treedef.num_leaves))]
+        pairs = tree_leaves_with_path(treedef.unflatten([marker] * treedef.num_leaves))
+        paths = [path for path, leaf in pairs if leaf is marker]
     except Exception:  # A user's node may refuse placeholders as its children.
         paths = []
     return paths if len(paths) == treedef.num_leaves else [(FlattenedIndexKey(i),) for i in range(treedef.num_leaves)]

@@ -32,6 +32,10 @@ from gradix.struct._module import Partial as Partial
 from gradix.struct._module import field as field
 from gradix.struct._pretty import tree_pformat as tree_pformat
 from gradix.struct._pretty import tree_pprint as tree_pprint
+from gradix.struct._serialisation import default_deserialise_filter_spec as default_deserialise_filter_spec
+from gradix.struct._serialisation import default_serialise_filter_spec as default_serialise_filter_spec
+from gradix.struct._serialisation import tree_deserialise_leaves as tree_deserialise_leaves
+from gradix.struct._serialisation import tree_serialise_leaves as tree_serialise_leaves
 from gradix.struct._staging import filter_checkpoint as filter_checkpoint
 from gradix.struct._staging import filter_closure_convert as filter_closure_convert
 from gradix.struct._staging import filter_eval_shape as filter_eval_shape

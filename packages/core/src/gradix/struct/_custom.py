@@ -20,12 +20,14 @@ def _or_none(tangents: Sequence[Any]) -> list[Any]:
 
 
 class _CustomFunction:
+    __call__: Rule
+
     def __init__(self, fn: Rule) -> None:
         functools.update_wrapper(self, fn, updated=())
         self.fn, self.name = fn, getattr(fn, "__name__", type(fn).__name__)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+        return self if instance is None else types.MethodType(self, instance)
 
     def _on_packed(self) -> Rule:
         """The function for packed positional arguments, and packed (further arguments, keyword arguments)."""

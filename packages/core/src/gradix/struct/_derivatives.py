@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gradix as gx
+from gradix.custom_derivatives import SymbolicZero
 from gradix.struct._filters import is_inexact_array
 from gradix.struct._module import Module, Wrapper, field
 from gradix.struct._packing import Frame, Packed, pack
@@ -110,20 +112,32 @@ def filter_hessian(fun: Callable[..., Any], has_aux: bool = False) -> Callable[.
 def filter_jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], **kwargs: Any) -> Any:
     """`jvp` in which a tangent of None, for a leaf or a whole subtree, holds that part of `primals` fixed.
 
-    The tangent of the result has None wherever the result has no inexact array.
+    The tangent of the result has None wherever the result does not depend on what moves.
     """
     inputs = pack(tuple(primals), lambda _: True)
     slopes = inputs.frame.at_gaps(tuple(tangents), "filter_jvp: `tangents`")
 
-    def of_moving(*moving: Any) -> tuple[Packed, None]:
+    varies: list[bool] = []
+
+    @gx.custom_jvp
+    def observe(arrays: Sequence[Any]) -> Sequence[Any]:
+        return arrays
+
+    @functools.partial(observe.defjvp, symbolic_zeros=True)
+    def note_what_varies(primals: Any, tangents: Any) -> Any:
+        varies.extend([not isinstance(dx, SymbolicZero) for dx in tangents[0]])
+        return primals[0], tangents[0]
+
+    def of_moving(*moving: Any) -> Packed:
         remaining = iter(moving)
         args = inputs.frame.fill([x if dx is None else next(remaining) for x, dx in zip(inputs.arrays, slopes)])
         result = pack(fn(*args, **kwargs))
-        return result, None
+        return Packed(result.frame, observe(result.arrays))
 
     moving = [(x, dx) for x, dx in zip(inputs.arrays, slopes) if dx is not None]
-    result, tangent, _ = gx.jvp(of_moving, [x for x, _ in moving], [dx for _, dx in moving], has_aux=True)
-    return result.unpack(), tangent.frame.only([dx if is_inexact_array(dx) else None for dx in tangent.arrays])
+    result, tangent = gx.jvp(of_moving, [x for x, _ in moving], [dx for _, dx in moving])
+    pairs = zip(tangent.arrays, itertools.chain(varies, itertools.repeat(False)))
+    return result.unpack(), tangent.frame.only([dx if flag and is_inexact_array(dx) else None for dx, flag in pairs])
 
 
 class _Pullback(Module):
@@ -155,4 +169,4 @@ def filter_vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) ->
 def _blank(tree: Any) -> Frame:
     """A frame with gaps for the inexact arrays, which holds on to none of the other leaves."""
     leaves, treedef = tree_flatten(tree)
-    return Frame(treedef, tuple([None if is_inexact_array(leaf) else False for leaf in leaves]), ())
+    return Frame(treedef, tuple([None if is_inexact_array(leaf) else False for leaf in leaves]))

@@ -70,7 +70,7 @@ class EnumerationMeta(type):
         if not isinstance(item, cls):
             problem = f"`{operation}` needs items of the enumeration {cls.__name__}, but got {item!r}"
             raise ValueError(f"{problem}. Convert an item of a parent enumeration with `promote`.")
-        return item._value  # type: ignore[attr-defined]
+        return item._value
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, EnumerationItem) and instance._enumeration is cls

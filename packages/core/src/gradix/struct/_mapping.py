@@ -10,9 +10,9 @@ from typing import Any
 
 import gradix as gx
 from gradix import numpy as gnp
-from gradix.struct._filters import is_array, is_none
+from gradix.struct._filters import is_array, is_array_like, is_none
 from gradix.struct._module import Wrapper, field
-from gradix.struct._packing import pack
+from gradix.struct._packing import Packed, pack
 from gradix.struct._staging import filter_jit
 from gradix.tree_util import tree_flatten, tree_leaves, tree_map
 
@@ -30,21 +30,23 @@ class if_array:
 _LEADING = if_array(0)
 
 
-def _axes(spec: Any, tree: Any, what: str) -> list[int | None]:
-    """The axis of each array in `tree`. `spec` is a prefix of it, of integers, Nones, and functions of a leaf."""
+def _split(tree: Any, spec: Any, what: str) -> tuple[Packed, list[int | None]]:
+    """The arrays of `tree` and their axes. `spec` is a prefix of it, of integers, Nones, and functions of a leaf."""
     entries, prefix = tree_flatten(spec, is_none)
-    axes = []
+    axes, is_traced = [], []
     for entry, subtree in zip(entries, prefix.flatten_up_to(tree, f"the value that `{what}` describes")):
         for leaf in tree_leaves(subtree):
             axis = entry(leaf) if callable(entry) else entry
             if axis is not None and type(axis) is not int:
                 raise ValueError(f"`{what}` must consist of None, integers and callables, but gives {axis!r}.")
-            if is_array(leaf):
+            is_traced.append(is_array(leaf) or (axis is not None and is_array_like(leaf)))
+            if is_traced[-1]:
                 axes.append(axis)
             elif axis is not None:
                 problem = f"`{what}` gives the axis {axis} to a {type(leaf).__name__}, which is not an array"
                 raise ValueError(f"{problem}. Use `if_array({axis})` to map only the arrays.")
-    return axes
+    flags = iter(is_traced)
+    return pack(tree, lambda _: next(flags)), axes
 
 
 def _by_position(fun: Callable[..., Any], in_axes: dict[str, Any], args: Sequence[Any]) -> tuple[Any, ...]:
@@ -69,13 +71,11 @@ class _Mapped(Wrapper):
         if kwargs:
             raise RuntimeError(f"A mapped function takes no keyword arguments, but got {list(kwargs)}.")
         in_axes = _by_position(self.fun, self.in_axes, args) if isinstance(self.in_axes, dict) else self.in_axes
-        inputs, axes = pack(args), _axes(in_axes, args, "in_axes")
+        inputs, axes = _split(args, in_axes, "in_axes")
         out_axes: list[int | None] = []
 
         def of_arrays(*arrays: Any) -> tuple[Any, Any]:
-            result = self.fun(*inputs.frame.fill(arrays))
-            out_axes[:] = _axes(self.out_axes, result, "out_axes")
-            outputs = pack(result)
+            outputs, out_axes[:] = _split(self.fun(*inputs.frame.fill(arrays)), self.out_axes, "out_axes")
             mapped = [x for x, axis in zip(outputs.arrays, out_axes) if axis is not None]
             outputs.arrays = [x if axis is None else None for x, axis in zip(outputs.arrays, out_axes)]
             return mapped, outputs
@@ -104,7 +104,7 @@ def filter_vmap(
     functions from a leaf to either. `in_axes` may also be a dict by argument name, with `if_array(0)` for the rest.
     """
     options = {"axis_name": axis_name, "axis_size": axis_size, **vmapkwargs}
-    wrap = lambda fun: _Mapped(fun, in_axes, out_axes, gx.vmap, options)
+    wrap = functools.partial(_Mapped, in_axes=in_axes, out_axes=out_axes, transform=gx.vmap, options=options)
     return wrap if fun is None else wrap(fun)
 
 
@@ -128,7 +128,10 @@ def filter_pmap(
 ) -> Any:
     """`pmap` over the arrays of any pytrees, with axes as for `filter_vmap` and `donate` as for `filter_jit`."""
     options = {"axis_name": axis_name, "axis_size": axis_size, **pmapkwargs}
-    wrap = lambda fun: filter_jit(_Mapped(fun, in_axes, out_axes, _pmap, options), donate=donate)
+
+    def wrap(fun: Callable[..., Any]) -> Any:
+        return filter_jit(_Mapped(fun, in_axes, out_axes, _pmap, options), donate=donate)
+
     return wrap if fun is None else wrap(fun)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import dataclasses
 import inspect
-import operator
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -44,12 +43,30 @@ class _Unset:
 _UNSET = _Unset()
 
 
-def _getter(names: Sequence[str]) -> Callable[[Any], tuple[Any, ...]]:
-    """Reads some attributes into a tuple."""
-    if len(names) == 1:
-        (name,) = names
-        return lambda module: (getattr(module, name),)
-    return operator.attrgetter(*names) if names else lambda _: ()
+_CODEC = """
+def flatten(module):
+    state = module.__dict__
+    try:
+        return ({dynamic}), ({static})
+    except KeyError:
+        return flatten(SimpleNamespace(**unset | state))
+
+def unflatten(static, children):
+    module = new(cls)
+    state = module.__dict__
+    ({dynamic}) = children
+    ({static}) = static
+    return module
+"""
+
+
+def _codec(cls: type, dynamic: Sequence[str], static: Sequence[str]) -> tuple[Any, Any]:
+    """Straight-line `flatten` and `unflatten` functions, because every call of a jitted function runs them."""
+    unset = dict.fromkeys((*dynamic, *static), _UNSET)
+    scope = {"cls": cls, "new": object.__new__, "unset": unset, "SimpleNamespace": types.SimpleNamespace}
+    entries = ["".join(f"state[{name!r}], " for name in names) for names in (dynamic, static)]
+    exec(_CODEC.format(dynamic=entries[0], static=entries[1]), scope)
+    return scope["flatten"], scope["unflatten"]
 
 
 class _Layout:
@@ -61,29 +78,14 @@ class _Layout:
         self.names = frozenset(field.name for field in fields)
         self.static = tuple(field.name for field in fields if field.metadata.get("static"))
         self.dynamic = tuple(field.name for field in fields if not field.metadata.get("static"))
-        self.read_static, self.read_dynamic = _getter(self.static), _getter(self.dynamic)
+        self.flatten, self.unflatten = _codec(cls, self.dynamic, self.static)
         self.converters = [(f.name, f.metadata["converter"]) for f in fields if "converter" in f.metadata]
         self.checks = [vars(base)["__check_init__"] for base in cls.__mro__ if "__check_init__" in vars(base)]
         self.lacks = sorted(cls.__abstractvars__ | cls.__abstractclassvars__)
 
-    def flatten(self, module: Any) -> tuple[Sequence[Any], tuple[Any, ...]]:
-        try:
-            return self.read_dynamic(module), self.read_static(module)
-        except AttributeError:
-            static = tuple([getattr(module, name, _UNSET) for name in self.static])
-            return [getattr(module, name, _UNSET) for name in self.dynamic], static
-
     def flatten_with_keys(self, module: Any) -> tuple[Sequence[tuple[GetAttrKey, Any]], tuple[Any, ...]]:
         children, static = self.flatten(module)
         return list(zip(map(GetAttrKey, self.dynamic), children)), static
-
-    def unflatten(self, static: tuple[Any, ...], children: Sequence[Any]) -> Any:
-        module = object.__new__(self.cls)
-        state = module.__dict__
-        state.update(zip(self.dynamic, children))
-        if static:
-            state.update(zip(self.static, static))
-        return module
 
     def finish(self, module: Any) -> None:
         """What follows `__init__`: defaults, converters and checks."""
@@ -126,30 +128,25 @@ class _Method:
         return method
 
 
-def _has_own_init(cls: type) -> bool:
-    """Whether the class, or one that it inherits from, has an `__init__` that somebody wrote."""
-    for base in cls.__mro__[:-1]:
-        if "__init__" in vars(base):
-            is_generated = vars(base).get("__generated_init__", not isinstance(base, ModuleMeta) and base is not cls)
-            if not is_generated:
-                return True
-    return False
+def _inherits_written_init(cls: type) -> bool:
+    return any(isinstance(base, ModuleMeta) and not base.__generated_init__ for base in cls.__bases__)
 
 
 class ModuleMeta(abc.ABCMeta):
     """Makes each subclass of `Module` a dataclass and a pytree node."""
 
     __layout__: _Layout
+    __generated_init__: bool
 
     def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], /, **kwargs: Any) -> Any:
+        kwargs.pop("strict", None)  # Equinox takes it too, and gives it no meaning any more.
         cls: Any = super().__new__(mcs, name, bases, namespace, **kwargs)
         declare_abstract_attributes(cls)
-        cls.__generated_init__ = "__init__" not in namespace
-        generates_init = cls.__generated_init__ = not _has_own_init(cls)
+        generates_init = cls.__generated_init__ = "__init__" not in namespace and not _inherits_written_init(cls)
         if not generates_init and "__post_init__" in namespace:
             warnings.warn(f"{name} has its own `__init__`, so its `__post_init__` will not be called.", stacklevel=2)
         documentation, cls.__doc__ = cls.__doc__, name  # Without one, `dataclass` spends long on making one up.
-        dataclasses.dataclass(cls, init=generates_init, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, init=generates_init, eq=False, repr=False)
         cls.__doc__ = documentation
         layout = cls.__layout__ = _Layout(cls)
         for key, value in namespace.items():
@@ -163,7 +160,7 @@ class ModuleMeta(abc.ABCMeta):
         layout = cls.__layout__
         if layout.lacks:
             raise TypeError(f"Can't instantiate abstract class {cls.__name__} with abstract attributes {layout.lacks}.")
-        module = cls.__new__(cls, *args, **kwargs)  # type: ignore[call-overload, arg-type]
+        module = cls.__new__(cls, *args, **kwargs)  # type: ignore[arg-type]
         if type(module) is not cls:
             return module
         _under_construction.add(id(module))
@@ -254,6 +251,12 @@ class Wrapper(Module):
     """A transformed function. It is a pytree like the function, has its name, and can serve as a method."""
 
     fun: Callable[..., Any]
+
+    def __check_init__(self) -> None:
+        vars(self).update(__doc__=self.fun.__doc__, __module__=getattr(self.fun, "__module__", None))
+
+    @abc.abstractmethod
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:

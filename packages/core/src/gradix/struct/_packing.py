@@ -17,7 +17,6 @@ class Frame:
 
     treedef: PyTreeDef
     leaves: tuple[Any, ...]
-    types: tuple[type, ...]  # Tell 1 from 1.0 and True.
 
     def fill(self, values: Iterable[Any]) -> Any:
         """The tree with `values` in the gaps."""
@@ -59,7 +58,7 @@ def pack(tree: Any, is_dynamic: Callable[[Any], bool] = is_array) -> Packed:
     leaves, treedef = tree_flatten(tree)
     rest = tuple([None if is_dynamic(leaf) else leaf for leaf in leaves])
     arrays = [leaf for leaf, other in zip(leaves, rest) if other is None]
-    return Packed(Frame(treedef, rest, tuple(map(type, rest))), arrays)
+    return Packed(Frame(treedef, rest), arrays)
 
 
 def is_abstract_array(x: Any) -> bool:

@@ -9,8 +9,9 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import gradix as gx
-from gradix.struct._filters import is_array
 
 _SHORT_KINDS = {"float": "f", "uint": "u", "int": "i", "complex": "c"}
 
@@ -55,15 +56,18 @@ class _Describer:
     truncate_leaf: Callable[[Any], bool] | None
 
     def __call__(self, x: Any) -> _Group | str:
-        name = type(x).__name__
+        name = type(x).__qualname__
         if self.truncate_leaf is not None and self.truncate_leaf(x):
             return f"{name}(...)"
-        if self.short_arrays and (is_array(x) or (self.struct_as_array and isinstance(x, gx.ShapeDtypeStruct))):
+        is_struct = self.struct_as_array and isinstance(x, gx.ShapeDtypeStruct)
+        if self.short_arrays and (is_struct or isinstance(x, gx.Array | np.ndarray)):
             return _array_type(x)
+        if isinstance(x, type):
+            return f"{x.__module__}.{x.__qualname__}".removeprefix("builtins.")
         if getattr(x, "_prints_itself", False) is True:
             return repr(x)
-        if dataclasses.is_dataclass(x) and not isinstance(x, type | gx.ShapeDtypeStruct):
-            fields = [(field, vars(x).get(field.name, field.default)) for field in dataclasses.fields(x) if field.repr]
+        if dataclasses.is_dataclass(x) and not isinstance(x, gx.ShapeDtypeStruct):
+            fields = [(field, getattr(x, field.name, field.default)) for field in dataclasses.fields(x) if field.repr]
             return self.call(name, (), [(field.name, value) for field, value in fields if value is not field.default])
         if isinstance(x, tuple) and hasattr(x, "_fields"):
             return self.call(name, (), zip(x._fields, x))

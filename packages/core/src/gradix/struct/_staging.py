@@ -3,53 +3,114 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
 import gradix as gx
 from gradix import numpy as gnp
-from gradix.struct._filters import is_array
-from gradix.struct._module import Module, Wrapper, field
+from gradix.extend import jit_arrays
+from gradix.struct._filters import is_array, partition
+from gradix.struct._module import Module, Partial, Wrapper, field
 from gradix.struct._packing import Frame, Packed, call_packed, is_abstract_array, pack
 from gradix.struct._pretty import tree_pformat
 
-_run = gx.jit(call_packed)
+# How many positional arguments are kept. gradix never warns of a donation that it cannot use.
+_KEPT = {"none": None, "all": 0, "warn": 0, "all-except-first": 1, "warn-except-first": 1}
+
+
+def _apply(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return fun(*args, **kwargs)
+
+
+class _Stage:
+    """A lowered or compiled function, which takes some `leading` arguments before the caller's."""
+
+    def __init__(self, stage: Any, leading: tuple[Any, ...]) -> None:
+        self._stage, self._leading = stage, leading
+
+    def compile(self) -> _Stage:
+        return _Stage(self._stage.compile(), self._leading)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._stage(*self._leading, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage, name)
 
 
 class _Jitted(Wrapper):
+    kept: int | None = field(static=True, default=None)
+    options: dict[str, Any] = field(static=True, repr=False, default_factory=dict)
+
+    @functools.cached_property
+    def _target(self) -> tuple[Any, tuple[Any, ...]]:
+        """The jitted function and its leading arguments. A function that is a pytree is passed as an argument."""
+        if isinstance(self.fun, types.FunctionType):
+            return jit_arrays(self.fun, donate_from=self.kept, **self.options), ()
+        return jit_arrays(_apply, donate_from=self.kept and self.kept + 1, **self.options), (self.fun,)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _run(pack((self.fun, args, kwargs))).unpack()
+        jitted, leading = self._target
+        return jitted(*leading, *args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> _Stage:
+        """The program for these arguments. What its `compile` gives is called with all of them, static ones too."""
+        jitted, leading = self._target
+        return _Stage(jitted.lower(*leading, *args, **kwargs), leading)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _JittedMethod(self, instance)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_target"}
 
 
-def filter_jit(fun: Any = None, *, donate: str = "none") -> Any:
-    """`jit` that traces the arrays in the function and its arguments, and holds all other leaves static."""
-    return functools.partial(filter_jit, donate=donate) if fun is None else _Jitted(fun)
+class _JittedMethod(Partial):
+    def lower(self, /, *args: Any, **kwargs: Any) -> _Stage:
+        jitted: Any = self.func
+        return _Stage(jitted.lower(*self.args, *args, **kwargs), self.args)
 
 
-def _trace(fun: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Packed]:
+def filter_jit(fun: Any = None, *, donate: str = "none", **jitkwargs: Any) -> Any:
+    """`jit` that traces the arrays in the function and its arguments. All other leaves are static, numbers too.
+
+    `donate` is "none", "all" or "all-except-first", and says which arguments the call may overwrite and deletes.
+    "warn" is another word for "all". `device` and `backend` are as for `jit`. Without `fun`, it is a decorator.
+    """
+    if donate not in _KEPT:
+        raise ValueError(f"filter_jit: `donate` must be one of {list(_KEPT)}, but got {donate!r}.")
+    if unsupported := sorted(jitkwargs.keys() - {"device", "backend"}):
+        fix = "Arrays are traced and all else is static; use `donate` for donation and `filter_shard` for shardings."
+        raise ValueError(f"filter_jit does not take {unsupported}. {fix}")
+    if fun is None:
+        return functools.partial(filter_jit, donate=donate, **jitkwargs)
+    return _Jitted(fun, _KEPT[donate], jitkwargs)
+
+
+def _trace(fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     # A new function each time, because what `fun` closes over may have changed.
-    traced = gx.jit(lambda call: call_packed(call)).trace(pack((fun, args, kwargs), is_abstract_array))
-    return traced, traced.out_info
+    return gx.jit(lambda call: call_packed(call)).trace(pack((fun, args, kwargs), is_abstract_array))
 
 
 def filter_eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The result of the call with a `ShapeDtypeStruct` for each array, found without computing anything."""
-    return _trace(fun, args, kwargs)[1].unpack()
+    return _trace(fun, args, kwargs).out_info.unpack()
 
 
 def filter_make_jaxpr(fun: Callable[..., Any]) -> Callable[..., tuple[Any, Any, Any]]:
     """A function that traces `fun`, and gives the program, the types of the result's arrays, and its other leaves."""
 
     def make_jaxpr(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
-        traced, result = _trace(fun, args, kwargs)
-        return traced.jaxpr, result.frame.only(result.arrays), result.frame.fill([None] * len(result.arrays))
+        traced = _trace(fun, args, kwargs)
+        return traced.jaxpr, *partition(traced.out_info.unpack(), is_abstract_array)
 
     return make_jaxpr
 
 
 def _signature(arguments: Packed) -> tuple[Frame, tuple[gx.ShapeDtypeStruct, ...]]:
-    types = map(gx.typeof, arguments.arrays)
-    return arguments.frame, tuple([gx.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types])
+    avals = map(gx.typeof, arguments.arrays)
+    return arguments.frame, tuple([gx.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals])
 
 
 class _ClosureConverted(Module):

@@ -47,9 +47,24 @@ def _marked(tree: Any, is_leaf: IsLeaf) -> Any:
         return type(x) is tuple and not x
 
     def stops_at(x: Any) -> bool:
-        return x is None or is_empty(x) or (is_leaf is not None and is_leaf(x))
+        return is_empty(x) or (is_leaf is not None and is_leaf(x))
 
     return tree_map(lambda x: _EmptyTuple() if is_empty(x) else _Place(x), tree, is_leaf=stops_at)
+
+
+def _select(where: Callable[[Any], Any], marked: Any) -> tuple[list[Any], bool]:
+    """The nodes that `where` selects, and whether it gave one alone and not a sequence."""
+    selected = where(marked)
+    nodes: dict[int, Any] = {}
+    tree_flatten(marked, lambda node: nodes.setdefault(id(node), node) is _ABSENT)
+    is_single = id(selected) in nodes
+    targets = [selected] if is_single or not isinstance(selected, tuple | list) else list(selected)
+    if any(id(target) not in nodes for target in targets):
+        raise ValueError(
+            "tree_at: `where` must return a node of `pytree` or a sequence of them, using only its structure and not "
+            "the values of its leaves. A static field is not a node."
+        )
+    return targets, is_single
 
 
 def tree_at(
@@ -67,16 +82,10 @@ def tree_at(
     if (replace is _ABSENT) == (replace_fn is _ABSENT):
         raise ValueError("tree_at needs exactly one of `replace` and `replace_fn`.")
     marked = _marked(pytree, is_leaf)
-    selected = where(marked)
-    nodes: dict[int, Any] = {}
-    tree_flatten(marked, lambda node: nodes.setdefault(id(node), node) is _ABSENT)
-    is_single = id(selected) in nodes
-    targets = [selected] if is_single or not isinstance(selected, tuple | list) else list(selected)
-    if any(id(target) not in nodes for target in targets):
-        raise ValueError(
-            "tree_at: `where` must return a node of `pytree` or a sequence of them, using only its structure and not "
-            "the values of its leaves. A static field is not a node."
-        )
+    targets, is_single = _select(where, marked)
+    if any(target is None for target in targets):  # Only now, so that `where` can test for None.
+        marked = _marked(pytree, lambda x: x is None or (is_leaf is not None and is_leaf(x)))
+        targets, is_single = _select(where, marked)
     if replace is _ABSENT:
         values = [replace_fn(_unmarked(target)) for target in targets]
     else:
@@ -85,8 +94,8 @@ def tree_at(
         raise ValueError(f"tree_at: `where` selects {len(targets)} nodes, but `replace` has {len(values)} values.")
     replacements = dict(zip(map(id, targets), values))
     parts, treedef = tree_flatten(marked, lambda node: id(node) in replacements or type(node) is _EmptyTuple)
-    if sum(id(part) in replacements for part in parts) != len(targets):
-        raise ValueError("tree_at: `where` must not select a node twice, nor one node inside another.")
+    if sum(id(part) in replacements for part in parts) != len(replacements):
+        raise ValueError("tree_at: `where` must not select one node inside another, nor one that occurs twice.")
     return treedef.unflatten([replacements[id(x)] if id(x) in replacements else _unmarked(x) for x in parts])
 
 
