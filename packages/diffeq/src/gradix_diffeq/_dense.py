@@ -9,11 +9,11 @@ import gradix.numpy as gnp
 from gradix import Array
 from gradix.struct import field, filter_jit
 from gradix_diffeq import _trees as trees
-from gradix_diffeq._path import AbstractPath
+from gradix_diffeq._global_interpolation import AbstractGlobalInterpolation
 from gradix_diffeq._trees import PyTree, Scalar
 
 
-class DenseInterpolation(AbstractPath):
+class DenseInterpolation(AbstractGlobalInterpolation):
     """Dense output. It is NaN outside the interval that the solve covered.
 
     The first `ts_size` of `ts` are the ends of the steps on the solver's clock, `direction * t`, and the rows of
@@ -49,11 +49,8 @@ class DenseInterpolation(AbstractPath):
 
 @filter_jit
 def _evaluate(dense: DenseInterpolation, t: Array, left: bool, is_derivative: bool) -> PyTree:
-    if t.ndim:
-        raise ValueError(f"Dense output takes one time, but got shape {t.shape}. For many, use `vmap(sol.evaluate)`.")
     t, steps = trees.scale(dense.direction, t), dense.ts_size - 1
-    index = gnp.searchsorted(dense.ts, t, side="left" if left else "right") - 1
-    index = gnp.maximum(gnp.minimum(index, steps - 1), 0)
+    index = dense._piece(t, left)
     t0, t1 = trees.row(dense.ts, index), trees.row(dense.ts, index + 1)
     step = dense.interpolation_cls(t0=t0, t1=t1, **trees.row(dense.infos, index))
     if is_derivative:

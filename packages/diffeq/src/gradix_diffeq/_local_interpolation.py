@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -45,14 +44,6 @@ class LocalLinearInterpolation(_StepInterpolation):
         return trees.combine([fraction], [trees.subtract(self.y1, self.y0)], self.y0)
 
 
-def _horner(coefficients: Sequence[PyTree], x: Scalar) -> PyTree:
-    """The polynomial with these coefficients, the constant one first."""
-    value = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        value = trees.combine([x], [value], coefficient)
-    return value
-
-
 class ThirdOrderHermitePolynomialInterpolation(_StepInterpolation):
     """The cubic from `y0` to `y1` whose slopes at the ends, times the step's length, are `k0` and `k1`."""
 
@@ -71,7 +62,7 @@ class ThirdOrderHermitePolynomialInterpolation(_StepInterpolation):
     def _at(self, fraction: Scalar) -> PyTree:
         data = [trees.subtract(self.y1, self.y0), self.k0, self.k1]
         higher = [trees.combine(weights, data) for weights in ([3, -2, -1], [-2, 1, 1])]
-        return _horner([self.y0, self.k0, *higher], fraction)
+        return trees.horner([self.y0, self.k0, *higher], fraction)
 
 
 class FourthOrderPolynomialInterpolation(_StepInterpolation):
@@ -86,7 +77,7 @@ class FourthOrderPolynomialInterpolation(_StepInterpolation):
         k = trees.unstack(self.k, len(self.c_mid))
         data = [trees.subtract(self.y1, self.y0), k[0], k[-1], trees.combine(self.c_mid, k)]
         higher = [trees.combine(weights, data) for weights in ([-5, -4, 1, 16], [14, 5, -3, -32], [-8, -2, 2, 16])]
-        return _horner([self.y0, k[0], *higher], fraction)
+        return trees.horner([self.y0, k[0], *higher], fraction)
 
 
 class StageInterpolation(_StepInterpolation):
@@ -98,5 +89,5 @@ class StageInterpolation(_StepInterpolation):
     weights: ClassVar[np.ndarray]
 
     def _at(self, fraction: Scalar) -> PyTree:
-        b = [fraction * _horner(row.tolist(), fraction) if row.any() else 0 for row in self.weights]
+        b = [fraction * trees.horner(row.tolist(), fraction) if row.any() else 0 for row in self.weights]
         return trees.combine(b, trees.unstack(self.k, len(b)), self.y0)

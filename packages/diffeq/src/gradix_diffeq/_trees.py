@@ -42,6 +42,14 @@ def combine(weights: Iterable[Scalar], trees: Sequence[PyTree], start: PyTree = 
     return add(*terms) if start is None else add(start, add(*terms))
 
 
+def horner(coefficients: Sequence[PyTree], x: Scalar) -> PyTree:
+    """The polynomial with these coefficients, the constant one first."""
+    value = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        value = combine([x], [value], coefficient)
+    return value
+
+
 def is_known(value: Any, expected: float) -> bool:
     """Whether `value` is a plain number, known while tracing, that equals `expected`."""
     return isinstance(value, int | float | np.generic) and bool(value == expected)
