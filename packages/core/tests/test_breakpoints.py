@@ -111,3 +111,16 @@ def test_an_exception_in_a_callback_keeps_its_traceback():
     with gx.config.override("traceback_filtering", "auto"), pytest.raises(KeyError, match="3") as caught:
         f()
     assert [frame.name for frame in traceback.extract_tb(caught.tb)][1:] == ["refuse"]
+
+
+def test_a_reference_shows_its_present_contents(capsys):
+    @gx.jit
+    def bump(counter):
+        counter[...] += 1
+        gx.debug.print("printed {}", counter)
+        gx.debug.breakpoint(stdin=io.StringIO("p int(counter)\n"))
+        counter[...] += 1
+
+    counter = gx.new_ref(gnp.int32(40))
+    gx.jit(lambda: bump(counter))()
+    assert capsys.readouterr().out.startswith("printed 41\nEntering jdb:\n(jdb) 41\n") and counter[...] == 42

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradix._base.dtypes import INEXACT
 from gradix._base.pytree import PyTreeDef, tree_structure
-from gradix._base.source import located
+from gradix._base.source import hide_frames, located
 from gradix._control.scan import map_examples
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
@@ -30,7 +30,7 @@ from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.masks import Cotangent, add_cotangents, unmasked
 from gradix._transforms.split import Defer
 
-__all__ = ["Primitive", "check", "current_trace", "jit_arrays", "reference_evaluation"]
+__all__ = ["Primitive", "check", "current_trace", "hide_frames", "jit_arrays", "reference_evaluation"]
 
 
 class Primitive(ABC):

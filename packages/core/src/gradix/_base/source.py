@@ -35,7 +35,7 @@ _is_internal = _InternalFiles()
 
 
 def hide_frames(folder: str) -> None:
-    """Says that a plugin's code is not the user's."""
+    """Says that the code in a plugin's or a library's folder is not the user's. Errors name the line that calls it."""
     _is_internal.prefixes += (folder + os.sep,)
     _is_internal.clear()
 

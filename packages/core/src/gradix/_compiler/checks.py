@@ -49,7 +49,7 @@ class Record(NamedTuple):
 
 def raise_failed_check(records: Sequence[Record], status: np.ndarray) -> None:
     for record in records:
-        if status[record.start] != _PASSED:
+        if status.item(record.start) != _PASSED:
             raise record.error(status)
 
 

@@ -15,6 +15,7 @@ from gradix._control.callback import VMAP_METHODS, Callback, HostFunction
 from gradix._ir.types import ArrayType
 from gradix._primitives import shape
 from gradix._tracing.array import Array, ConcreteArray, as_array, is_array_like
+from gradix._tracing.cells import Mutable
 from gradix._transforms.flags import merge, partition
 
 
@@ -31,7 +32,9 @@ def call_back(
     if not callable(function):
         raise TypeError(located(f"{name} needs a callable, got {function!r}."))
     leaves, in_tree = tree_flatten(arguments)
-    leaves = [as_array(leaf) if is_array_like(leaf) else leaf for leaf in leaves]
+    leaves = [
+        leaf.load() if isinstance(leaf, Mutable) else as_array(leaf) if is_array_like(leaf) else leaf for leaf in leaves
+    ]
     is_sent = [isinstance(leaf, Array) and leaf.size > 0 for leaf in leaves]
     kept, sent = partition(leaves, is_sent)
     kept = [_empty(leaf.aval) if isinstance(leaf, Array) else leaf for leaf in kept]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from gradix._base.pytree import PyTreeDef, tree_flatten
 from gradix._base.source import is_internal
 from gradix._tracing.array import Array
+from gradix._tracing.cells import Mutable
 from gradix._tracing.core import Trace, Tracer, state
 from gradix._tracing.staging import StagingTrace
 from gradix._transforms.flags import merge, partition, present
@@ -49,7 +50,7 @@ class Snapshot:
         self._traced: list[Array] = []
         running = itertools.dropwhile(lambda item: is_internal(item[0].f_code), traceback.walk_stack(sys._getframe()))
         shown = (item for item in running if not (only_users and is_internal(item[0].f_code)))
-        self._frames = [self._capture(*item) for item in itertools.islice(shown, limit)]
+        self._frames = [self._capture(*item, not depth) for depth, item in enumerate(itertools.islice(shown, limit))]
 
     def take_traced(self) -> list[Array]:
         """Once only, since compiled code keeps the snapshot and must not keep tracers."""
@@ -65,13 +66,15 @@ class Snapshot:
 
         return [frame._replace(locals=filled(frame.locals)) for frame in self._frames]
 
-    def _capture(self, frame: FrameType, line: int) -> Frame:
-        variables = {name: self._without_tracers(value) for name, value in list(frame.f_locals.items())}
+    def _capture(self, frame: FrameType, line: int, is_innermost: bool) -> Frame:
+        variables = {name: self._without_tracers(value, is_innermost) for name, value in list(frame.f_locals.items())}
         return Frame(frame.f_code.co_filename, line, frame.f_code.co_name, frame.f_globals, variables)
 
-    def _without_tracers(self, value: Any) -> Any:
+    def _without_tracers(self, value: Any, reads_references: bool) -> Any:
         with contextlib.suppress(Exception):  # Not every value is a pytree: a list may hold itself.
             leaves, tree = tree_flatten(value)
+            if reads_references:  # Those of outer frames may be the same ones, which a function must not reach twice.
+                leaves = [leaf.load() if isinstance(leaf, Mutable) else leaf for leaf in leaves]
             if any(isinstance(leaf, Tracer) for leaf in leaves):
                 readable = list(map(_readable, leaves))
                 is_traced = [isinstance(x, Array) for x in readable]

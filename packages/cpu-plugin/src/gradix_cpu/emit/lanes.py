@@ -28,6 +28,7 @@ from gradix_cpu.emit.function import I32, I64, DType, Loop, Operand, constant, c
 from gradix_cpu.emit.masks import Masks
 from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
 from gradix_cpu.emit.store_groups import interleaved_stores
+from gradix_cpu.emit.summary import reports_failure
 from gradix_cpu.emit.widths import LanePlan, Stage
 
 _LARGEST_SPECULATED_ARM = 12  # In statements. Running it costs less than testing whether any lane needs it.
@@ -301,7 +302,8 @@ class LaneEmitter(StatementEmitter):
         summary, outer = self.summaries.of_block(block), self.mask
         self.mask = mask = self.masks.both(outer, condition)
         if summary.touches_memory or summary.loops or summary.size > _LARGEST_SPECULATED_ARM:
-            likely = False if self.is_shared(block) else None  # Keeps the spills around the call out of the way.
+            # Keeps the spills around a call, or a failure, out of the way.
+            likely = False if self.is_shared(block) or reports_failure(block) else None
             self.fork(self.masks.any(mask), summary.assigned, partial(self.arm, block), likely=likely)
         else:
             self.block(block)

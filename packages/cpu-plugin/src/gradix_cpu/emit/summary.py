@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gradix.backend import (
     Assign,
@@ -82,6 +82,11 @@ def _repeats(statement: Statement) -> float:
     return 1
 
 
+def reports_failure(block: Block) -> bool:
+    """Whether it is the arm that a failed check takes, and so hardly ever runs. No other code here needs atomics."""
+    return bool(block) and isinstance(block[-1], Store) and block[-1].atomic
+
+
 class Summaries:
     """Summarises each block and statement of one kernel once."""
 
@@ -95,7 +100,9 @@ class Summaries:
             summary = self._statements[statement] = Summary(1, 1, loops=not isinstance(statement, If))
             summary.has_lanes = isinstance(statement, (Lanes, Parallel))
             for block in inner_blocks(statement):
-                summary.include(self.of_block(block))
+                inner = self.of_block(block)
+                is_rare = isinstance(statement, If) and reports_failure(block)
+                summary.include(replace(inner, size=1, work=1, latency=0, loops=0) if is_rare else inner)
             if not isinstance(statement, If):
                 summary.carried = max(summary.carried, len(summary.assigned))
             summary.work *= _repeats(statement)

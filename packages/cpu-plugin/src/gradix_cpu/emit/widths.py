@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from gradix.backend import Constant, Lanes, Value
+from gradix.backend import Constant, If, Lanes, Value, walk
 from gradix_cpu.emit.divergence import Divergence
-from gradix_cpu.emit.summary import Summaries, Summary, upper_bound
+from gradix_cpu.emit.summary import Summaries, Summary, reports_failure, upper_bound
 from gradix_cpu.target import Target
 
 _MAX_LANES = 64  # A mask fits an integer register.
@@ -36,7 +36,7 @@ class LanePlan:
 
 def plan_lanes(loop: Lanes, summaries: Summaries, target: Target) -> LanePlan:
     divergence, body = Divergence(loop, summaries), summaries.of_block(loop.body)
-    element_bytes = _element_bytes(divergence)
+    element_bytes = _element_bytes(loop, divergence)
     register = target.vector_bytes // element_bytes
     bound = upper_bound(loop.count)
     width = min(register * _interleaving(body, bound, divergence, target), _MAX_LANES)
@@ -49,12 +49,17 @@ def _power_of_two_from(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def _element_bytes(divergence: Divergence) -> int:
+def _element_bytes(loop: Lanes, divergence: Divergence) -> int:
     """The widest size that a fair share of the vectors have."""
+    arms = [x.then for x in walk(loop.body) if isinstance(x, If) and reports_failure(x.then)]
+    rare = {statement for arm in arms for statement in walk(arm)}
     sizes = Counter(
         value.dtype.itemsize
         for value in divergence.varying
-        if isinstance(value, Value) and value.dtype.kind != "b" and value not in divergence.strides
+        if isinstance(value, Value)
+        and value.dtype.kind != "b"
+        and value not in divergence.strides
+        and value not in rare
     )
     return max((size for size, count in sizes.items() if 4 * count >= sizes.total()), default=4)
 

@@ -10,15 +10,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import gradix
 from gradix import tree_util
+from gradix.extend import hide_frames
 from gradix_nn._graph.nodes import Node, Path, format_path
 from gradix_nn._graph.static import MISSING, Frozen
 from gradix_nn._graph.structure import Builder, Contents, Definition, GraphDef, PytreeDef, VariableDef, Walk
 from gradix_nn._graph.variables import Variable, raw_value_of
+
+hide_frames(os.path.dirname(os.path.dirname(__file__)))
 
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
