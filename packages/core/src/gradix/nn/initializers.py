@@ -81,22 +81,24 @@ def _in_disc(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[A
     return ops.make_complex(radius * ops.cos(angle), radius * ops.sin(angle))
 
 
-def _unit_truncated_normal(key: Array, shape: Shape, dtype: DType) -> Array:
+def _truncated_normal_with(variance: Array, key: Array, shape: Shape, dtype: DType) -> Array:
     if dtype in dtypes.COMPLEX:
-        return _in_disc(key, shape, dtype, lambda u: ops.log1p(u * math.expm1(-(_CUT**2))) / -_COMPLEX_VARIANCE)
-    return random.truncated_normal(key, -_CUT, _CUT, shape, dtype) / math.sqrt(_REAL_VARIANCE)
+        unit = _in_disc(key, shape, dtype, lambda u: ops.log1p(u * math.expm1(-(_CUT**2))) / -_COMPLEX_VARIANCE)
+        return unit * ops.sqrt(variance)
+    return random.truncated_normal(key, -_CUT, _CUT, shape, dtype) * (ops.sqrt(variance) / math.sqrt(_REAL_VARIANCE))
 
 
-def _unit_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
+def _uniform_with(variance: Array, key: Array, shape: Shape, dtype: DType) -> Array:
     if dtype in dtypes.COMPLEX:
-        return _in_disc(key, shape, dtype, lambda u: 2 * u)
-    return random.uniform(key, shape, dtype, -1) * math.sqrt(3)
+        return _in_disc(key, shape, dtype, lambda u: 2 * u) * ops.sqrt(variance)
+    return random.uniform(key, shape, dtype, -1) * ops.sqrt(3 * variance)
 
 
-_OF_UNIT_VARIANCE: dict[str, Callable[[Array, Shape, DType], Array]] = {
-    "truncated_normal": _unit_truncated_normal,
-    "normal": random.normal,
-    "uniform": _unit_uniform,
+# A real sample is scaled by one factor, so that a narrow float is rounded once.
+_WITH_VARIANCE: dict[str, Callable[[Array, Array, Shape, DType], Array]] = {
+    "truncated_normal": _truncated_normal_with,
+    "normal": lambda variance, key, shape, dtype: random.normal(key, shape, dtype) * ops.sqrt(variance),
+    "uniform": _uniform_with,
 }
 _FANS: dict[str, Callable[[float, float], float]] = {
     "fan_in": lambda fan_in, fan_out: fan_in,
@@ -121,7 +123,7 @@ def variance_scaling(
     Axes that are not named are a receptive field, which multiplies both. `distribution` is "truncated_normal",
     "normal" or "uniform".
     """
-    for name, value, choices in (("mode", mode, _FANS), ("distribution", distribution, _OF_UNIT_VARIANCE)):
+    for name, value, choices in (("mode", mode, _FANS), ("distribution", distribution, _WITH_VARIANCE)):
         if value not in choices:
             raise ValueError(located(f"variance_scaling: {name} must be one of {list(choices)}, but got {value!r}."))
 
@@ -133,8 +135,8 @@ def variance_scaling(
         if 0 in shape:
             return gnp.zeros(shape, dtype)
         field = math.prod(shape) / (inputs * outputs * batch)
-        deviation = (scale / _FANS[mode](inputs * field, outputs * field)) ** 0.5
-        return _OF_UNIT_VARIANCE[distribution](key, shape, dtype) * gnp.asarray(deviation, dtype)
+        variance = gnp.asarray(scale / _FANS[mode](inputs * field, outputs * field), dtype)
+        return _WITH_VARIANCE[distribution](variance, key, shape, dtype)
 
     return _initializer(make, dtype)
 
