@@ -1,5 +1,7 @@
 """Training steps through the module library, object handling included."""
 
+import functools
+
 import jax.numpy as jnp
 import optax
 from flax import nnx
@@ -53,3 +55,10 @@ def batch_norm_cnn_step(batch):
             return self.head(jnp.mean(nnx.relu(self.norm2(self.conv2(x))), (1, 2)))
 
     return trainer(Net(nnx.Rngs(0))), (normal(batch, 28, 28, 1), integers(10, batch))
+
+
+@workload(small=dict(layers=2), cpu=dict(layers=50), gpu=dict(layers=50))
+def module_call_overhead(layers):
+    """Two variables a layer, with next to nothing to compute: the time is that of handling the graph."""
+    model = nnx.Sequential(*(nnx.Linear(4, 4, rngs=nnx.Rngs(seed)) for seed in range(layers)))
+    return functools.partial(nnx.jit(lambda model, x: model.layers[-1](x)), model), (normal(4),)

@@ -1,5 +1,6 @@
 """Neural-network modules, layers, optimisers and checkpoints for gradix."""
 
+from gradix.backend import hide_frames as _hide_frames
 from gradix.nn import celu as celu
 from gradix.nn import elu as elu
 from gradix.nn import gelu as gelu
@@ -26,6 +27,7 @@ from gradix.nn import standardize as standardize
 from gradix.nn import swish as swish
 from gradix.nn import tanh as tanh
 from gradix_nn import initializers as initializers
+from gradix_nn import metrics as metrics
 from gradix_nn._functional.attention import combine_masks as combine_masks
 from gradix_nn._functional.attention import make_attention_mask as make_attention_mask
 from gradix_nn._functional.attention import make_causal_mask as make_causal_mask
@@ -33,6 +35,7 @@ from gradix_nn._functional.pooling import avg_pool as avg_pool
 from gradix_nn._functional.pooling import max_pool as max_pool
 from gradix_nn._functional.pooling import min_pool as min_pool
 from gradix_nn._functional.pooling import pool as pool
+from gradix_nn._graph import filters as _filters
 from gradix_nn._graph.containers import Dict as Dict
 from gradix_nn._graph.containers import List as List
 from gradix_nn._graph.filters import All as All
@@ -51,6 +54,7 @@ from gradix_nn._graph.operations import clone as clone
 from gradix_nn._graph.operations import find_duplicates as find_duplicates
 from gradix_nn._graph.operations import flatten as flatten
 from gradix_nn._graph.operations import graphdef as graphdef
+from gradix_nn._graph.operations import map_leaves as _map_leaves
 from gradix_nn._graph.operations import merge as merge
 from gradix_nn._graph.operations import pop as pop
 from gradix_nn._graph.operations import recursive_map as recursive_map
@@ -60,6 +64,7 @@ from gradix_nn._graph.operations import state as state
 from gradix_nn._graph.operations import update as update
 from gradix_nn._graph.operations import view as view
 from gradix_nn._graph.operations import with_attributes as with_attributes
+from gradix_nn._graph.partitioning import logical_axis_rules as logical_axis_rules
 from gradix_nn._graph.pytree import Data as Data
 from gradix_nn._graph.pytree import Object as Object
 from gradix_nn._graph.pytree import Pytree as Pytree
@@ -137,12 +142,18 @@ from gradix_nn._optimizer import OptArray as OptArray
 from gradix_nn._optimizer import Optimizer as Optimizer
 from gradix_nn._optimizer import OptState as OptState
 from gradix_nn._optimizer import OptVariable as OptVariable
+from gradix_nn._sharding import get_abstract_model as get_abstract_model
+from gradix_nn._sharding import get_named_sharding as get_named_sharding
+from gradix_nn._sharding import get_partition_spec as get_partition_spec
+from gradix_nn._sharding import with_partitioning as with_partitioning
+from gradix_nn._summary import display as display
+from gradix_nn._summary import tabulate as tabulate
 from gradix_nn._transforms.autodiff import DiffState as DiffState
-from gradix_nn._transforms.autodiff import custom_vjp as custom_vjp
 from gradix_nn._transforms.autodiff import grad as grad
 from gradix_nn._transforms.autodiff import value_and_grad as value_and_grad
 from gradix_nn._transforms.branches import cond as cond
 from gradix_nn._transforms.branches import switch as switch
+from gradix_nn._transforms.custom import custom_vjp as custom_vjp
 from gradix_nn._transforms.jit import cached_partial as cached_partial
 from gradix_nn._transforms.jit import jit as jit
 from gradix_nn._transforms.loops import fori_loop as fori_loop
@@ -161,3 +172,7 @@ from gradix_nn._transforms.scan import scan as scan
 from gradix_nn.initializers import Initializer as Initializer
 from gradix_nn.metrics import Metric as Metric
 from gradix_nn.metrics import MultiMetric as MultiMetric
+
+filterlib, map, variables, VariableState = _filters, _map_leaves, state, Variable  # Other names that Flax has.
+
+_hide_frames(__path__[0])  # So that errors point at the user's line.

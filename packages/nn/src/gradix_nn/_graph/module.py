@@ -8,6 +8,7 @@ from typing import Any
 import gradix
 from gradix_nn._graph import filters as filterlib
 from gradix_nn._graph.filters import Filter
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.nodes import Key, Path
 from gradix_nn._graph.pytree import Pytree, data
 from gradix_nn._graph.traversal import iter_children, iter_graph
@@ -56,6 +57,7 @@ class Module(Pytree):
         """The modules that are attributes of this one, with their names."""
         return ((key, child) for key, child in iter_children(self) if isinstance(child, Module))
 
+    @in_any_mode
     def set_attributes(self, *filters: Filter, raise_if_not_found: bool = True, **attributes: Any) -> None:
         """Sets each attribute in all the modules that have it, or in those of them that a filter selects."""
         set_attributes(self, filters or ..., raise_if_not_found, attributes)
@@ -69,6 +71,7 @@ class Module(Pytree):
         self.set_attributes(deterministic=True, use_running_average=True, **attributes, raise_if_not_found=False)
 
 
+@in_any_mode
 def iter_modules(module: Any, /) -> Iterator[tuple[Path, Module]]:
     """Each module in a graph once, with its path, children before their parent."""
     return ((path, value) for path, value in iter_graph(module) if isinstance(value, Module))

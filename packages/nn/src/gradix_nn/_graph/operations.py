@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import gradix
 from gradix import tree_util
 from gradix_nn._graph.filters import Filter, to_predicate
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.module import selected_modules, set_attributes
 from gradix_nn._graph.nodes import Key, Node, Path, children, format_path, is_container, reachable
 from gradix_nn._graph.pytree import Pytree, data, has_data
@@ -31,17 +32,20 @@ from gradix_nn._graph.variables import Variable
 Graph = TypeVar("Graph")
 
 
+@in_any_mode
 def flatten(node: Any, /) -> tuple[GraphDef, FlatState]:
     """The structure of a graph, and its variables and arrays with their paths."""
     walk = Walk()
     return walk.graphdef(node), FlatState(zip(walk.paths, walk.leaves))
 
 
+@in_any_mode
 def graphdef(node: Any, /) -> GraphDef:
     """The structure of a graph, without its state."""
     return Walk().graphdef(node)
 
 
+@in_any_mode
 def state(node: Any, *filters: Filter) -> Any:
     """The graph's own variables and arrays, as one `State` or as one for each filter.
 
@@ -50,6 +54,7 @@ def state(node: Any, *filters: Filter) -> Any:
     return one_or_several([from_flat_state(part) for part in partition(flatten(node)[1], filters or [...])])
 
 
+@in_any_mode
 def split(node: Any, *filters: Filter) -> tuple[Any, ...]:
     """The `GraphDef`, followed by the states that `state` gives. The filters must select everything between them."""
     definition, entries = flatten(node)
@@ -162,6 +167,7 @@ def pop(node: Any, *filters: Filter) -> Any:
     return one_or_several([from_flat_state(part) for part in parts])
 
 
+@in_any_mode
 def clone(node: Graph, variables: bool = True, *, arrays: bool = False) -> Graph:
     """A copy of a graph, with new variables unless `variables` is false, and with new arrays if `arrays`."""
     if arrays and not variables:
@@ -172,12 +178,14 @@ def clone(node: Graph, variables: bool = True, *, arrays: bool = False) -> Graph
     return merge(definition, entries, copy=variables)
 
 
+@in_any_mode
 def map_leaves(f: Callable[[Path, Any], Any], node: Graph, /) -> Graph:
     """A new graph with `f(path, leaf)` in the place of each variable and array."""
     definition, whole = split(node)
     return merge(definition, map_state(f, whole))
 
 
+@in_any_mode
 def recursive_map(f: Callable[[Path, Any], Any], node: Any, /) -> Any:
     """A copy of a graph in which everything, children first, is replaced by `f(path, value)`. Variables are shared."""
     results: dict[int, tuple[Node, Any]] = {}
@@ -221,6 +229,7 @@ def set_metadata(node: Any, /, *, only: Filter = Variable, **metadata: Any) -> N
             variable.set_metadata(**metadata)
 
 
+@in_any_mode
 def view(node: Graph, /, *, only: Filter = ..., raise_if_not_found: bool = True, **kwargs: Any) -> Graph:
     """A copy that shares the variables, in which each module's `set_view` has been given the keywords that it takes."""
     result, unused = clone(node, variables=False), set(kwargs)
@@ -236,6 +245,7 @@ def view(node: Graph, /, *, only: Filter = ..., raise_if_not_found: bool = True,
     return result
 
 
+@in_any_mode
 def with_attributes(node: Graph, /, *, only: Filter = ..., raise_if_not_found: bool = True, **attributes: Any) -> Graph:
     """A copy that shares the variables, changed as `Module.set_attributes` would change it."""
     result = clone(node, variables=False)

@@ -17,7 +17,7 @@ import numpy as np
 import gradix
 from gradix import tree_util
 from gradix.extend import current_trace
-from gradix_nn._graph.nodes import Key, Node, is_container, is_node, key_order, new_version, reachable
+from gradix_nn._graph.nodes import Key, Node, Path, is_container, is_node, key_order, new_version, reachable
 from gradix_nn._graph.rendering import Layout, Rendered, Size
 from gradix_nn._graph.static import MISSING, Frozen, can_change
 from gradix_nn._graph.variables import Variable
@@ -95,6 +95,7 @@ class Shell(NamedTuple):
     type: type[Pytree]
     names: tuple[str, ...]  # Of the data attributes, in order.
     static: Frozen  # A dict of the others.
+    is_stable: bool  # Whether none of those can change in place, so that a node may remember its shell.
 
     def fits(self, attributes: dict[str, Any]) -> bool:
         rest = self.static.value
@@ -105,10 +106,12 @@ class Shell(NamedTuple):
     def fill(self, node: Pytree, values: Iterable[Any]) -> Pytree:
         """Gives a node exactly these attributes. Those that it has already keep their order."""
         attributes, old = {**self.static.value, **dict(zip(self.names, values))}, vars(node)
+        if old:  # An equal list, say, must not be swapped for that of the node which the shell was taken from.
+            attributes.update({name: old[name] for name in self.static.equal_entries(old)})
         for name in old.keys() - attributes.keys():
             del old[name]
         old.update(sorted(attributes.items()))
-        node._renew(frozenset(self.names))
+        node._renew(frozenset(self.names), self)
         return node
 
 
@@ -156,11 +159,11 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
         node._renew(frozenset())
         return node
 
-    def _renew(self, data_names: frozenset[str]) -> None:
+    def _renew(self, data_names: frozenset[str], shell: Shell | None = None) -> None:
         """Follows each change to the attributes."""
         _set_slot(self, "_data_names", data_names)
         _set_slot(self, "_version", new_version())
-        _set_slot(self, "_shell", None)
+        _set_slot(self, "_shell", shell)
 
     @staticmethod
     def _key(name: str) -> Key:
@@ -171,6 +174,7 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
         self._check_mutable(self._key(name))
         if inspect.isdatadescriptor(getattr(type(self), name, None)):
             _set_slot(self, name, value)
+            self._renew(self._data_names)
         else:
             self._store(name, value)
 
@@ -219,8 +223,8 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
         """The values of the data attributes, and the rest."""
         attributes, shell = vars(self), self._shell
         # Writing to `vars(node)` gets past `__setattr__`, so even a remembered shell is checked.
-        if shell is None or not shell.fits(attributes):
-            shell = self._new_shell()
+        if shell is None or not (shell.is_stable and shell.fits(attributes)):
+            _set_slot(self, "_shell", shell := self._new_shell())
         return [attributes[name] for name in shell.names], shell
 
     def _new_shell(self) -> Shell:
@@ -228,13 +232,12 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
         for name in self._sorted_names():
             value = vars(self)[name]
             # A module that has been put into a static list has state that must not be taken for a constant.
-            if name in self._data_names or not self._is_pytree or any(map(is_node, _contents(value))):
+            holds_state = is_data(value) or (can_change(value) and any(map(is_node, _contents(value))))
+            if holds_state or name in self._data_names or not self._is_pytree:
                 names.append(name)
             else:
                 rest[name] = value
-        shell = Shell(type(self), tuple(names), Frozen(rest))
-        _set_slot(self, "_shell", None if any(map(can_change, rest.values())) else shell)
-        return shell
+        return Shell(type(self), tuple(names), Frozen(rest), not any(map(can_change, rest.values())))
 
     def __getstate__(self) -> tuple[dict[str, Any], frozenset[str]]:
         return vars(self), self._data_names
@@ -248,20 +251,21 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
 
     def _layout(self) -> Layout:
         entries = [(f"{name}=", value) for name, value in vars(self).items() if not name.startswith("_")]
-        sizes = sizes_by_type(node for _, node in reachable(self) if isinstance(node, Variable))
+        groups = group_by_type({path: node for path, node in reachable(self) if isinstance(node, Variable)})
+        sizes = {name: size for name, group in groups.items() if (size := Size.of(list(group.values()))).elements}
         if len(sizes) > 1:
             sizes["Total"] = Size(*map(sum, zip(*sizes.values())))
         comment = ", ".join(f"{name}: {size}" for name, size in sizes.items())
         return Layout(f"{type(self).__name__}(", entries, ")", comment, abbreviates=True)
 
 
-def sizes_by_type(variables: Iterable[Variable]) -> dict[str, Size]:
-    """Keys and counts of random streams go under one name."""
-    groups = collections.defaultdict(list)
-    for variable in variables:
+def group_by_type(variables: Mapping[Path, Variable]) -> dict[str, dict[Path, Variable]]:
+    """By the names of the types, in order. Keys and counts of random streams go under one name."""
+    groups: dict[str, dict[Path, Variable]] = collections.defaultdict(dict)
+    for path, variable in variables.items():
         name = type(variable).__name__
-        groups["RngState" if name in ("RngKey", "RngCount") else name].append(variable)
-    return {name: size for name in sorted(groups) if (size := Size.of(groups[name])).elements}
+        groups["RngState" if name in ("RngKey", "RngCount") else name][path] = variable
+    return dict(sorted(groups.items()))
 
 
 def _register(cls: type[Pytree]) -> None:

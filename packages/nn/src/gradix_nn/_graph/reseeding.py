@@ -11,7 +11,9 @@ import numpy as np
 import gradix
 from gradix import numpy as gnp
 from gradix_nn._graph.filters import Filter, to_predicate
+from gradix_nn._graph.modes import in_any_mode, is_tree_mode
 from gradix_nn._graph.nodes import Path, format_path
+from gradix_nn._graph.operations import clone
 from gradix_nn._graph.rngs import RngStream, Shape, Shapes, as_key, shape_for
 from gradix_nn._graph.static import MISSING
 from gradix_nn._graph.traversal import iter_graph
@@ -43,8 +45,11 @@ def _restart(stream: RngStream, key: Any) -> None:
     stream.count.set_value(gnp.zeros(key.shape, np.uint32))
 
 
-def _temporarily(node: Any, new_key: Callable[[Path, RngStream], Any]) -> Any:
+def _temporarily(node: Any, new_key: Callable[[Path, RngStream], Any], in_copy: bool = False) -> Any:
     """Restarts each stream for which `new_key` gives a key. Without a node, it does so around a function's calls."""
+    if node is not MISSING and in_copy:
+        with _temporarily(node, new_key):
+            return clone(node)
     if node is not MISSING:
         backups = Backups()
         for path, stream in _streams(node):
@@ -64,11 +69,21 @@ def _temporarily(node: Any, new_key: Callable[[Path, RngStream], Any]) -> Any:
     return decorate
 
 
-def split_rngs(node: Any = MISSING, /, *, splits: Shape, only: Filter = ..., squeeze: bool = False) -> Any:
+def split_rngs(
+    node: Any = MISSING,
+    /,
+    *,
+    splits: Shape,
+    only: Filter = ...,
+    squeeze: bool = False,
+    graph: bool | None = None,
+    graph_updates: bool | None = None,
+) -> Any:
     """Gives the selected streams in a graph arrays of keys of the shape `splits`, for `vmap` or `scan` to map over.
 
     It returns what `restore_rngs` takes, which is also a context manager. Without `node` it is a decorator, which
     splits the streams in a function's arguments for the length of each call. `squeeze` drops an axis of length 1.
+    With `graph_updates=False` it returns a split copy of `node` instead.
     """
     if squeeze and splits != 1:
         raise ValueError(f"split_rngs: `squeeze=True` needs `splits=1`, but got {splits}.")
@@ -80,12 +95,20 @@ def split_rngs(node: Any = MISSING, /, *, splits: Shape, only: Filter = ..., squ
         keys = gradix.random.split(stream(), splits)
         return keys[0] if squeeze else keys
 
-    return _temporarily(node, new_key)
+    return _temporarily(node, new_key, is_tree_mode(graph, graph_updates))
 
 
-def fork_rngs(node: Any = MISSING, /, *, split: Shapes = None) -> Any:
+def fork_rngs(
+    node: Any = MISSING,
+    /,
+    *,
+    split: Shapes = None,
+    graph: bool | None = None,
+    graph_updates: bool | None = None,
+) -> Any:
     """Like `split_rngs`, with each stream replaced by its fork."""
-    return _temporarily(node, lambda path, stream: stream.fork(split=shape_for(split, path, stream)).key.get_value())
+    new_key = lambda path, stream: stream.fork(split=shape_for(split, path, stream)).key.get_value()
+    return _temporarily(node, new_key, is_tree_mode(graph, graph_updates))
 
 
 def _scalars_only(path: Path, key: Any, shape: tuple[int, ...]) -> Any:
@@ -101,6 +124,7 @@ _POLICIES = {
 }
 
 
+@in_any_mode
 def reseed(node: Any, /, *, policy: str | Callable[..., Any] = "scalars_only", **stream_keys: Any) -> None:
     """Restarts the streams with these names from new seeds or keys.
 

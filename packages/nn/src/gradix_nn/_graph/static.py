@@ -90,6 +90,11 @@ class Frozen:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Frozen) and self.key == other.key
 
+    def equal_entries(self, mapping: Mapping[str, Any]) -> list[str]:
+        """For a dict: the names under which `mapping` has what the dict had when it was wrapped."""
+        keys = self.key[1 + len(self.value) :]  # type: ignore[index]
+        return [name for name, key in zip(self.value, keys) if name in mapping and frozen(mapping[name]) == key]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.value,)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.nodes import Key, Node, Path, children
 
 
+@in_any_mode
 def iter_graph(node: Any, /) -> Iterator[tuple[Path, Any]]:
     """Everything in a graph with its path, children before their parent. A shared module or variable comes once."""
     seen: set[int] = set()
@@ -24,6 +26,7 @@ def iter_graph(node: Any, /) -> Iterator[tuple[Path, Any]]:
     return visit((), node)
 
 
+@in_any_mode
 def iter_children(node: Any, /) -> Iterator[tuple[Key, Any]]:
     """The modules and variables that are attributes of `node`, with their names."""
     return ((key, child) for key, child in children(node) if isinstance(child, Node))

@@ -15,6 +15,7 @@ import gradix
 from gradix import tree_util
 from gradix.extend import current_trace
 from gradix_nn._graph.nodes import Node, new_version
+from gradix_nn._graph.partitioning import sharded
 from gradix_nn._graph.rendering import Layout, Rendered, Size
 from gradix_nn._graph.static import MISSING, Frozen, frozen
 
@@ -23,6 +24,9 @@ Value = TypeVar("Value")
 _HOOKS = ("on_get_value", "on_set_value", "on_create_value", "on_add_axis", "on_remove_axis")
 _NO_METADATA = Frozen({})
 _VALUE_KEY = tree_util.GetAttrKey("value")
+
+# The version that it gave. While this stays the same, no variable's own version needs to be looked at.
+latest_metadata_edit = [0]
 
 
 @dataclasses.dataclass
@@ -92,7 +96,7 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
         self._metadata = {**self._class_hooks, **_renamed(metadata)} or _NO_METADATA.value
         self._value = self.create_value(value)
         if self._metadata.get("out_sharding") is not None and self._metadata.get("eager_sharding", True):
-            self._value = _sharded(self._value, self._metadata)
+            self._value = sharded(self._value, self._metadata)
 
     @classmethod
     def _make(cls, value: Any, metadata: dict[str, Any]) -> Self:
@@ -113,7 +117,8 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
     def _replace_metadata(self, metadata: dict[str, Any]) -> None:
         if metadata is not self._metadata and frozen(metadata) != frozen(self._metadata):
             self._check_mutable()
-            self._metadata, self._version = metadata, new_version()
+            self._metadata = metadata
+            self._version = latest_metadata_edit[0] = new_version()
 
     def _replace_value(self, value: Any) -> None:
         if value is not self._value:
@@ -279,10 +284,6 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
 def _renamed(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """`out_sharding` has two older names."""
     return {"out_sharding" if name in ("sharding", "sharding_names") else name: x for name, x in metadata.items()}
-
-
-def _sharded(value: Any, metadata: Mapping[str, Any]) -> Any:
-    return value
 
 
 def _written(old: Any, index: Any, new: Any) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gradix
+from gradix_nn._graph.modes import in_any_mode
+from gradix_nn._graph.structure import Walk
 from gradix_nn._transforms.boundary import RESULT, Args, Arguments, Changes, Copies, Function, describe, named_like
 from gradix_nn._transforms.loops import first_difference
 
@@ -39,15 +41,19 @@ def _difference(arguments: Arguments, x: Changes, y: Changes) -> tuple[Any, ...]
     first, second = dict(x.edited), dict(y.edited)
     for number in first | second:
         if first.get(number) != second.get(number):
-            return *arguments.node_paths[number], *first_difference(first.get(number), second.get(number))
+            unchanged = Walk(arguments.nodes).define_contents(arguments.nodes[number], ())
+            within = first_difference(first.get(number, unchanged), second.get(number, unchanged))
+            return *arguments.node_paths[number], *within
     return RESULT, *first_difference(x.result, y.result)
 
 
+@in_any_mode
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
     """`gradix.lax.cond` with modules among the operands, which get the changes of the branch that is taken."""
     return _branch("cond", lambda pure, values: gradix.lax.cond(pred, *pure, values), [true_fun, false_fun], operands)
 
 
+@in_any_mode
 def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
     """`gradix.lax.switch` with modules among the operands, which get the changes of the branch that is taken."""
     return _branch("switch", lambda pure, values: gradix.lax.switch(index, pure, values), branches, operands)

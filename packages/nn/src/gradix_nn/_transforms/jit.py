@@ -15,6 +15,7 @@ import numpy as np
 import gradix
 from gradix import tree_util
 from gradix.extend import current_trace
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.nodes import Path
 from gradix_nn._graph.static import MISSING
 from gradix_nn._graph.structure import GraphDef
@@ -63,11 +64,25 @@ class _Selection(NamedTuple):
         return not self.numbers.isdisjoint((path[1], path[1] - count)) if path[0] == ARGS else path[1] in self.names
 
 
+class _Token:
+    """Lives for as long as something that was traced for its structure."""
+
+
+_tokens: weakref.WeakValueDictionary[Hashable, _Token] = weakref.WeakValueDictionary()
+
+
 @tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _Signature:
-    graphdef: GraphDef
-    donated: tuple[int, ...]  # The positions of leaves.
+    """The structure of a call. Equal ones share a token, so that gradix's own guards compare them in one step."""
+
+    token: object
+    graphdef: GraphDef = dataclasses.field(compare=False)
+    donated: tuple[int, ...] = dataclasses.field(compare=False)  # The positions of leaves.
+
+    @classmethod
+    def of(cls, graphdef: GraphDef, donated: tuple[int, ...]) -> _Signature:
+        return cls(_tokens.setdefault((graphdef, donated), _Token()), graphdef, donated)
 
     @property
     def groups(self) -> tuple[tuple[int, ...], list[int]]:
@@ -154,7 +169,7 @@ class Jitted:
         """The arguments of `jitted_fn`."""
         paths = arguments.paths if any(self._donated) else ()
         donated = tuple([i for i, path in enumerate(paths) if self._donated.covers(path, len(arguments.args))])
-        signature = _Signature(arguments.graphdef, donated)
+        signature = _Signature.of(arguments.graphdef, donated)
         return signature, *[tuple([arguments.values[i] for i in group]) for group in signature.groups]
 
     def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
@@ -192,12 +207,9 @@ class Jitted:
         vars(shortcut)["watchers"] = [weakref.ref(root, forget) for root in roots]
         self._shortcuts = (shortcut, *self._shortcuts[: _SHORTCUTS_KEPT - 1])
 
-    def _staged(self, stage: Function, args: Args, kwargs: Kwargs) -> Any:
-        return stage(*self._operands(Arguments(*self._marked(args, kwargs))))
-
     def trace(self, /, *args: Any, **kwargs: Any) -> Stage:
         """Traces the function for these arguments."""
-        return Stage(self, self._staged(self.jitted_fn.trace, args, kwargs))
+        return Stage(self, self.jitted_fn.trace(*self._operands(Arguments(*self._marked(args, kwargs)))))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Stage:
         """The program for these arguments, to be read or compiled ahead of time."""
@@ -247,6 +259,7 @@ class Stage:
 
 
 @decorator_without_function
+@in_any_mode
 def jit(
     fun: Function,
     *,
@@ -273,6 +286,7 @@ def jit(
     return Jitted(fun, gradix.jit(pure, donate_argnums=1 if any(donated) else None, **options), static, donated)
 
 
+@in_any_mode
 def cached_partial(f: Function, *cached_args: Any) -> Function:
     """`functools.partial`: `jit` itself remembers the graphs that it is called with, and also notices their changes."""
     return functools.partial(f, *cached_args)

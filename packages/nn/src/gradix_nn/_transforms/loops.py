@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gradix
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.nodes import Path, format_path
 from gradix_nn._graph.structure import Builder, ContainerDef, Definition, GraphDef, PytreeDef, Walk
 from gradix_nn._graph.variables import raw_value_of
@@ -25,10 +26,10 @@ def check_carry(loop: str, expected: GraphDef, carry: Any) -> Walk:
 
 def first_difference(x: Definition, y: Definition) -> Path:
     if isinstance(x, PytreeDef) and isinstance(y, PytreeDef):
-        parts = [{**d.shell.static.value, **dict.fromkeys(d.keys)} for d in (x, y)]
-        for name in parts[0] | parts[1]:
-            if parts[0].get(name, x) is not parts[1].get(name, y):
-                return (name,)
+        first_static, second_static = x.shell.static, y.shell.static
+        static = {*first_static.value, *second_static.value} - {*first_static.equal_entries(second_static.value)}
+        if names := static | {*x.shell.names} ^ {*y.shell.names}:
+            return (min(names),)
     if isinstance(x, (PytreeDef, ContainerDef)) and isinstance(y, type(x)) and x.keys == y.keys:
         for key, first, second in zip(x.keys, x.children, y.children):
             if first != second:
@@ -65,6 +66,7 @@ class _Loop:
         return Builder.of(values, recycled=kept).build(self._graphdef.root)
 
 
+@in_any_mode
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """`gradix.lax.while_loop` with modules in the carry. Those that the body hands on are changed in place."""
     loop = _Loop("while_loop", body_fun, init_val)
@@ -72,6 +74,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     return loop.run(lambda step, init: gradix.lax.while_loop(condition, step, init))
 
 
+@in_any_mode
 def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None) -> Any:
     """`gradix.lax.fori_loop` with modules in the carry. Those that the body hands on are changed in place."""
     loop = _Loop("fori_loop", body_fun, init_val)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import gradix
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import GraphDef
 from gradix_nn._graph.variables import Variable
 from gradix_nn._transforms.boundary import (
@@ -81,7 +82,7 @@ def _mapped(
     metadata: Mapping[str, Any] | None = None,
     static: Sequence[int] = (),
 ) -> Function:
-    """`transform(pure, specs)` applies gradix's transformation to a function whose arguments and results have `specs`."""
+    """`transform(pure, specs)` applies gradix's transformation, with `specs` for both arguments and results."""
     groups, axis_metadata = Groups([of_kwargs, in_specs, out_specs]), AxisMetadata(metadata)
     prefix_of = lambda arguments: Prefix(function, arguments, f"in_{kind}", in_specs, of_kwargs)
 
@@ -107,6 +108,7 @@ def _mapped(
 
 
 @decorator_without_function
+@in_any_mode
 def vmap(
     f: Function,
     *,
@@ -127,6 +129,7 @@ def vmap(
 
 
 @decorator_without_function
+@in_any_mode
 def pmap(
     f: Function,
     *,
@@ -148,10 +151,11 @@ def pmap(
 
 
 @decorator_without_function
+@in_any_mode
 def shard_map(
     f: Function, *, mesh: Any, in_specs: Any, out_specs: Any, axis_names: Any = frozenset(), check_vma: bool = True
 ) -> Function:
-    """`gradix.shard_map` for a function of modules. A `StateSharding` gives a module's variables each their own spec."""
+    """`gradix.shard_map` for a function of modules. A `StateSharding` gives each variable of a module its spec."""
     options = {"mesh": mesh, "check_vma": check_vma} | ({"axis_names": axis_names} if axis_names else {})
     transform = lambda pure, specs: gradix.shard_map(pure, in_specs=specs, out_specs=specs, **options)
     return _mapped(f, transform, "specs", in_specs, out_specs, of_kwargs=gradix.P())

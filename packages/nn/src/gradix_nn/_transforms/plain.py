@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gradix
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import Builder, GraphDef, Walk
 from gradix_nn._graph.variables import raw_value_of
 from gradix_nn._transforms.boundary import (
@@ -24,6 +25,7 @@ from gradix_nn._transforms.boundary import (
 
 
 @decorator_without_function
+@in_any_mode
 def remat(
     f: Function,
     *,
@@ -45,8 +47,9 @@ def remat(
 
 
 @decorator_without_function
+@in_any_mode
 def checkify(f: Function, errors: Iterable[type] | None = None) -> Function:
-    """`checkify` of `gradix.experimental` for a function of modules. The result is a pair of the error and the value."""
+    """`checkify` of `gradix.experimental` for a function of modules. It gives the error and the result."""
     from gradix.experimental import checkify as checks  # Few programs need it.
 
     pure = named_like(f, functools.partial(run_pure, f))
@@ -61,6 +64,7 @@ def checkify(f: Function, errors: Iterable[type] | None = None) -> Function:
     return checked
 
 
+@in_any_mode
 def eval_shape(f: Function, *args: Any, **kwargs: Any) -> Any:
     """The result of `f`, modules included, with a `ShapeDtypeStruct` for each array. Nothing is computed or changed."""
     arguments = Arguments(args, kwargs)

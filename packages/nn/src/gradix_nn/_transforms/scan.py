@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import gradix
+from gradix_nn._graph.modes import is_tree_mode
 from gradix_nn._graph.nodes import Path
 from gradix_nn._graph.structure import Walk
+from gradix_nn._graph.variables import Variable
 from gradix_nn._transforms.boundary import (
     ARGS,
     RESULT,
@@ -23,7 +25,7 @@ from gradix_nn._transforms.boundary import (
 )
 from gradix_nn._transforms.loops import check_carry
 from gradix_nn._transforms.mapping import AxisMetadata
-from gradix_nn._transforms.prefixes import Carry, Position, Prefix, specs_in
+from gradix_nn._transforms.prefixes import Carry, Position, Prefix, StateAxes, specs_in
 
 
 def _carry_path(axes: Any, option: str) -> Path | None:
@@ -112,12 +114,14 @@ def scan(
     in_axes: Any = (Carry, 0),
     out_axes: Any = (Carry, 0),
     transform_metadata: Mapping[str, Any] | None = None,
+    graph: bool | None = None,
+    graph_updates: bool | None = None,
 ) -> Function:
     """`gradix.lax.scan` as a transformation of a function of modules.
 
-    In the axes, an integer is an axis to scan over or to stack along, and `Carry` marks the argument and the result that
-    pass from step to step. An argument with None is the same for all steps, and changes to its values are dropped. A
-    `StateAxes` chooses among these for each variable of a module.
+    In the axes, an integer is an axis to scan over or to stack along, and `Carry` marks the argument and the result
+    that pass from step to step. An argument with None is the same for all steps: changes to its values are dropped,
+    unless `graph_updates` is false. A `StateAxes` chooses among these for each variable of a module.
     """
     if (_carry_path(in_axes, "in_axes") is None) != (_carry_path(out_axes, "out_axes") is None):
         raise ValueError(
@@ -125,6 +129,9 @@ def scan(
         )
     if None in specs_in(out_axes):
         raise ValueError(f"scan: Cannot broadcast output state, but out_axes has None: {out_axes}.")
+    if is_tree_mode(graph, graph_updates):
+        shared = StateAxes({Variable: Carry, ...: None})
+        in_axes = gradix.tree.map(lambda axis: shared if axis is None else axis, in_axes, is_leaf=lambda x: x is None)
     count, metadata = len(in_axes) if type(in_axes) in (tuple, list) else 0, AxisMetadata(transform_metadata)
 
     @wraps(f)

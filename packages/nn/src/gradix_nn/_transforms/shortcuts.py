@@ -15,6 +15,7 @@ from gradix_nn._graph.nodes import Node
 from gradix_nn._graph.state import State
 from gradix_nn._graph.static import MISSING, Frozen, can_change, frozen
 from gradix_nn._graph.structure import ContainerDef, Definition, PytreeDef, Reference, VariableDef
+from gradix_nn._graph.variables import latest_metadata_edit
 from gradix_nn._transforms.boundary import Args, Arguments, Changes, Kwargs, apply_changes
 
 Shortcut: TypeAlias = Callable[[Args, Kwargs], Any]  # The result of the call, or MISSING if it is for another graph.
@@ -34,10 +35,13 @@ class ShortcutWriter:
         self._nodes: list[str] = []  # An expression for each node, by number.
         self._values: list[str] = []  # An expression for each leaf's value.
         self._dicts: list[dict[str, Any]] = []  # The attributes of each `Pytree`.
+        self._edited: list[str] = []  # For each variable within a module, whether it has a new version.
         root = arguments.graphdef.root
         assert isinstance(root, ContainerDef)
         for name, value, definition in zip(("args", "kwargs"), (arguments.args, arguments.kwargs), root.children):
             self._guard(name, value, definition, is_held=False)
+        any_is_edited = f"{self._constant(latest_metadata_edit)}[0] != {latest_metadata_edit[0]}"
+        self._miss_if(f"{any_is_edited} and any({_tuple(self._edited)})")
         self._miss_if(f"{self._constant(self._dicts)} != {self._constant(list(map(dict, self._dicts)))}")
 
     def write(self, run: Callable[..., Any], first: Any, groups: Sequence[Sequence[int]], changes: Changes) -> Shortcut:
@@ -103,7 +107,11 @@ class ShortcutWriter:
 
     def _guard_node(self, name: str, node: Any, definition: VariableDef | PytreeDef) -> None:
         self._nodes.append(name)
-        self._miss_if(f"{name}._version != {node._version}")
+        has_changed = f"{name}._version != {node._version}"
+        if name in self._scope and isinstance(definition, VariableDef):
+            self._edited.append(has_changed)
+        else:
+            self._miss_if(has_changed)
         static = definition.metadata if isinstance(definition, VariableDef) else definition.shell.static
         for value in filter(can_change, static.value.values()):
             self._guard_static(self._constant(value), value)
