@@ -1,0 +1,7 @@
+"""Checkpoints of models, optimisers, random streams and any other pytrees, as safetensors files."""
+
+from gradix_nn.checkpoint._file import CheckpointError as CheckpointError
+from gradix_nn.checkpoint._file import read as read
+from gradix_nn.checkpoint._file import read_metadata as read_metadata
+from gradix_nn.checkpoint._trees import load as load
+from gradix_nn.checkpoint._trees import save as save
