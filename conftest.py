@@ -52,5 +52,14 @@ def cpu_tests_stay_on_the_cpu(request):
         yield
 
 
+@pytest.fixture
+def eight_devices():
+    """For the tests of sharding. Every other test has one CPU device."""
+    import gradix
+
+    with gradix.config.override("platforms", "cpu"), gradix.config.override("num_cpu_devices", 8):
+        yield gradix.devices()
+
+
 def pytest_unconfigure():
     _cache.cleanup()

@@ -40,9 +40,9 @@ def test_every_way_to_lay_out_an_array_keeps_it_whole(mesh):
     ]
     for x in arrays:
         (shard,) = x.addressable_shards
-        assert x.sharding == SingleDeviceSharding(shard.device) and x.sharding.is_equivalent_to(sharding, 2)
+        assert x.sharding == sharding and sharding.is_equivalent_to(SingleDeviceSharding(shard.device), 2)
         np.testing.assert_array_equal(shard.data, X[shard.index], strict=True)
-    assert gnp.zeros(2, device=gx.typeof(arrays[0]).sharding).device == shard.device
+    assert gnp.zeros(2, device=gx.typeof(X).sharding).device == shard.device
     assert gx.ShapeDtypeStruct((2,), "int8", sharding=sharding).update(shape=(2, 2)).sharding == sharding
 
 
@@ -72,7 +72,7 @@ def test_mapped_functions_have_their_collectives(mesh):
     ("attempt", "error", "message"),
     [
         (lambda mesh: gx.make_mesh((2,), ("data",)), ValueError, "needs 2 devices"),
-        (lambda mesh: Mesh(gx.devices() * 2, "data"), NotImplementedError, "one device"),
+        (lambda mesh: Mesh(gx.devices() * 2, "data"), ValueError, "only once"),
         (lambda mesh: Mesh(gx.devices(), ("a", "b")), ValueError, "name and a type for each axis"),
         (lambda mesh: gx.pmap(gnp.sin)(X), ValueError, "axis of size 2"),
         (lambda mesh: gx.local_devices(1), ValueError, "only the process 0"),

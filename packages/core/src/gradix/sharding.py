@@ -1,10 +1,16 @@
-"""Meshes and shardings, in their forms for one device. Anything that needs more raises."""
+"""Meshes of devices, and the ways to lay arrays out on them."""
 
-from gradix._jit.devices import reshard as reshard
-from gradix._jit.mesh import AxisType as AxisType
-from gradix._jit.mesh import Mesh as Mesh
-from gradix._jit.mesh import set_mesh as set_mesh
-from gradix._jit.sharding import NamedSharding as NamedSharding
-from gradix._jit.sharding import PartitionSpec as PartitionSpec
-from gradix._jit.sharding import Sharding as Sharding
-from gradix._jit.sharding import SingleDeviceSharding as SingleDeviceSharding
+from gradix._sharding.constraints import auto_axes as auto_axes
+from gradix._sharding.constraints import explicit_axes as explicit_axes
+from gradix._sharding.constraints import reshard as reshard
+from gradix._sharding.mesh import AbstractMesh as AbstractMesh
+from gradix._sharding.mesh import AxisType as AxisType
+from gradix._sharding.mesh import Mesh as Mesh
+from gradix._sharding.mesh import get_abstract_mesh as get_abstract_mesh
+from gradix._sharding.mesh import get_mesh as get_mesh
+from gradix._sharding.mesh import set_mesh as set_mesh
+from gradix._sharding.mesh import use_abstract_mesh as use_abstract_mesh
+from gradix._sharding.shardings import NamedSharding as NamedSharding
+from gradix._sharding.shardings import PartitionSpec as PartitionSpec
+from gradix._sharding.shardings import Sharding as Sharding
+from gradix._sharding.shardings import SingleDeviceSharding as SingleDeviceSharding

@@ -18,6 +18,7 @@ from gradix.backend import (
     Executable,
     Kernel,
     Machine,
+    cpu_device_count,
     disk_cache,
     hide_frames,
     storage,
@@ -76,7 +77,7 @@ class CpuBackend(Backend):
         self.machine = Machine(width, _TASK_WORK, _MAX_TASKS, host.cache_bytes(), panel_bytes=panel)
 
     def devices(self) -> Sequence[Device]:
-        return [Device("cpu", 0, "cpu")]
+        return [Device("cpu", number, "cpu") for number in range(cpu_device_count())]
 
     def fingerprint(self) -> str:
         return repr((self.target, self.machine, llvm.VERSION, disk_cache.source_stamp(os.path.dirname(__file__))))

@@ -39,6 +39,10 @@ OPTIONS = {
     "threefry_partitionable": Option(True, (True,)),
     "platforms": Option(None),
     "default_device": Option(None, affects_tracing=True),  # So that each device has its own compiled calls.
+    "num_cpu_devices": Option(None),
+    "mesh": Option(None, affects_tracing=True),  # Set by `set_mesh`, and by whatever changes the types of its axes.
+    "checked_axes": Option((), affects_tracing=True),  # The manual axes of the enclosing `shard_map(check_vma=True)`s.
+    "use_shardy_partitioner": Option(True, (False, True), affects_tracing=True),  # See `custom_partitioning`.
     "cache_dir": Option(None),
     "enable_compilation_cache": Option(True, (False, True)),
 }
@@ -54,6 +58,10 @@ def _checked(name: str, value: Any, source: str) -> Any:
         PLACING.add(name)
     if name in ("debug_nans", "debug_infs") and value:
         WATCHING.add(name)
+    if name == "num_cpu_devices" and value is not None:
+        if not str(value).removeprefix("-").isdigit() or int(value) < -1 or not int(value):
+            raise ValueError(f"{source} must be a positive integer, but got {value!r}.")
+        return None if int(value) == -1 else int(value)
     choices = OPTIONS[name].choices
     if choices is None:
         return value
@@ -96,6 +104,10 @@ class Config(threading.local):
     traceback_filtering: str
     platforms: str | None
     default_device: Any  # A `Device`, the name of a platform, or None.
+    num_cpu_devices: int | None
+    mesh: Any  # A `Mesh`, an `AbstractMesh` or None.
+    checked_axes: tuple[Any, ...]
+    use_shardy_partitioner: bool
     cache_dir: str | None
     enable_compilation_cache: bool
     # `tracing_key()` in one read, for the call path; None while this thread overrides an option.
@@ -121,10 +133,21 @@ class Config(threading.local):
         try:
             yield
         finally:
-            del overrides[short]
+            overrides.pop(short, None)
             overrides.update(previous)
-            if len(overrides) == 1:
-                del overrides["process_key"]
+            self._note_overrides()
+
+    def _note_overrides(self) -> None:
+        self.__dict__["process_key"] = None
+        if len(self.__dict__) == 1:
+            del self.__dict__["process_key"]
+
+    def swap(self, name: str, value: Any) -> Any:
+        """Overrides an option in this thread until the next swap, or with None stops. Gives the old override."""
+        previous = self.__dict__.pop(name, None)
+        self.__dict__.update({} if value is None else {name: value})
+        self._note_overrides()
+        return previous
 
     def tracing_key(self) -> tuple[Any, ...]:
         """The options on which a traced program depends."""

@@ -17,6 +17,10 @@ class BroadcastError(TypeError, ValueError):
     """Shapes do not broadcast together. JAX raises either base class, depending on the ranks."""
 
 
+class ShardingTypeError(TypeError):
+    """The shardings in the types of an operation's operands do not determine that of its result."""
+
+
 class JaxRuntimeError(RuntimeError):
     """A running program failed."""
 

@@ -17,13 +17,18 @@ _interned: dict[tuple[Shape, DType, bool], ArrayType] = {}
 class ArrayType:
     """A shape, a dtype and whether the dtype is weak. Equal types are the same object."""
 
-    __slots__ = ("dtype", "ndim", "shape", "size", "weak_type")
+    __slots__ = ("dtype", "ndim", "plain", "shape", "size", "weak_type")
     shape: Shape
     dtype: DType
     weak_type: bool
     ndim: int
     size: int
-    sharding = None  # Libraries read this, and pass it on. A type says nothing of where an array is.
+    # `gradix._sharding.types` has a subclass in which these say more.
+    plain: ArrayType
+    mesh: Any = None
+    layout: Any = None
+    varying: frozenset[Any] = frozenset()
+    sharding: Any
 
     def __new__(cls, shape: Shape, dtype: DType, weak_type: bool = False) -> ArrayType:
         key = shape, dtype, weak_type
@@ -31,7 +36,7 @@ class ArrayType:
         if found is None:
             found = object.__new__(cls)
             found.shape, found.dtype = tuple(map(int, shape)), _SHARED_DTYPES.get(dtype, dtype)
-            found.weak_type = bool(weak_type)
+            found.weak_type, found.plain = bool(weak_type), found
             found.ndim, found.size = len(shape), math.prod(found.shape)
             found = _interned.setdefault(key, found)
         return found

@@ -14,6 +14,7 @@ from gradix._jit.artefact import Checks
 from gradix._jit.fingerprint import fingerprint
 from gradix._jit.memory_analysis import CompiledMemoryStats
 from gradix._jit.placement import Placement, commitment
+from gradix._jit.sharded_arrays import stacking_of
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import buffers_of
 from gradix.backend.interface import Backend, CallPlan, Executable
@@ -73,6 +74,9 @@ class CompiledProgram:
     def check_commitment(self, arrays: Sequence[Any]) -> bool:
         """Whether any of the arrays is committed, which must be to this back end."""
         owner = commitment(arrays)
+        if sharded := next(filter(None, map(stacking_of, arrays)), None):
+            problem = f"Code compiled for one device cannot take an array with the input sharding {sharded.sharding}"
+            raise ValueError(located(f"{problem}. Lower the function for arrays with that sharding."))
         if owner is not None and owner is not self.backend:
             problem = f"Code compiled for {self.backend.devices()[0]} cannot take arrays on {owner.devices()[0]}"
             raise ValueError(located(f"{problem}. Move them with `gradix.device_put(array, device)`."))
@@ -97,6 +101,8 @@ class PlacedProgram:
         """None unless the arrays have exactly the parameters' types, and should be computed with here."""
         bare = self._bare
         if [x.aval if type(x) is ConcreteArray else None for x in arrays] != bare.parameters:
+            return None
+        if any(map(stacking_of, arrays)):
             return None
         placement = Placement(bare.backend, True) if self._pinned else Placement.of(arrays)
         return placement.run(bare, arrays, bare.donated) if placement.backend is bare.backend else None

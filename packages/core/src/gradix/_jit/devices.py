@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,10 +11,14 @@ import numpy as np
 
 from gradix._base.config import PLACING, config
 from gradix._base.dtypes import KEY
-from gradix._base.pytree import tree_leaves, tree_map
+from gradix._base.pytree import broadcast_prefix, tree_flatten, tree_leaves, tree_map
 from gradix._base.source import located
 from gradix._jit.placement import Placement, backend_of, commitment
-from gradix._jit.sharding import Sharding, as_sharding
+from gradix._jit.sharded_arrays import put, stacking_of
+from gradix._sharding.constraints import map_shardings, resharded
+from gradix._sharding.mesh import AxisType, Mesh
+from gradix._sharding.shardings import Sharding, SingleDeviceSharding
+from gradix._tracing import refinement
 from gradix._tracing.array import Array, ConcreteArray, as_array
 from gradix._tracing.core import EAGER, state
 from gradix.backend.interface import Device
@@ -65,45 +71,66 @@ def default_device(device: Device | str | None) -> AbstractContextManager[None]:
     return config.override("default_device", device)
 
 
-def device_put(x: Any, device: Any = None) -> Any:
+def make_mesh(
+    axis_sizes: Sequence[int],
+    axis_names: Sequence[str],
+    axis_types: tuple[AxisType, ...] | None = None,
+    *,
+    devices: Sequence[Device] | None = None,
+) -> Mesh:
+    """A mesh of this shape from the first of `devices`, by default all of them. Its axes are explicit by default."""
+    available, count = _all_devices() if devices is None else list(devices), math.prod(axis_sizes)
+    if count > len(available):
+        problem = f"A mesh of shape {tuple(axis_sizes)} needs {count} devices, but there are {len(available)}"
+        raise ValueError(located(f"{problem}. The option `num_cpu_devices` sets how many the CPU has."))
+    types = (AxisType.Explicit,) * len(axis_sizes) if axis_types is None else axis_types
+    return Mesh(np.array(available[:count], object).reshape(axis_sizes), axis_names, types)
+
+
+def _all_devices() -> list[Device]:
+    return devices(Placement.on(None).backend.platform)
+
+
+def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
     """The pytree with its leaves as arrays that are committed to `device`, so that operations on them run there.
 
-    `device` is a device or a sharding, or a prefix of the pytree made of these. With None, arrays stay where they are
-    and other leaves go to the default device, uncommitted. Inside a transformed function it moves nothing,
-    since a program runs on one device.
+    `device` is a device, a sharding or a spec, or a prefix of the pytree made of these. With None, arrays stay where
+    they are and other leaves go to the default device, uncommitted. Inside a transformed function a sharding is a
+    constraint, and a single device moves nothing. Arrays know their own `src`, and since they never change, sharing
+    memory is safe whatever `may_alias` says. With `donate`, the result may take over from an array, which is deleted.
     """
-
-    def put_all(target: Any, tree: Any) -> Any:
-        sharding = None if target is None else as_sharding(target, "device_put: `device`")
-        return tree_map(lambda leaf: _put(leaf, sharding), tree)
-
-    return tree_map(put_all, device, x, is_leaf=lambda target: target is None)
+    if donate is True and may_alias is True:
+        raise ValueError(located("device_put: `may_alias` and `donate` cannot both be True."))
+    result = map_shardings(_put, x, device, "device_put: `device`")
+    if donate is not False and state.trace is EAGER:
+        leaves, tree = tree_flatten(x)
+        for old, new, flag in zip(leaves, tree_leaves(result), broadcast_prefix(donate, tree, "device_put: `donate`")):
+            if flag and type(old) is ConcreteArray and old is not new:
+                old.delete()
+    return result
 
 
 def _put(leaf: Any, sharding: Sharding | None) -> Array:
     x = as_array(leaf, "Each leaf given to device_put")
     if sharding is None:
         return x if x is leaf else on_default_device(x)
-    sharding.shard_shape(x.shape)
-    backend = backend_of(sharding.device, "device_put: `device`")
-    return Placement.on(backend).put(x) if type(x) is ConcreteArray and state.trace is EAGER else x
-
-
-def with_sharding_constraint(x: Any, shardings: Any) -> Any:
-    """The pytree laid out by a prefix of shardings. In a transformed function it only checks that they fit."""
-    return device_put(x, shardings)
-
-
-def reshard(xs: Any, out_shardings: Any) -> Any:
-    """The pytree with a new layout. With one device, that is `with_sharding_constraint`."""
-    return with_sharding_constraint(xs, out_shardings)
+    if not isinstance(sharding, SingleDeviceSharding):
+        return resharded(x, sharding, "device_put")
+    backend_of(sharding.device, "device_put: `device`")
+    return put(x, sharding) if type(x) is ConcreteArray and state.trace is EAGER else x
 
 
 def on_device(x: Array, device: Any, like: Any = None) -> Array:
     """Honours the `device` argument of a function that makes an array. None follows `like`, if that is committed."""
     if device is not None:
         return device_put(x, device)
-    backend = None if like is None else commitment([like])
+    if not PLACING or not isinstance(like, Array):
+        return x
+    if like.aval is not like.aval.plain and like.shape == x.shape and state.trace is not EAGER:
+        return refinement.rules.like(x, like.aval)
+    if stacking := stacking_of(like):
+        return device_put(x, stacking.sharding) if like.shape == x.shape or stacking.sharding.mesh.empty else x
+    backend = commitment([like])
     return x if backend is None else device_put(x, backend.devices()[0])
 
 

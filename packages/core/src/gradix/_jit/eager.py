@@ -17,15 +17,18 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.config import PLACING, WATCHING, config
+from gradix._control.programs import avals_of
 from gradix._debug.invalid_values import watched
 from gradix._ir.evaluate import QUIET
+from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
-from gradix._jit import placement
+from gradix._jit import eager_on_mesh, placement
 from gradix._jit.compiled_program import CompiledProgram, compiled
 from gradix._jit.placement import Placement
 from gradix._primitives import elementwise as ops
 from gradix._primitives import indexing, shape
 from gradix._primitives.dot import Dot
+from gradix._sharding.custom import CustomPartitioned
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import EAGER, buffers_of, evaluate_on_numpy
 from gradix._tracing.primitive import Primitive
@@ -70,8 +73,11 @@ def default_backend() -> Backend | None:
 def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
     if WATCHING and is_watching() and not watch.is_suspended:
         return watched(primitive, operands)
-    if PLACING and (where := _special_placement(primitive, operands)):
-        return _execute_at(where, primitive, operands)
+    if PLACING:
+        if "mesh" in PLACING and eager_on_mesh.is_on_mesh(primitive, operands):
+            return _execute_on_mesh(primitive, operands)
+        if where := _special_placement(primitive, operands):
+            return _execute_at(where, primitive, operands)
     key: tuple[Any, ...]
     if len(operands) == 2:  # The common cases are spelled out, which halves the cost of the look-up.
         key = primitive, operands[0].aval, operands[1].aval
@@ -84,6 +90,17 @@ def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
     except TypeError:  # A parameter is not hashable.
         return _runner(primitive, key[1:])(operands)
     return (runner or _remembered_runner(key))(operands)
+
+
+def _execute_on_mesh(primitive: Primitive, operands: Sequence[Any]) -> Any:
+    if _is_replayed(primitive) and not isinstance(primitive, CustomPartitioned):
+        return replay(primitive.program, operands)
+    return eager_on_mesh.execute_on_mesh(primitive, operands, _needs_compiling)
+
+
+def _needs_compiling(program: Program) -> bool:
+    equations = [(eq.primitive, avals_of(eq.inputs), avals_of(eq.outputs)) for eq in program.equations]
+    return any(itertools.starmap(_is_worth_compiling, equations))
 
 
 def _special_placement(primitive: Primitive, operands: Sequence[Any]) -> Placement | None:

@@ -10,18 +10,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
 from gradix._base.config import PLACING, config
-from gradix._base.pytree import PyTreeDef, tree_flatten, tree_leaves, tree_map
+from gradix._base.pytree import PyTreeDef, tree_flatten, tree_leaves
 from gradix._base.source import located
 from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import DebugInfo
-from gradix._jit import code_cache, eager, traces
+from gradix._jit import code_cache, eager, eager_on_mesh, traces
 from gradix._jit.arguments import NOTHING, Args, Kwargs, Selection, borrow, mark_static
 from gradix._jit.compiled_program import PlacedProgram, compiled
-from gradix._jit.devices import with_sharding_constraint
+from gradix._jit.declared_shardings import checked_shardings, first_device_platform, with_shardings
 from gradix._jit.dispatch import Dispatcher, TreeCall
+from gradix._jit.mesh_plan import Given, MeshPlan, given_shardings, planned
 from gradix._jit.placement import Placement, commitment
 from gradix._jit.shapes import ShapeDtypeStruct, typeof
-from gradix._jit.sharding import Sharding, as_sharding
+from gradix._jit.sharded_program import ShardedProgram
 from gradix._jit.stages import Jaxpr, Lowered, Traced
 from gradix._jit.stateful_program import StatefulProgram
 from gradix._jit.static_leaves import ARRAY_TYPES, AllAfter, with_static_leaves
@@ -65,7 +66,7 @@ class Jitted(Dispatcher):
         leaves, in_tree, arrays = self._flatten(args, kwargs, borrow if runs_now else as_operand)
         trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays], self._options.arrays_only)
         if runs_now and not trace.captures_tracers and not is_watching():
-            owner = self._owner(loaded([*captured, *arrays]) if trace.is_stateful else arrays)
+            owner = self._owner(trace, loaded([*captured, *arrays]) if trace.is_stateful else arrays)
             return self._run(self._compile(trace, owner), leaves, arrays)
         call = Call(trace.program, self._name, self._options.platform, self._options.is_builtin)
         if trace.is_stateful:
@@ -94,20 +95,27 @@ class Jitted(Dispatcher):
             raise TypeError(located(f"{problem}.{'' if self._options.is_builtin else fix}")) from None
         return leaves, in_tree, converted
 
-    def _owner(self, arrays: Sequence[Any]) -> Backend | None:
-        """The back end that the arguments are committed to, unless the options overrule them."""
-        return commitment(arrays) if PLACING and self._options.platform is None else None
+    def _owner(self, trace: traces.Trace, arrays: Sequence[Any]) -> Backend | Given | None:
+        """The back end that the arguments are committed to, unless the options overrule them; or their shardings."""
+        if not PLACING or self._options.platform is not None:
+            return None
+        given = given_shardings(trace.program, arrays) if "mesh" in PLACING else None
+        return commitment(arrays) if given is None else given
 
-    def _compile(self, trace: traces.Trace, owner: Backend | None) -> TreeCall:
+    def _compile(self, trace: traces.Trace, owner: Backend | Given | None) -> TreeCall:
         options, pinned = self._options, self._options.platform is not None
         key = options, owner
         call = trace.calls.get(key)
         if call is None:
-            placement = Placement.on(get_backend(options.platform) if pinned else owner)
             cells: Any = trace.captured()
             donated = {*trace.written, *[len(cells) + k for k in options.donated.leaves(trace.in_tree)]}
-            bare = compiled(trace.program, placement.backend, self._name, tuple(sorted(donated)))
-            program: Any = bare if placement.is_plain else PlacedProgram(bare, pinned)
+            program: Any
+            if isinstance(owner, tuple):
+                program = ShardedProgram(planned(trace.program, owner), self._name, tuple(sorted(donated)))
+            else:
+                placement = Placement.on(get_backend(options.platform) if pinned else owner)
+                bare = compiled(trace.program, placement.backend, self._name, tuple(sorted(donated)))
+                program = bare if placement.is_plain else PlacedProgram(bare, pinned)
             if trace.is_stateful:
                 program = StatefulProgram(program, cells, trace.avals, trace.written)
             call = trace.calls[key] = TreeCall(program, trace.in_tree, trace.out_tree)
@@ -117,16 +125,19 @@ class Jitted(Dispatcher):
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Traces the function for these arguments, of which only shapes and dtypes count unless they are static."""
         leaves, in_tree, avals = self._flatten(args, kwargs, typeof)
-        trace, _ = self._traces.get(self._function, in_tree, avals, self._options.arrays_only)
+        trace, captured = self._traces.get(self._function, in_tree, avals, self._options.arrays_only)
 
-        owner = self._owner(leaves)
+        owner = self._owner(trace, loaded([*captured, *leaves]) if trace.is_stateful else [*captured, *leaves])
+
+        def plan() -> MeshPlan | None:
+            return planned(trace.program, owner) if isinstance(owner, tuple) else None
 
         def compile_trace() -> Any:
             if trace.captures_tracers:
                 raise TypeError(located(f"`{self._name}` closes over traced values. Pass them as arguments instead."))
             return self._compile(trace, owner).program
 
-        return Traced(trace.program, in_tree, trace.out_tree, compile_trace, self._options.arrays_only)
+        return Traced(trace.program, in_tree, trace.out_tree, compile_trace, plan, self._options.arrays_only)
 
     @boundary
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -169,23 +180,7 @@ def _living_jitted() -> list[Jitted]:
     return [jitted for reference in _all_jitted.valuerefs() if (jitted := reference()) is not None]
 
 
-def _constrained(function: Callable[..., Any], static: Selection, inputs: Any, outputs: Any) -> Callable[..., Any]:
-    """The function with a check that the shardings fit its traced positional arguments and its results."""
-
-    @functools.wraps(function)
-    def constrained(*args: Any, **kwargs: Any) -> Any:
-        traced = tuple([x for i, x in enumerate(args) if not {i, i - len(args)} & {*static.numbers}])
-        with_sharding_constraint(traced, tuple(inputs) if isinstance(inputs, list) else inputs)
-        return with_sharding_constraint(function(*args, **kwargs), outputs)
-
-    return constrained
-
-
-def _platform(backend: str | None, device: Device | None, shardings: Sequence[Sharding]) -> str | None:
-    if named := {sharding.device for sharding in shardings}:
-        if len(named) > 1 or backend is not None or device is not None:
-            raise ValueError(located("jit needs shardings that are all on one device, with no `device` or `backend`."))
-        (device,) = named
+def _platform(backend: str | None, device: Device | None) -> str | None:
     if device is None:
         return backend
     if backend is not None:
@@ -228,11 +223,13 @@ def jit(
             raise TypeError(located(f"jit() got an unexpected keyword argument {name!r}."))
         if value is not None:
             raise NotImplementedError(located(f"jit: `{name}` is not supported."))
-    shardings = (
-        tree_map(lambda target: as_sharding(target, "jit: each of `in_shardings`"), in_shardings),
-        tree_map(lambda target: as_sharding(target, "jit: each of `out_shardings`"), out_shardings),
-    )
-    platform = _platform(backend, device, tree_leaves(shardings))
+    platform = _platform(backend, device)
+    if platform is not None and tree_leaves((in_shardings, out_shardings)):
+        raise ValueError(located("jit takes shardings, or else a `device` or `backend`, but got both."))
+    if device is not None and device != get_backend(platform).devices()[0]:
+        platform, out_shardings = None, device
+    shardings = checked_shardings("in_shardings", in_shardings), checked_shardings("out_shardings", out_shardings)
+    platform = platform or first_device_platform(shardings)
 
     def wrap(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
@@ -241,8 +238,8 @@ def jit(
         donated = Selection.of(function, "donate", donate_argnums, donate_argnames)
         if both := {*static.numbers, *static.names} & {*donated.numbers, *donated.names}:
             raise ValueError(located(f"jit: an argument cannot be both static and donated, but {both} is."))
-        if tree_leaves(shardings):
-            function = _constrained(function, static, *shardings)
+        if in_shardings is not None or out_shardings is not None:
+            function = with_shardings(function, static, *shardings)
         return Jitted(function, _Options(static, donated, platform))
 
     return wrap if fun is NOTHING else wrap(fun)
@@ -256,7 +253,7 @@ def jit_arrays(
     With `donate_from`, every argument is donated but that many positional ones at the front.
     """
     donated = NOTHING if donate_from is None else AllAfter(donate_from)
-    return Jitted(fun, _Options(NOTHING, donated, _platform(backend, device, ()), arrays_only=True))
+    return Jitted(fun, _Options(NOTHING, donated, _platform(backend, device), arrays_only=True))
 
 
 def fused(*static_argnames: str) -> Callable[[Function], Function]:
@@ -299,4 +296,5 @@ def clear_caches() -> None:
         jitted._shortcuts = ()
     traces.clear()
     eager.clear()
+    eager_on_mesh.clear()
     code_cache.clear()

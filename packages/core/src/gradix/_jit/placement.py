@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from gradix._base.config import config
 from gradix._base.source import located
 from gradix._ir.program import IMMEDIATE_LIMIT
+from gradix._ir.types import ArrayType
+from gradix._sharding.shardings import SingleDeviceSharding
+from gradix._sharding.stacking import Stacking
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import buffers_of
 from gradix.backend.interface import Backend, Device
@@ -60,22 +63,33 @@ class Placement(NamedTuple):
     def is_plain(self) -> bool:
         """Whether plain NumPy buffers say all that there is to say, so that results need nothing else."""
         backend = self.backend
-        return backend.on_host and (is_only_backend(backend) if self.committed else backend is get_backend())
+        if self.committed:
+            return backend.on_host and is_only_backend(backend) and len(backend.devices()) == 1
+        return backend.on_host and backend is get_backend() and not self._is_elsewhere
+
+    @property
+    def _is_elsewhere(self) -> bool:
+        """Whether results go to a default device that is not the back end's first."""
+        device = config.default_device
+        return not self.committed and isinstance(device, Device) and device in self.backend.devices()[1:]
+
+    def _placed(self, aval: ArrayType, storage: Any) -> Placed:
+        stacking = Stacking.of(SingleDeviceSharding(config.default_device), aval.shape) if self._is_elsewhere else None
+        return Placed(aval, self.backend, storage, self.committed, stacking)
 
     def put(self, x: ConcreteArray) -> ConcreteArray:
         if self.is_plain:
-            return ConcreteArray(x.aval, x.live_buffer())
-        return ConcreteArray(x.aval, Placed(x.aval, self.backend, self._storage(x), self.committed))
+            return ConcreteArray(x.aval.plain, x.live_buffer())
+        return ConcreteArray(x.aval.plain, self._placed(x.aval.plain, self._storage(x)))
 
     def run(self, function: Callable[[list[Any]], Any], arrays: Sequence[Any], donated: Sequence[int] = ()) -> Any:
         """Calls a function that takes and gives arrays whose buffers are the back end's bare storage."""
-        backend, committed = self
         bare = [ConcreteArray(x.aval, self._storage(x)) for x in arrays]
         for position in donated:
             arrays[position].delete()
         results = function(bare)
         for x in (results,) if type(results) is ConcreteArray else results:
-            x.buffer = Placed(x.aval, backend, x.buffer, committed)
+            x.buffer = self._placed(x.aval, x.buffer)
         return results
 
     def _storage(self, x: Any) -> Any:

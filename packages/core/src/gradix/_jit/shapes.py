@@ -13,7 +13,8 @@ from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._jit.arguments import borrow
-from gradix._jit.sharding import as_sharding
+from gradix._sharding.shardings import NamedSharding, as_sharding
+from gradix._sharding.types import refined
 from gradix._tracing.array import is_array_like
 from gradix._tracing.cells import Mutable
 
@@ -38,7 +39,8 @@ class ShapeDtypeStruct:
     @classmethod
     def like(cls, x: Any) -> ShapeDtypeStruct:
         """The stand-in for anything that has a shape and a dtype."""
-        return cls(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
+        sharding = x.sharding if isinstance(x, ArrayType) and x.layout else None
+        return cls(x.shape, x.dtype, sharding=sharding, weak_type=getattr(x, "weak_type", False))
 
     @property
     def ndim(self) -> int:
@@ -91,4 +93,7 @@ def typeof(x: Any) -> ArrayType:
     """The shape, dtype and weakness that an array, a number or a stand-in has in a traced function."""
     if is_array_like(x) or isinstance(x, Mutable) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
         return borrow(x).aval
-    return _array_type(x.shape, x.dtype, getattr(x, "weak_type", False))
+    if isinstance(x, ArrayType):
+        return x
+    aval, sharding = _array_type(x.shape, x.dtype, getattr(x, "weak_type", False)), getattr(x, "sharding", None)
+    return refined(aval, sharding.mesh, sharding.layout_of(aval.shape)) if isinstance(sharding, NamedSharding) else aval

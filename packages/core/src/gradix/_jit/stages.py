@@ -15,8 +15,11 @@ from gradix._jit.arguments import Args, Kwargs, Static, borrow
 from gradix._jit.compiled_program import AnyProgram
 from gradix._jit.dispatch import Dispatcher, TreeCall
 from gradix._jit.memory_analysis import CompiledMemoryStats
+from gradix._jit.mesh_plan import MeshPlan, requested_outputs
+from gradix._jit.placement import default_backend
 from gradix._jit.shapes import ShapeDtypeStruct
 from gradix._jit.static_leaves import with_static_leaves
+from gradix._sharding.shardings import Sharding, SingleDeviceSharding
 from gradix._tracing.core import EAGER, state
 from gradix._transforms.call import Call
 from gradix._transforms.watch import is_watching
@@ -73,6 +76,7 @@ class _Stage:
     _call_tree: PyTreeDef  # Of (args, kwargs), with the static ones.
     out_tree: PyTreeDef
     _compile: Callable[[], AnyProgram]
+    _plan: Callable[[], MeshPlan | None]
     _arrays_only: bool = False  # See `jit_arrays`.
 
     @property
@@ -92,7 +96,9 @@ class _Stage:
     @property
     def out_info(self) -> Any:
         """The result, with a `ShapeDtypeStruct` for each array."""
-        return self.out_tree.unflatten(map(ShapeDtypeStruct.like, self._program.out_avals[: self.out_tree.num_leaves]))
+        results = list(map(ShapeDtypeStruct.like, self._program.out_avals[: self.out_tree.num_leaves]))
+        requested = zip(results, requested_outputs(self._program))
+        return self.out_tree.unflatten([x.update(sharding=sharding) if sharding else x for x, sharding in requested])
 
 
 class Traced(_Stage):
@@ -111,8 +117,12 @@ class Lowered(_Stage):
     """A program that is ready to be compiled."""
 
     def as_text(self, *, debug_info: bool = False) -> str:
-        """The listing; with `debug_info` it names arguments, results and source lines."""
-        return format_program(self._program, debug_info)
+        """The listing; with `debug_info` it names arguments, results and source lines.
+
+        On a mesh it is one `shard_map`, with the collectives that the shardings call for.
+        """
+        plan = self._plan()
+        return format_program(self._program if plan is None else plan.listing(), debug_info)
 
     def compile(self) -> Compiled:
         """Compiles the program, unless its code is in a cache."""
@@ -131,6 +141,22 @@ class Compiled(Dispatcher):
     def out_info(self) -> Any:
         """The result, with a `ShapeDtypeStruct` for each array."""
         return self._lowered.out_info
+
+    def _shardings(self, side: str, tree: PyTreeDef) -> list[Sharding]:
+        if plan := self._lowered._plan():
+            return getattr(plan, side)
+        return [SingleDeviceSharding(default_backend().devices()[0])] * tree.num_leaves
+
+    @property
+    def input_shardings(self) -> Any:
+        """The sharding in which each array of (args, kwargs) is expected."""
+        shardings = self._shardings("input_shardings", self.in_tree)
+        return self.in_tree.unflatten(shardings[len(shardings) - self.in_tree.num_leaves :])
+
+    @property
+    def output_shardings(self) -> Any:
+        """The sharding of each array of the result."""
+        return self.out_tree.unflatten(self._shardings("output_shardings", self.out_tree)[: self.out_tree.num_leaves])
 
     def explain(self) -> str:
         """The program's regions, how each runs, and why neighbours were not merged; then the memory it needs."""

@@ -126,14 +126,17 @@ class ConcreteArray(Array):
         return None
 
     @property
-    def device(self) -> Device:
-        """The device that the array is on."""
+    def device(self) -> Any:
+        """The device that the array is on, or its sharding if it is on several."""
         placed = self._placed()
-        return (get_backend() if placed is None else placed.backend).devices()[0]
+        if placed is None or placed.stacking is None:
+            return (get_backend() if placed is None else placed.backend).devices()[0]
+        sharding = placed.stacking.sharding
+        return sharding if sharding.num_devices > 1 else sharding.mesh.flat_devices[0]
 
     def devices(self) -> set[Device]:
         """The devices that the array is on."""
-        return {self.device}
+        return {device} if isinstance(device := self.device, Device) else device.device_set
 
     def known_value(self, use: str) -> np.ndarray:
         if self.aval.dtype is dtypes.KEY:
@@ -165,6 +168,8 @@ class ConcreteArray(Array):
     def __repr__(self) -> str:
         if self.buffer is None:
             return f"Array({self.aval}, deleted)"
+        if type(self.buffer) is Placed and self.buffer.stacking and not self.buffer.stacking.is_whole:
+            return f"Array(shape={self.shape}, dtype={self.dtype.name})"
         aval, value = self.aval, self.live_buffer()
         if aval.dtype is dtypes.KEY:
             return f"Array({aval.shape}, dtype={aval.dtype}) overlaying:\n{value[..., None].view(np.uint32)}"

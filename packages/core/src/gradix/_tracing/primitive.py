@@ -43,6 +43,7 @@ class BatchAxis:
 
     size: int
     name: Hashable = None
+    mesh_axes: tuple[Hashable, ...] = ()  # Those that split it.
 
 
 class Primitive(Operation):

@@ -15,10 +15,12 @@ from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import IMMEDIATE_LIMIT, Atom, Equation, Literal, Program, Var
 from gradix._ir.types import ArrayType, Shape
 from gradix._ir.verify import checked
+from gradix._tracing import refinement
 from gradix._tracing.array import Array, ConcreteArray, as_array, is_float0
 from gradix._tracing.cells import Cell, Mutable, RefType
 from gradix._tracing.core import Trace, Tracer, running_under, state
 from gradix._tracing.primitive import Primitive
+from gradix._tracing.refinement import REFINED
 
 # For each input that stands for the contents of a reference and is written, the last contents.
 Updates: TypeAlias = Mapping[Var, Atom]
@@ -101,7 +103,9 @@ class StagingTrace(Trace):
 
     def atom(self, x: Any) -> Atom:
         if type(x) is ConcreteArray:
-            value = x.buffer if x.buffer is not None and x.aval.size > IMMEDIATE_LIMIT else x.live_buffer()
+            value = x.buffer
+            if type(value) is not np.ndarray and not (value and (x.aval.size > IMMEDIATE_LIMIT or value.is_sharded)):
+                value = x.live_buffer()
             key = id(value), x.aval
             literal = self.literals.get(key)
             if literal is None:
@@ -131,6 +135,8 @@ class StagingTrace(Trace):
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
         inputs = [self.atom(x) for x in operands]
         result = primitive.infer(*[x.aval for x in operands])
+        if REFINED:
+            result = refinement.rules.result(primitive, [x.aval for x in operands], result)
         location = state.location or user_location()
         if primitive.multiple_results:
             outputs = [Var(aval) for aval in result]

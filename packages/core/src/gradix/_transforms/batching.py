@@ -7,7 +7,6 @@ from typing import Any
 
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
-from gradix._ir.types import ArrayType
 from gradix._primitives.shape import broadcast_to
 from gradix._tracing.array import Array
 from gradix._tracing.core import Trace, Tracer, state
@@ -29,7 +28,7 @@ class BatchTracer(Tracer):
 
     def __init__(self, owner: BatchTrace, stacked: Array) -> None:
         aval = stacked.aval
-        self.owner, self.stacked, self.aval = owner, stacked, ArrayType(aval.shape[1:], aval.dtype, aval.weak_type)
+        self.owner, self.stacked, self.aval = owner, stacked, aval.with_shape(aval.shape[1:])
 
     def origin(self) -> str:
         return f"it differs between the examples of {self.owner.debug_info or 'a vmap'}"

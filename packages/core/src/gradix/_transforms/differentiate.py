@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
 from gradix._primitives.elementwise import convert
 from gradix._primitives.shape import zeros
+from gradix._tracing import refinement
 from gradix._tracing.array import Array, as_array, is_array_like, is_float0
 from gradix._tracing.primitive import Tangent
+from gradix._tracing.refinement import REFINED
 from gradix._tracing.staging import replay
 from gradix._transforms.flags import Flags, presence, present, spread
 from gradix._transforms.functions import FlatCall, check_callable, instantiate
@@ -56,8 +59,13 @@ class LinearMap:
     def backward(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
         arguments = [*residuals, *[None] * sum(self.nonzero_inputs)]
         wanted = [x for x, nonzero in zip(cotangents, self.nonzero_outputs, strict=True) if nonzero]
-        found = as_one_operation(lambda: list(map(unmasked, pull_back(self.program, arguments, wanted))))
+        program = self.program
+        if REFINED:
+            program = refinement.rules.transposable(program, [*compress(self.out_avals, self.nonzero_outputs)], wanted)
+        found = as_one_operation(lambda: list(map(unmasked, pull_back(program, arguments, wanted))))
         results = spread(self.nonzero_inputs, found)
+        if REFINED:
+            results = [x if x is None else refinement.rules.like(x, aval) for x, aval in zip(results, self.in_avals)]
         return [x if x is None else convert(x, aval.dtype, aval.weak_type) for x, aval in zip(results, self.in_avals)]
 
     @boundary

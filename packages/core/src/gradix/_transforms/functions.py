@@ -16,6 +16,7 @@ from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.types import ArrayType
 from gradix._primitives.shape import zeros
+from gradix._tracing import refinement
 from gradix._tracing.array import Array, as_array, is_array_like
 from gradix._tracing.cells import Mutable
 from gradix._tracing.core import state
@@ -166,4 +167,6 @@ def instantiate(tangent: Array | None, aval: ArrayType) -> Any:
     """A tangent as users see it. Integers, bools and keys have the empty dtype `float0`, in a NumPy array."""
     if aval.dtype not in INEXACT:
         return np.zeros(aval.shape, FLOAT0)
-    return zeros(aval) if tangent is None else tangent
+    if tangent is None:
+        return zeros(aval) if aval is aval.plain else refinement.rules.like(zeros(aval), aval)
+    return tangent

@@ -10,10 +10,13 @@ import numpy as np
 
 from gradix._base.pytree import broadcast_prefix, tree_leaves
 from gradix._base.source import located
+from gradix._ir.types import ArrayType
 from gradix._primitives.shape import move_axis
+from gradix._tracing import refinement
 from gradix._tracing.array import is_float0
 from gradix._tracing.cells import Mutable, loaded
 from gradix._tracing.primitive import BatchAxis
+from gradix._tracing.refinement import REFINED
 from gradix._tracing.staging import refuse_returned_reference
 from gradix._transforms.batching import batch_flat, stack_copies
 from gradix._transforms.flags import merge, partition
@@ -33,11 +36,12 @@ def vmap(
     `in_axes` gives the mapped axis, or None for a value that all the examples share: one for all the positional
     arguments, or a tuple with a tree prefix of each. Keyword arguments are mapped along axis 0. `out_axes` is a
     prefix of the result. `axis_name` names the axis for collectives such as `gradix.lax.psum`, and `axis_size`
-    gives the number of examples, which is needed if no argument is mapped.
+    gives the number of examples, which is needed if no argument is mapped. `spmd_axis_name` names the mesh axes that
+    split the examples, in the sharding constraints and `shard_map`s of `fun`.
     """
     check_callable("vmap", fun)
-    if spmd_axis_name is not None:
-        raise NotImplementedError(located("vmap: spmd_axis_name is not supported."))
+    spmd_axes = () if spmd_axis_name is None else spmd_axis_name
+    spmd_axes = spmd_axes if isinstance(spmd_axes, tuple) else (spmd_axes,)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     if not (in_axes is None or isinstance(in_axes, tuple) or _is_integer(in_axes)):
         problem = "in_axes must be an int, None, or a tuple with an entry for each positional argument"
@@ -51,17 +55,38 @@ def vmap(
     @wraps(fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         call = FlatCall("vmap", fun, args, kwargs)
-        axes = _leaf_axes(call, in_axes)
+        axes = leaf_axes(call, in_axes)
         if any(isinstance(x, Mutable) and axis is not None for x, axis in zip(call.leaves, axes)):
-            return _map_references(call, axes, in_axes, out_axes, axis_name, axis_size)
-        values = [x if axis is None else _in_front(call, i, axis) for i, (x, axis) in enumerate(zip(call.leaves, axes))]
-        size = _common_size(call, values, axes, axis_size)
+            return _map_references(call, axes, in_axes, out_axes, axis_name, axis_size, spmd_axis_name)
+        values, size = mapped_arguments(call, axes, axis_size)
         batched = [axis is not None for axis in axes]
-        results, flags = batch_flat(call.result_leaves, BatchAxis(size, axis_name), values, batched, call.info)
+        split = _split_argument(call, values, batched, spmd_axes) if REFINED else None
+        axis = BatchAxis(size, axis_name, split.layout[0] if split else spmd_axes)
+        results, flags = batch_flat(call.result_leaves, axis, values, batched, call.info)
         places = zip(results, flags, broadcast_prefix(out_axes, call.out_tree, "vmap out_axes"))
-        return call.out_tree.unflatten([_placed(call, i, *place, size) for i, place in enumerate(places)])
+        return call.out_tree.unflatten([mapped_result(call, i, *place, size, split) for i, place in enumerate(places)])
 
     return mapped
+
+
+def mapped_arguments(call: FlatCall, axes: Sequence[int | None], axis_size: int | None) -> tuple[list[Any], int]:
+    """The leaves of the arguments with their mapped axes in front, and the size of those."""
+    values = [x if axis is None else _in_front(call, i, axis) for i, (x, axis) in enumerate(zip(call.leaves, axes))]
+    return values, _common_size(call, values, axes, axis_size)
+
+
+def _split_argument(call: FlatCall, values: Sequence[Any], batched: Sequence[bool], spmd_axes: Any) -> ArrayType | None:
+    """The type of a mapped argument, if explicit mesh axes split the mapped dimension. All must agree on those."""
+    types = {k: x.aval for k, x in enumerate(values) if batched[k] and x.aval.layout and x.aval.layout[0]}
+    if len({aval.layout[0] for aval in types.values()}) > 1:
+        found = ", ".join(f"{aval.layout[0]} for {call.describe(k)}" for k, aval in types.items())
+        problem = f"Mapped away dimension of inputs passed to vmap should be sharded the same, but got {found}"
+        raise ValueError(located(f"{problem}. Make them agree with `gradix.reshard`."))
+    split = next(iter(types.values()), None)
+    if split and spmd_axes:
+        problem = "Only one of spmd_axis_name or arrays sharded on `Explicit` mesh axes may split what vmap maps"
+        raise ValueError(located(f"{problem}, but got spmd_axis_name={spmd_axes} and {split}."))
+    return split
 
 
 def _map_references(call: FlatCall, axes: Sequence[int | None], in_axes: Any, out_axes: Any, *options: Any) -> Any:
@@ -89,9 +114,9 @@ def _is_integer(value: Any) -> bool:
     return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
-def _leaf_axes(call: FlatCall, in_axes: Any) -> list[int | None]:
-    if isinstance(in_axes, tuple) and len(in_axes) != len(call.args):
-        problem = f"in_axes has {len(in_axes)} entries, but `{call.info.function_name}` got {len(call.args)}"
+def leaf_axes(call: FlatCall, in_axes: Any) -> list[int | None]:
+    if isinstance(in_axes, tuple) and len(in_axes) != len(call.positions):
+        problem = f"in_axes has {len(in_axes)} entries, but `{call.info.function_name}` got {len(call.positions)}"
         raise ValueError(located(f"vmap {problem} positional arguments. Give one entry for each."))
     positional, keywords = call.info.in_tree.children()
     return broadcast_prefix(in_axes, positional, "vmap in_axes") + [0] * keywords.num_leaves
@@ -124,7 +149,15 @@ def _common_size(call: FlatCall, values: Sequence[Any], axes: Sequence[int | Non
     raise ValueError(located("vmap got inconsistent sizes for array axes to be mapped:\n" + "\n".join(lines)))
 
 
-def _placed(call: FlatCall, position: int, result: Any, batched: bool, axis: int | None, size: int) -> Any:
+def mapped_result(
+    call: FlatCall,
+    position: int,
+    result: Any,
+    batched: bool,
+    axis: int | None,
+    size: int,
+    split: ArrayType | None = None,
+) -> Any:
     """A result with the mapped axis where `out_axes` wants it."""
     if axis is None:
         refuse_returned_reference(result, call.info)
@@ -135,6 +168,8 @@ def _placed(call: FlatCall, position: int, result: Any, batched: bool, axis: int
     if is_float0(result):
         return np.stack([result] * size, axis)
     stacked = result if batched else stack_copies(call.result(position, result), size)
+    if split is not None:
+        stacked = refinement.rules.stacked_like(stacked, split)
     if not -stacked.ndim <= axis < stacked.ndim:
         problem = f"axis {axis} is out of bounds for {call.describe_result(position)}, which stacks to {stacked.aval}"
         raise ValueError(located(f"vmap out_axes: {problem}."))

@@ -43,5 +43,6 @@ from gradix.backend.kernel import walk as walk
 from gradix.backend.memory import MemoryPlan as MemoryPlan
 from gradix.backend.memory import plan_memory as plan_memory
 from gradix.backend.plugins import BackendPlugin as BackendPlugin
+from gradix.backend.plugins import cpu_device_count as cpu_device_count
 from gradix.backend.plugins import get_backend as get_backend
 from gradix.backend.plugins import hookimpl as hookimpl

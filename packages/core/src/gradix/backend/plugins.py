@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -114,6 +116,16 @@ def _platform_names(text: str | None) -> list[str]:
 
 def survey() -> dict[str, Backend | str]:
     return _installed().survey()
+
+
+def cpu_device_count() -> int:
+    """The option `num_cpu_devices`, or else the number that scripts written for XLA put in its flags."""
+    return config.num_cpu_devices or _forced_device_count(os.environ.get("XLA_FLAGS", ""))
+
+
+@functools.lru_cache(8)
+def _forced_device_count(flags: str) -> int:
+    return int([1, *re.findall(r"--xla_force_host_platform_device_count=0*([1-9]\d*)", flags)][-1])
 
 
 def is_only_backend(backend: Backend) -> bool:

@@ -1,20 +1,29 @@
 """Primitive operations and control flow."""
 
 from gradix._base.lazy import submodule_loader as _submodule_loader
-from gradix._jit.devices import with_sharding_constraint as with_sharding_constraint
-from gradix._transforms.collectives import all_gather as all_gather
-from gradix._transforms.collectives import axis_index as axis_index
-from gradix._transforms.collectives import axis_size as axis_size
-from gradix._transforms.collectives import pmax as pmax
-from gradix._transforms.collectives import pmean as pmean
-from gradix._transforms.collectives import pmin as pmin
-from gradix._transforms.collectives import psum as psum
+from gradix._sharding.constraints import with_sharding_constraint as with_sharding_constraint
 from gradix.lax._addressing import GatherScatterMode as GatherScatterMode
 from gradix.lax._associative_scan import associative_scan as associative_scan
 from gradix.lax._bessel import bessel_i0e as bessel_i0e
 from gradix.lax._bessel import bessel_i1e as bessel_i1e
 from gradix.lax._branches import cond as cond
 from gradix.lax._branches import switch as switch
+from gradix.lax._collectives import all_gather as all_gather
+from gradix.lax._collectives import all_to_all as all_to_all
+from gradix.lax._collectives import axis_index as axis_index
+from gradix.lax._collectives import axis_size as axis_size
+from gradix.lax._collectives import pbroadcast as pbroadcast
+from gradix.lax._collectives import pcast as pcast
+from gradix.lax._collectives import pmax as pmax
+from gradix.lax._collectives import pmean as pmean
+from gradix.lax._collectives import pmin as pmin
+from gradix.lax._collectives import ppermute as ppermute
+from gradix.lax._collectives import pshuffle as pshuffle
+from gradix.lax._collectives import psum as psum
+from gradix.lax._collectives import psum_scatter as psum_scatter
+from gradix.lax._collectives import pswapaxes as pswapaxes
+from gradix.lax._collectives import pvary as pvary
+from gradix.lax._collectives import ragged_all_to_all as ragged_all_to_all
 from gradix.lax._compiler_hints import optimization_barrier as optimization_barrier
 from gradix.lax._compiler_hints import platform_dependent as platform_dependent
 from gradix.lax._conv_geometry import ConvDimensionNumbers as ConvDimensionNumbers

@@ -12,6 +12,7 @@ from gradix._control.programs import avals_of
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.types import ArrayType
 from gradix._primitives.elementwise import convert
+from gradix._tracing import refinement
 from gradix._tracing.array import Array, as_array, is_array_like
 from gradix._tracing.cells import Mutable, as_operand
 from gradix._tracing.staging import Staged, stage_call
@@ -108,6 +109,8 @@ def stage_loop_body(
 
 
 def _promoted(x: Array, result: ArrayType) -> Array:
+    if result.varying:
+        x = refinement.rules.widened(x, result)
     if not x.weak_type or x.dtype == result.dtype or result.dtype is dtypes.KEY:
         return x
     return convert(x, dtypes.promote((x.dtype, True), (result.dtype, result.weak_type))[0])

@@ -12,8 +12,8 @@ from gradix._base.dtypes import PYTHON_SCALARS, DType
 from gradix._base.source import located
 from gradix._ir.evaluate import QUIET
 from gradix._jit.devices import on_default_device, on_device
-from gradix._jit.sharding import as_sharding
 from gradix._primitives import shape as shapes
+from gradix._sharding.shardings import as_sharding
 from gradix._tracing.array import Array, ConcreteArray, from_numpy, is_array_like
 from gradix.backend.placed import Placed
 from gradix.lax._arguments import as_dtype, cast, operand
@@ -63,7 +63,7 @@ def asarray(
     A bare Python number gives a weak type. Unlike JAX, an integer that does not fit raises OverflowError.
     """
     if device is not None:
-        if copy is False and isinstance(a, ConcreteArray) and a.device != as_sharding(device, "`device`").device:
+        if copy is False and isinstance(a, ConcreteArray) and a.devices() != as_sharding(device, "`device`").device_set:
             raise ValueError(located(f"Moving an array from {a.device} to {device} needs a copy, but `copy` is False."))
         return on_device(asarray(a, dtype, order, copy=copy), device)
     if order not in (None, "K", "C"):

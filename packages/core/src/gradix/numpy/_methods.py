@@ -13,7 +13,8 @@ from gradix._base.source import located
 from gradix._base.tracebacks import hide_own_frames
 from gradix._jit import dlpack
 from gradix._jit.devices import on_device
-from gradix._jit.sharding import sharding_of, shards_of
+from gradix._jit.mesh_plan import committed_sharding
+from gradix._jit.sharded_arrays import addressable_shards, global_shards, sharding_of
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
@@ -212,10 +213,13 @@ def bind_methods() -> None:
         "imag": property(_math.imag),
         "itemsize": property(operator.attrgetter("dtype.itemsize"), doc="The bytes in one element."),
         "nbytes": property(lambda self: self.size * self.itemsize, doc="The bytes in all the elements."),
-        "sharding": property(sharding_of, doc="The array's layout, which is the whole of it on one device."),
-        "addressable_shards": property(shards_of, doc="The part of the array that each device holds."),
-        "is_fully_addressable": True,
-        "is_fully_replicated": True,
+        "sharding": property(sharding_of, doc="How the array is laid out over devices."),
+        "addressable_shards": property(addressable_shards, doc="The part that each device of this process holds."),
+        "global_shards": property(global_shards, doc="The part that each device of any process holds."),
+        "addressable_data": lambda self, index: self.addressable_shards[index].data,
+        "is_fully_addressable": property(operator.attrgetter("sharding.is_fully_addressable")),
+        "is_fully_replicated": property(operator.attrgetter("sharding.is_fully_replicated")),
+        "committed": property(lambda self: committed_sharding(self) is not None),
         "flatten": _shapes.ravel,
         "item": _on_host("item", "One element as a Python number."),
         "tolist": _on_host("tolist", "The elements as nested lists of Python numbers."),

@@ -19,6 +19,11 @@ from gradix._ir.evaluate import QUIET, evaluate_program
 from gradix._ir.program import Program
 from gradix._jit.compiled_program import CompiledProgram
 from gradix._primitives.elementwise import Row
+from gradix._sharding.collectives import Vary
+from gradix._sharding.custom import CustomPartitioned, Inspect
+from gradix._sharding.flatten import Boundary, Constraint, ExampleMap
+from gradix._sharding.manual import ShardMap
+from gradix._sharding.reshard import Reshard
 from gradix._tracing.array import Array, ConcreteArray, from_numpy
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import stage_closed
@@ -29,7 +34,9 @@ from gradix.backend.interface import Backend
 from gradix.testing.conformance.agreement import Agreement, equal
 
 DTYPES: list[DType] = sorted(dtypes.ALL, key=str)
-_NEVER_COMPILED = (Collective, CustomApplication, CustomLinear)  # Transformations replace these, or raise.
+# Transformations and the partitioner replace these, or raise.
+_NEVER_COMPILED = (Collective, CustomApplication, CustomLinear, Vary, Reshard, ShardMap, CustomPartitioned, Inspect)
+_NEVER_COMPILED += (Constraint, Boundary, ExampleMap)
 _FAILURES_SHOWN = 5
 
 

@@ -1,0 +1,165 @@
+"""From a program over whole arrays to one `ShardMap`, whose program has the collectives that the layouts call for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradix._control.cond import Cond
+from gradix._control.loop import Loop
+from gradix._control.programs import avals_of
+from gradix._control.scan import Scan
+from gradix._ir.program import Atom, Equation, Literal, Program
+from gradix._ir.prune import prune
+from gradix._ir.types import ArrayType
+from gradix._sharding.custom import CustomPartitioned, Inspect
+from gradix._sharding.flatten import Constraint, Enter, ExampleMap, Leave, flattened
+from gradix._sharding.manual import Region, ShardMap
+from gradix._sharding.mesh import BaseMesh
+from gradix._sharding.moves import moved
+from gradix._sharding.propagation import Propagation, examples_link
+from gradix._sharding.reshard import Reshard, explicitly
+from gradix._sharding.rules import Part, compute, splits, suggestions
+from gradix._sharding.shardings import Layout, from_layout, local_shape, nested
+from gradix._sharding.types import sharding_in
+from gradix._tracing.array import Array, ConcreteArray
+from gradix._tracing.core import state
+from gradix._tracing.staging import replay, stage_closed
+
+
+def partitioned(program: Program, mesh: BaseMesh, inputs: Sequence[Layout | None]) -> ShardMap:
+    """An input without a layout is replicated, and each device reads whichever part of it suits."""
+
+    def as_typed(results: list[Array]) -> list[Array]:
+        """Along explicit axes, a result is split as its type says."""
+        typed = [explicitly(sharding_in(aval, mesh)) for aval in program.out_avals]
+        return [Reshard(s)(x) if s.mesh.explicit_axes else x for x, s in zip(results, typed, strict=True)]
+
+    flat = flattened(program, mesh, as_typed)
+    wanted = Propagation(flat, mesh, inputs)
+    given = [layout or _replicated(aval) for layout, aval in zip(inputs, flat.in_avals, strict=True)]
+    outputs = [wanted[atom] for atom in flat.outputs]
+    local = prune(_for_one_device(flat, wanted, given, outputs))[0]
+    local.debug_info = program.debug_info
+    return ShardMap(local, Region(mesh, mesh.axis_names, is_checked=False), tuple(given), tuple(outputs))
+
+
+def _replicated(aval: ArrayType) -> Layout:
+    return ((),) * aval.ndim
+
+
+def _for_one_device(
+    program: Program, wanted: Propagation, inputs: Sequence[Layout], outputs: Sequence[Layout]
+) -> Program:
+    def run(*parts: Array) -> list[Array]:
+        values, outer = _Values(wanted, program, parts, inputs), state.location
+        try:
+            for equation in program.equations:
+                state.location = equation.location or outer
+                values.add(equation)
+        finally:
+            state.location = outer
+        return values.read(program.outputs, outputs)
+
+    pairs = zip(program.in_avals, inputs, strict=True)
+    return stage_closed(run, [x.with_shape(local_shape(wanted.mesh, layout, x.shape)) for x, layout in pairs])
+
+
+class _Values:
+    """One device's part of each variable of a program, in each layout that it has been needed in."""
+
+    def __init__(
+        self, wanted: Propagation, program: Program, parts: Sequence[Array], layouts: Sequence[Layout]
+    ) -> None:
+        self.wanted, self.mesh, self.parameters = wanted, wanted.mesh, set(program.inputs)
+        self.versions: dict[Atom, dict[Layout, Array]] = {}
+        self._write(program.inputs, layouts, parts)
+
+    def _write(self, atoms: Sequence[Atom], layouts: Sequence[Layout], parts: Sequence[Array]) -> None:
+        self.versions.update({atom: {layout: x} for atom, layout, x in zip(atoms, layouts, parts, strict=True)})
+
+    def read(self, atoms: Sequence[Atom], layouts: Sequence[Layout]) -> list[Array]:
+        return [self._version(atom, layout) for atom, layout in zip(atoms, layouts, strict=True)]
+
+    def _version(self, atom: Atom, layout: Layout) -> Array:
+        if type(atom) is Literal:
+            return moved(ConcreteArray(atom.aval, atom.value), self.mesh, _replicated(atom.aval), layout)
+        versions = self.versions[atom]
+        if layout in versions:
+            return versions[layout]
+        source, x = next(iter(versions.items()))
+        x = moved(x, self.mesh, source, layout)
+        if atom not in self.parameters:  # A gathered weight is not kept from the forward pass to the backward one.
+            versions[layout] = x
+        return x
+
+    def _layouts(self, atoms: Sequence[Atom]) -> list[Layout]:
+        return [self.wanted[atom] for atom in atoms]
+
+    def add(self, equation: Equation) -> None:
+        primitive, inputs, outputs = equation.primitive, equation.inputs, equation.outputs
+        match primitive:
+            case Constraint():
+                layouts = self._layouts(outputs)
+                results = self.read(inputs, layouts)
+            case Enter(layout=manual):
+                layouts = self._layouts(outputs)
+                results = self.read(inputs, [nested(manual, layouts[0])])
+            case Leave(layout=manual):
+                layouts = [nested(manual, self.wanted[inputs[0]])]
+                results = self.read(inputs, self._layouts(inputs))
+            case Inspect():
+                primitive.report(from_layout(self.mesh, self.wanted[inputs[0]]))
+                layouts, results = [], []
+            case ExampleMap():
+                layouts, results = self._examples(primitive, equation)
+            case Loop():
+                layouts, results = self._loop(primitive, equation)
+            case Cond():
+                layouts, results = self._cond(primitive, equation)
+            case CustomPartitioned():
+                layouts, results = self._custom(primitive, equation)
+            case _:
+                layouts, results = self._plain(primitive, equation)
+        self._write(outputs, layouts, results)
+
+    def _plain(self, primitive: Any, equation: Equation) -> tuple[list[Layout], list[Array]]:
+        mesh, count = self.mesh, len(equation.inputs)
+        link = splits(primitive, avals_of(equation.inputs), avals_of(equation.outputs))
+        chosen = link.choose(mesh, self._layouts([*equation.inputs, *equation.outputs]))
+        layouts, partial = link.layouts(chosen), link.partial_axes(chosen)
+        shape = local_shape(mesh, layouts[count], link.shapes[count]) if equation.outputs else ()
+        result = compute(primitive, Part(mesh, layouts, partial, shape), *self.read(equation.inputs, layouts[:count]))
+        if not partial:
+            return layouts[count:], result if primitive.multiple_results else [result]
+        (target,), combiner = self._layouts(equation.outputs), getattr(primitive, "combiner", "add")
+        return [target], [moved(result, mesh, layouts[count], target, partial, combiner)]
+
+    def _examples(self, scan: Scan, equation: Equation) -> tuple[list[Layout], list[Array]]:
+        link, count = examples_link(equation), len(equation.inputs)
+        chosen = link.choose(self.mesh, self._layouts([*equation.inputs, *equation.outputs]))
+        layouts, length = link.layouts(chosen), scan.length // self.mesh.count(chosen.get(0, ()))
+        local = Scan(**scan.parameters | {"length": length})
+        return layouts[count:], local(*self.read(equation.inputs, layouts[:count]))
+
+    def _loop(self, loop: Loop, equation: Equation) -> tuple[list[Layout], list[Array]]:
+        inputs = self._layouts(loop.body.inputs)
+        consts, carries, rows = loop.groups(inputs)
+        ys = self._layouts(loop.body.outputs[len(carries) :])
+        tests = [_for_one_device(test, self.wanted, inputs, [()]) for test in loop.programs[:-1]]
+        local = loop.with_programs([*tests, _for_one_device(loop.body, self.wanted, inputs, carries + ys)])
+        operands = self.read(equation.inputs, [*consts, *carries, *[((), *row) for row in rows]])
+        return [*carries, *[((), *row) for row in ys]], local(*operands)
+
+    def _cond(self, cond: Cond, equation: Equation) -> tuple[list[Layout], list[Array]]:
+        inputs, outputs = self._layouts(equation.inputs), self._layouts(equation.outputs)
+        branches = [_for_one_device(branch, self.wanted, inputs[1:], outputs) for branch in cond.branches]
+        return outputs, cond.with_programs(branches)(*self.read(equation.inputs, inputs))
+
+    def _custom(self, custom: CustomPartitioned, equation: Equation) -> tuple[list[Layout], list[Array]]:
+        link = suggestions(custom, avals_of(equation.inputs), avals_of(equation.outputs))
+        layouts, count = self._layouts([*equation.inputs, *equation.outputs]), len(equation.inputs)
+        if custom.rule is not None:
+            layouts = link.layouts(link.choose(self.mesh, layouts))
+        program, inputs, outputs = custom.partitioner.partition(self.mesh, layouts[:count], layouts[count:])
+        return outputs, replay(flattened(program, self.mesh, list), self.read(equation.inputs, inputs))

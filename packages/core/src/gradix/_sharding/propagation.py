@@ -1,0 +1,158 @@
+"""Sharding propagation: a layout for every variable of a flattened program, from those that are given.
+
+Layouts only ever grow, and spread forwards and backwards along links. Links that need no communication, such as those
+between elementwise arrays of one shape, are followed to their end before any product or broadcast has its say.
+"""
+
+from __future__ import annotations
+
+import collections
+import heapq
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gradix._control.cond import Cond
+from gradix._control.loop import Loop
+from gradix._control.programs import avals_of
+from gradix._ir.program import Atom, Equation, Literal, Program
+from gradix._primitives import shape
+from gradix._primitives.elementwise import Elementwise
+from gradix._sharding.custom import CustomPartitioned
+from gradix._sharding.flatten import Boundary, Constraint, Enter, ExampleMap
+from gradix._sharding.mesh import BaseMesh
+from gradix._sharding.rules import Link, extended, suggestions
+from gradix._sharding.shardings import Layout, axes_in, nested, restricted
+
+_PASS_THROUGH = (Elementwise, shape.Transpose, shape.Reshape, Constraint)
+_FIRST, _LATER = range(2)
+
+
+def examples_link(equation: Equation) -> Link:
+    """The leading dimensions of the mapped operands and the results of an `ExampleMap`."""
+    shapes, shared = [x.aval.shape for x in (*equation.inputs, *equation.outputs)], equation.primitive.const_count
+    labels = [tuple([0 if k >= shared and not a else None for a in range(len(x))]) for k, x in enumerate(shapes)]
+    return Link(labels, shapes, len(equation.inputs))
+
+
+class Propagation:
+    """`propagation[atom]` is the layout in which the program would best have that value."""
+
+    def __init__(self, program: Program, mesh: BaseMesh, inputs: Sequence[Layout | None]) -> None:
+        self.mesh = mesh
+        self._layouts: dict[Atom, Layout] = {}
+        self._open: dict[Atom, Sequence[bool]] = {}
+        self._visits: list[Callable[[], None]] = []
+        self._watchers: dict[Atom, list[tuple[int, int]]] = collections.defaultdict(list)
+        self._queue: list[tuple[int, int]] = []
+        for var, layout in zip(program.inputs, inputs, strict=True):
+            if layout is not None:
+                self._fix(var, layout, [False] * len(layout))
+        self._add_program(program)
+        self._queued = set(self._queue)
+        heapq.heapify(self._queue)
+        while self._queue:
+            self._queued.remove(entry := heapq.heappop(self._queue))
+            self._visits[entry[1]]()
+
+    def __getitem__(self, atom: Atom) -> Layout:
+        return self._layouts.get(atom) or ((),) * atom.aval.ndim
+
+    def _grown(self, atom: Atom, offered: Layout) -> Layout:
+        layout = list(self[atom])
+        for dimension, is_open in enumerate(self._open.get(atom) or [True] * len(layout)):
+            if is_open:
+                size = atom.aval.shape[dimension]
+                layout[dimension] = extended(self.mesh, layout[dimension], offered[dimension], axes_in(layout), size)
+        return tuple(layout)
+
+    def _fix(self, atom: Atom, layout: Layout, is_open: Sequence[bool]) -> None:
+        self._layouts[atom] = self._grown(atom, layout)
+        self._open[atom] = is_open
+
+    def _offer(self, atom: Atom, offered: Layout) -> None:
+        if any(offered) and type(atom) is not Literal and (layout := self._grown(atom, offered)) != self[atom]:
+            self._layouts[atom] = layout
+            for entry in self._watchers[atom]:
+                if entry not in self._queued:
+                    self._queued.add(entry)
+                    heapq.heappush(self._queue, entry)
+
+    def _watch(self, atoms: Sequence[Atom], priority: int, visit: Callable[[], None]) -> None:
+        entry = priority, len(self._visits)
+        self._visits.append(visit)
+        self._queue.append(entry)
+        for atom in atoms:
+            self._watchers[atom].append(entry)
+
+    def _link(self, atoms: Sequence[Atom], link: Link, priority: int) -> None:
+        def visit() -> None:
+            layouts = [self[atom] for atom in atoms]
+            if any(map(any, layouts)):
+                for atom, layout in zip(atoms, link.layouts(link.choose(self.mesh, layouts))):
+                    self._offer(atom, layout)
+
+        self._watch(atoms, priority, visit)
+
+    def _tie(self, *atoms: Atom) -> None:
+        """Links the trailing dimensions of values that are handed over, of which the last has the fewest."""
+        rank, shapes = atoms[-1].aval.ndim, [atom.aval.shape for atom in atoms]
+        labels = [(*[None] * (len(sizes) - rank), *range(rank)) for sizes in shapes]
+        self._link(atoms, Link(labels, shapes, len(atoms) - 1), _FIRST)
+
+    def _add_program(self, program: Program) -> None:
+        for equation in program.equations:
+            self._add(equation)
+
+    def _add(self, equation: Equation) -> None:
+        primitive, atoms = equation.primitive, [*equation.inputs, *equation.outputs]
+        if isinstance(primitive, ExampleMap):
+            self._link(atoms, examples_link(equation), _LATER)
+        elif isinstance(primitive, Loop):
+            self._add_loop(primitive, equation)
+        elif isinstance(primitive, Cond):
+            self._add_cond(primitive, equation)
+        elif isinstance(primitive, Boundary):
+            self._watch(
+                atoms, _FIRST, partial(self._cross, primitive, *atoms[:: 1 if type(primitive) is Enter else -1])
+            )
+        elif isinstance(primitive, CustomPartitioned) and primitive.rule is None:
+            self._watch(equation.inputs, _LATER, partial(self._ask, primitive, equation))
+        else:
+            self._add_plain(equation, atoms)
+
+    def _add_plain(self, equation: Equation, atoms: Sequence[Atom]) -> None:
+        primitive = equation.primitive
+        if isinstance(primitive, Constraint):
+            self._fix(equation.outputs[0], primitive.layout, primitive.open)
+        link = suggestions(primitive, avals_of(equation.inputs), avals_of(equation.outputs))
+        if isinstance(primitive, _PASS_THROUGH):
+            whole = [k for k, atom in enumerate(atoms) if atom.aval.size == atoms[-1].aval.size]
+            narrowed = Link([link.labels[k] for k in whole], [link.shapes[k] for k in whole], len(whole) - 1)
+            self._link([atoms[k] for k in whole], narrowed, _FIRST)
+        self._link(atoms, link, _LATER)
+
+    def _add_loop(self, loop: Loop, equation: Equation) -> None:
+        for operand, *inputs in zip(equation.inputs, *[program.inputs for program in loop.programs]):
+            self._tie(operand, *inputs)
+        carries = loop.groups(loop.body.inputs)[1]
+        for k, (result, output) in enumerate(zip(equation.outputs, loop.body.outputs, strict=True)):
+            self._tie(result, output, *carries[k : k + 1])
+        for program in loop.programs:
+            self._add_program(program)
+
+    def _add_cond(self, cond: Cond, equation: Equation) -> None:
+        for atoms in zip(*[branch.inputs for branch in cond.branches], equation.inputs[1:]):
+            self._tie(*atoms)
+        for atoms in zip(*[branch.outputs for branch in cond.branches], equation.outputs):
+            self._tie(*atoms)
+        for branch in cond.branches:
+            self._add_program(branch)
+
+    def _cross(self, boundary: Boundary, whole: Atom, part: Atom) -> None:
+        self._offer(whole, nested(boundary.layout, self[part]))
+        self._offer(part, restricted(self[whole], set(self.mesh.axis_names) - set(boundary.region.axes)))
+
+    def _ask(self, custom: CustomPartitioned, equation: Equation) -> None:
+        layouts = custom.partitioner.result_layouts(self.mesh, [self[atom] for atom in equation.inputs])
+        for var, layout in zip(equation.outputs, layouts, strict=True):
+            self._offer(var, layout)
