@@ -115,9 +115,11 @@ class Row(Elementwise):
         """The transpose before each cotangent is summed over the axes along which its operand was broadcast."""
         parts: list[Tangent] = []
         for x, rule in itertools.zip_longest(operands, self.transpose_rules):
-            if type(x) is not ArrayType:
+            if not isinstance(x, ArrayType):
                 parts.append(None)
-            elif rule is None or (self is mul and type(operands[0]) is type(operands[1])):
+            elif rule is None or (
+                self is mul and isinstance(operands[0], ArrayType) == isinstance(operands[1], ArrayType)
+            ):
                 raise NotImplementedError(located(f"{self.name} is not linear here, so it cannot be transposed."))
             else:
                 parts.append(rule(cotangent, *operands))
