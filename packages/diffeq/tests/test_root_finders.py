@@ -104,7 +104,7 @@ def test_failures_raise_with_their_cause():
         roots.root_find(no_root, SOLVERS["newton"], 0.3)
     with pytest.raises(EquinoxRuntimeError, match="diverged"):
         roots.root_find(no_root, SOLVERS["chord by rate"], 0.3)
-    with pytest.raises(EquinoxRuntimeError, match="not contained"):
+    with pytest.raises(EquinoxRuntimeError, match=r"test_root_finders.py.*not contained"):
         roots.root_find(no_root, SOLVERS["bisection"], 0.3, options=dict(lower=0, upper=1))
 
 

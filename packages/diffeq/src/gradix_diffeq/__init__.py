@@ -1,5 +1,6 @@
 """Differential equations, Brownian paths and root finders for gradix."""
 
+from gradix.extend import hide_frames as _hide_frames
 from gradix_diffeq._adjoints import AbstractAdjoint as AbstractAdjoint
 from gradix_diffeq._adjoints import DirectAdjoint as DirectAdjoint
 from gradix_diffeq._adjoints import ForwardMode as ForwardMode
@@ -110,3 +111,5 @@ from gradix_diffeq._terms import AbstractTerm as AbstractTerm
 from gradix_diffeq._terms import ControlTerm as ControlTerm
 from gradix_diffeq._terms import MultiTerm as MultiTerm
 from gradix_diffeq._terms import ODETerm as ODETerm
+
+_hide_frames(__path__[0])  # So that errors point at the user's line.

@@ -22,11 +22,11 @@ class AbstractGlobalInterpolation(AbstractPath):
     ts_size: AbstractVar[Scalar]
 
     @property
-    def t0(self) -> Array:  # type: ignore[override]
+    def t0(self) -> Array:
         return self.ts[0]
 
     @property
-    def t1(self) -> Array:  # type: ignore[override]
+    def t1(self) -> Array:
         return self.ts[self.ts_size - 1]
 
     def _piece(self, t: Scalar, left: bool) -> Array:
@@ -41,7 +41,7 @@ class _Spline(AbstractGlobalInterpolation):
     ts: Array = field(converter=gnp.asarray)
 
     @property
-    def ts_size(self) -> int:  # type: ignore[override]
+    def ts_size(self) -> int:
         return len(self.ts)
 
     @abstractmethod

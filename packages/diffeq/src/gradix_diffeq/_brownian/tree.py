@@ -82,7 +82,8 @@ class VirtualBrownianTree(KeyedBrownianPath):
 
         whole = [math.sqrt(VARIANCES[name]) * z for name, z in zip(names, noise.normals(words, shape, dtype))]
         root = Cell(gnp.zeros_like(length), gnp.ones_like(length), whole)
-        areas = _query(root, *(gnp.clip((t - t0) / length, 0, 1) for t in (start, end)), draw)
+        start, end = (gnp.clip((t - t0) / length, 0, 1) for t in (start, end))
+        areas = _query(root, start, end, draw)
         return trees.scale(gnp.where(start <= end, gnp.sqrt(length), gnp.nan).astype(dtype), areas)
 
     def _require_inside(self, start: Array, end: Array) -> None:
@@ -139,10 +140,9 @@ def _split(cell: Cell, middle: Array, normals: Array, goes_right: Array) -> tupl
         gap[index] -= slope * cell.areas[index + 1]
     mean = [cell.areas[0] / 2] + [weight * area + g / 2 for weight, area, g in zip((1, 2), cell.areas[1:], gap)]
     gap = trees.scale(gnp.where(goes_right, 1, -1), gap)
-    chosen, other = trees.where(
-        goes_right, ((middle, cell.end), (cell.start, middle)), ((cell.start, middle), (middle, cell.end))
-    )
-    return Cell(*chosen, trees.add(mean, gap)), Cell(*other, trees.subtract(mean, gap))
+    left, right = (cell.start, middle), (middle, cell.end)
+    (start, end), (other_start, other_end) = trees.where(goes_right, (right, left), (left, right))
+    return Cell(start, end, trees.add(mean, gap)), Cell(other_start, other_end, trees.subtract(mean, gap))
 
 
 def _share(areas: Sequence[Array], offset: Array, width: Array) -> Areas:

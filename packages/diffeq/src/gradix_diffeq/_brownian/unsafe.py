@@ -25,11 +25,11 @@ class UnsafeBrownianPath(KeyedBrownianPath):
         super().__init__(shape, key, levy_area)
 
     @property
-    def t0(self) -> float:  # type: ignore[override]
+    def t0(self) -> float:
         return -math.inf
 
     @property
-    def t1(self) -> float:  # type: ignore[override]
+    def t1(self) -> float:
         return math.inf
 
     @property

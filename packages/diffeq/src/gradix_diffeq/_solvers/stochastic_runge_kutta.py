@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -74,7 +74,7 @@ class StochasticButcherTableau:
             _require(all(len(b) == stages for b in _outputs(part)), f"needs {stages} weights in each `b`")
         _require(bool(general) or all(len(noise.a) == stages for noise in noises), f"needs {stages} weights in `a`")
         for flags, parts in (self.ignore_stage_f, [self]), (self.ignore_stage_g, general):
-            ignored = np.flatnonzero([] if flags is None else flags)
+            ignored = np.flatnonzero([] if flags is None else flags).tolist()
             _require(not any(_weighs(part, j) for part in parts for j in ignored), "weighs a stage that it ignores")
 
     @property
@@ -139,17 +139,12 @@ class AbstractSRK(AbstractDriftDiffusionSolver[None]):
             sources += [_Source(coeffs, diffusion, getattr(increment, name)) for name, coeffs in tableau.noises.items()]
             shifts, noise = [None] * len(tableau.b_sol), None
 
-        def total(weights_of: Callable[[Any], Weights | None], extra: PyTree = None) -> PyTree:
-            pairs = [pair for source in sources for pair in source.weighed(weights_of(source.coeffs))]
-            return trees.combine(*zip(*pairs), extra) if pairs else extra
-
         for stage, (time, shift) in enumerate(zip([0, *tableau.c], shifts)):
-            change = total(lambda coeffs, row=stage - 1: coeffs.a[row] if row >= 0 else None, shift)
-            y = y0 if change is None else trees.add(y0, change)
+            y = _total(sources, [source.coeffs.a[stage - 1] if stage else None for source in sources], y0, shift)
             for source in sources:
                 source.add_stage(t0 + float(time) * (t1 - t0), y, args)
-        y1 = trees.add(y0, total(lambda coeffs: coeffs.b_sol, noise))
-        return finished(y0, y1, total(lambda coeffs: coeffs.b_error))
+        y1 = _total(sources, [source.coeffs.b_sol for source in sources], y0, noise)
+        return finished(y0, y1, _total(sources, [source.coeffs.b_error for source in sources]))
 
 
 class _Source:
@@ -164,8 +159,15 @@ class _Source:
         is_needed = _weighs(self.coeffs, len(self.products))
         self.products.append(self.term.vf_prod(t, y, args, self.control) if is_needed else None)
 
-    def weighed(self, weights: Weights | None) -> list[tuple[float, PyTree]]:
-        return [] if weights is None else [(float(w), k) for w, k in zip(weights, self.products) if w != 0]
+
+def _total(sources: list[_Source], rows: list[Weights | None], start: PyTree = None, noise: PyTree = None) -> PyTree:
+    """`start + noise`, plus the products of each source weighed by its row. Any of these may be absent."""
+    weights, changes = ([], []) if noise is None else ([1.0], [noise])
+    for source, row in zip(sources, rows):
+        if row is not None:
+            weights += map(float, row)
+            changes += source.products
+    return trees.combine(weights, changes, start) if any(weights) else start
 
 
 def _additive_noise(

@@ -162,5 +162,6 @@ def _iterate(
         y, state, _ = solver.step(fn, carry[0], args, options, carry[1].state, tags)
         return assess(y, state, carry[1].steps + 1)
 
-    state = solver.init(fn, guess, args, options, *filter_eval_shape(fn, guess, args), tags)
+    f_struct, aux_struct = filter_eval_shape(fn, guess, args)
+    state = solver.init(fn, guess, args, options, f_struct, aux_struct, tags)
     return lax.while_loop(should_go_on, step, assess(guess, state, gnp.int32(0)), checkpoints=checkpoints)

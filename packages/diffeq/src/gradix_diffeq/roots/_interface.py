@@ -24,7 +24,7 @@ class RESULTS(Enumeration):
         "tight for the dtype; otherwise raise `max_steps`."
     )
     nonlinear_divergence = "The root finder diverged. Try an initial guess that is closer to the root."
-    nonfinite = "The root finder met a value that is NaN or infinite."
+    nonfinite = "A value became NaN or infinite."
     not_bracketed = (
         "The root is not contained in [lower, upper]: the function has the same sign at both ends. Widen the "
         "interval, or pass `expand_if_necessary=True`."
