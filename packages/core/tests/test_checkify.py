@@ -212,3 +212,16 @@ def test_without_checkify_a_check_raises_and_a_debug_check_does_nothing(transfor
 def test_mistakes_are_type_errors(mistake):
     with pytest.raises(TypeError, match="check"):
         mistake()
+
+
+def test_checks_come_out_of_every_device(eight_devices):
+    mesh, x = gx.make_mesh((4,), ("i",)), gnp.array([1.0, 2.0, -3.0, -4.0])
+    sharded = gx.shard_map(
+        lambda x: counted(x[0]) + lax.psum(x, "i"), mesh=mesh, in_specs=gx.P("i"), out_specs=gx.P("i")
+    )
+    placed = gx.device_put(x, gx.NamedSharding(mesh, gx.P("i")))
+    with gx.set_mesh(mesh):
+        error, result = gx.jit(checkify.checkify(sharded, checkify.all_checks))(placed)
+    np.testing.assert_array_equal(result, x - 5)
+    assert error.get() == message(gx.pmap(counted), x) == "-3.0 is not positive (`check` failed)"
+    assert gx.pmap(checkify.checkify(counted))(x)[0].get().startswith("at mapped index 2: -3.0")

@@ -14,6 +14,7 @@ from gradix.backend import plugins
 TRANSFORMS = {
     "jit": gx.jit,
     "vmap": gx.vmap,
+    "pmap": gx.pmap,
     "grad": gx.grad,
     "jvp": lambda f: lambda x: gx.jvp(f, (x,), (x,)),
     "checkpoint": gx.checkpoint,
@@ -24,7 +25,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-def test_errors_name_the_traced_function_and_hide_our_frames(name):
+def test_errors_name_the_traced_function_and_hide_our_frames(name, eight_devices):
     stash = []
 
     def concrete(samples):

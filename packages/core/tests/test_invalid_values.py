@@ -94,3 +94,8 @@ def test_the_search_repeats_no_effect_and_survives_donation():
     with gx.debug_nans(), pytest.raises(FloatingPointError, match="in log"):
         f(-gnp.ones(3))
     assert len(seen) == 1
+
+
+def test_the_search_enters_a_program_for_each_device(eight_devices):
+    with gx.debug_nans(), pytest.raises(FloatingPointError, match=at(culprit, "made =")):
+        gx.pmap(culprit)(gnp.array([-0.5, -3.0]))

@@ -26,6 +26,8 @@ from gradix._debug.assertions import (
 from gradix._debug.error import Error, Layout, Log, first_failure
 from gradix._ir.program import Program
 from gradix._primitives import elementwise as ops
+from gradix._primitives import shape
+from gradix._sharding.manual import ShardMap
 from gradix._tracing.array import Array
 from gradix._tracing.core import Trace, running_under, state
 from gradix._tracing.primitive import Primitive, Tangent
@@ -185,6 +187,24 @@ def _derivative_of_while(loop: CountedLoop, operands: Sequence[Array], categorie
 
 
 @_with_error.register
+def _shard_map(mapped: ShardMap, operands: Sequence[Array], categories: Categories) -> _Outcome:
+    """Each device gives one row of a batch of errors."""
+
+    def on_device(*inputs: Array) -> list[Array]:
+        results, leaves = cut(replay(inner.program, inputs), inner.result_count)
+        return results + [shape.reshape(x, (1, *x.shape)) for x in leaves]
+
+    with mapped.region.scope():
+        inner = _Checked.of(mapped.program, categories)
+        program = stage_closed(on_device, mapped.program.in_avals)
+    rows = [(mapped.region.axes, *[()] * aval.ndim) for aval in inner.program.out_avals[inner.result_count :]]
+    results, stacked = cut(
+        replace(mapped, program=program, outputs=(*mapped.outputs, *rows))(*operands), inner.result_count
+    )
+    return inner.layout, results + first_failure(stacked)
+
+
+@_with_error.register
 def _cond(cond: Cond, operands: Sequence[Array], categories: Categories) -> _Outcome:
     branches = [_Checked.of(branch, categories) for branch in cond.branches]
     layout = Layout.joined([branch.layout for branch in branches])
@@ -204,7 +224,7 @@ def _scan(scan: Scan, operands: Sequence[Array], categories: Categories) -> _Out
     layout, passed = body.layout, body.layout.passed()
     if not scan.carry_count and not scan.reverse and scan.length:  # A carry would keep the examples from their lanes.
         results, stacked = cut(scan.with_programs([body.program])(*operands), body.result_count)
-        return layout, results + (first_failure(stacked) if stacked else [])
+        return layout, results + first_failure(stacked)
 
     def step(*inputs: Array) -> list[Array]:
         consts, leaves, rest = cut(inputs, scan.const_count, len(passed))

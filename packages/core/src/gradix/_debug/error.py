@@ -138,7 +138,7 @@ class Log:
             return
         values = [ops.convert(ops.stop_gradient(x), x.dtype) for x in values]
         code, *values = first_failure([ops.convert(failed, INT32), *values])
-        types = [x.aval for x in values]
+        types = [x.aval.plain for x in values]
         slots = tuple([(aval, types[:position].count(aval)) for position, aval in enumerate(types)])
         self.extend(Layout((Site(assertion, slots),), slots), [code, *values])
 
@@ -163,9 +163,9 @@ class Log:
 
 def first_failure(leaves: Sequence[Array]) -> list[Array]:
     """From the leaves of a batch of errors, those of the first that has a failure, or of any if none has."""
-    rank, size = leaves[0].ndim, leaves[0].size
-    if not rank:
+    if not leaves or not leaves[0].ndim:
         return list(leaves)
+    rank, size = leaves[0].ndim, leaves[0].size
     rows = [shape.reshape(x, (size, *x.shape[rank:])) for x in leaves]
     first = Reduce("min", (0,))(ops.select(ops.eq(rows[0], 0), size - 1, shape.Iota((size,), INT32)()))
     return [Gather(Indexing((0,), (None,)))(x, first) for x in rows]

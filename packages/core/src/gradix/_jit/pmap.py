@@ -7,6 +7,7 @@ from typing import Any
 
 from gradix._base.pytree import broadcast_prefix
 from gradix._base.source import located
+from gradix._ir.debug_info import standing_for
 from gradix._jit.devices import devices as all_devices
 from gradix._jit.jit import jit
 from gradix._primitives import shape
@@ -64,7 +65,8 @@ def pmap(
 
         mesh = Mesh(_devices(size, devices, backend), (name,))
         specs = {"in_specs": tuple(map(spec, axes)), "out_specs": (spec(None), spec(0))}
-        results = shard_map(on_device, mesh=mesh, check_vma=False, **specs)(*stacks)
+        named = standing_for(fun, on_device, *call.info.argument_names)
+        results = shard_map(named, mesh=mesh, check_vma=False, **specs)(*stacks)
         placed = enumerate(zip(merge(presence(places), *results), places))
         return call.out_tree.unflatten([mapped_result(call, k, x, a is not None, a, size) for k, (x, a) in placed])
 
