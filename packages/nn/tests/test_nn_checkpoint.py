@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pickle
 import signal
@@ -162,6 +163,14 @@ def test_damage_is_reported(path, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(CheckpointError, match=f"{path.name} .*{message}"):
         checkpoint.load(path, tree)
+
+
+def test_no_flipped_bit_goes_unnoticed_if_it_matters(path):
+    data, expected = VERSION_1.read_bytes(), repr(checkpoint.read(VERSION_1))
+    for at in range(len(data)):
+        path.write_bytes(data[:at] + bytes([data[at] ^ (1 << at % 8)]) + data[at + 1 :])
+        with contextlib.suppress(CheckpointError):
+            assert repr(checkpoint.read(path)) == expected
 
 
 def test_other_files_are_named(path):

@@ -200,6 +200,7 @@ def test_sequential_spreads_results_and_hands_keywords_to_those_who_take_them():
 @pytest.mark.parametrize(
     ("misuse", "error", "message"),
     [
+        (lambda r: nnx.Linear(3, 2, rngs=r)(gnp.ones((5, 4))), TypeError, "Check its `in_features`"),
         (lambda r: nnx.Embed(2, 2, rngs=r)(gnp.ones(1)), ValueError, "integer indices, got float32"),
         (lambda r: nnx.Einsum("ab,bc", (2, 2), rngs=r), ValueError, "input,kernel->output"),
         (lambda r: nnx.LinearGeneral((2, 2), 2, rngs=r), ValueError, "a size in `in_features` for each"),

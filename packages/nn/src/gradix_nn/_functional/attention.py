@@ -28,17 +28,17 @@ def _check_shapes(query: Array, key: Array, value: Array) -> None:
 def _without_weights(
     query: Array, key: Array, value: Array, bias: Array | None, mask: Array | None, is_causal: bool
 ) -> Array:
-    """By core's attention, which takes exactly one batch axis and need never store the weights."""
+    """By core's attention, which takes at most one batch axis and need never store the weights."""
     batch = query.shape[:-3]
 
     def flattened(x: Any) -> Any:
-        if x is None or (gnp.ndim(x) <= 4 and len(batch) == 1):
+        if x is None or (gnp.ndim(x) <= 4 and len(batch) <= 1):
             return x
         last = (1, 1, 1, *gnp.shape(x))[-3:]
         return gnp.broadcast_to(x, (*batch, *last)).reshape(math.prod(batch), *last)
 
     result = nn.dot_product_attention(*map(flattened, (query, key, value, bias, mask)), is_causal=is_causal)
-    return result.reshape(*batch, *result.shape[1:])
+    return result.reshape(*batch, *result.shape[-3:])
 
 
 def attend(

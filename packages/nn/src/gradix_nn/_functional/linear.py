@@ -23,6 +23,10 @@ def affine(
     The first `batch_rank` axes of x pick one of the kernels. The out axes come last in the result.
     """
     batch, inner = tuple(range(batch_rank)), tuple(range(batch_rank, batch_rank + len(axes)))
+    sizes = kernel.shape[batch_rank : batch_rank + len(axes)]
+    if x.ndim < len(axes) or tuple(x.shape[axis] for axis in axes) != sizes:
+        problem = f"needs sizes {sizes} on the axes {tuple(axes)} of its input, but got shape {x.shape}"
+        raise TypeError(f"A linear layer with a kernel {kernel.shape} {problem}. Check its `in_features`.")
     y = dot_general(x, kernel, ((tuple(axes), inner), (batch, batch)), **options)
     if bias is None:
         return y
