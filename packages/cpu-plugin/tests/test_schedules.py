@@ -69,6 +69,30 @@ def test_a_stencil_step_is_one_pass():
     assert [line.split()[0] for line in lines] == ["scan", "region", "region"]
 
 
+def test_a_large_window_is_multiplied_where_it_lies():
+    def windows(x, w):
+        return lax.fori_loop(0, 4, lambda i, y: lax.dynamic_slice(x, (8 * i, i), (64, 64)) @ y, w)
+
+    assert "gather" not in explain(windows, (100, 100), (64, 64))
+    x, expected = np.random.default_rng(0).integers(-1, 2, (100, 100)).astype(np.float32), np.eye(64)
+    for i in range(4):
+        expected = x[8 * i : 8 * i + 64, i : i + 64] @ expected
+    np.testing.assert_array_equal(gx.jit(windows)(x, np.eye(64, dtype=np.float32)), expected)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (1, 2, 0, 3), (2, 1, 0, 3)])
+@pytest.mark.parametrize("carried", [False, True])
+def test_a_loop_writes_its_tiles_straight_into_the_result(order, carried):
+    def tiles(x):
+        stack = lax.scan(lambda c, tile: (c + 1 if carried else c, c + tile * tile[0, 0]), 0.0, x)[1]
+        return stack.reshape(3, 5, 12, 40).transpose(order).reshape(-1, 200)
+
+    assert "reshape" not in explain(tiles, (15, 12, 40))
+    x = np.random.default_rng(0).integers(-9, 9, (15, 12, 40)).astype(np.float32)
+    stack = x * x[:, :1, :1] + carried * np.arange(15)[:, None, None]
+    np.testing.assert_array_equal(gx.jit(tiles)(x), stack.reshape(3, 5, 12, 40).transpose(order).reshape(-1, 200))
+
+
 def test_a_loop_over_small_state_is_scalar_code():
     def step(x, _):
         return gnp.linalg.solve(x @ x.T + gnp.eye(3), x), None
@@ -111,3 +135,8 @@ def test_only_large_products_call_the_routine():
 def test_attention_runs_head_by_head():
     (line,) = outermost(explain(gx.nn.dot_product_attention, *[(4, 128, 4, 32)] * 3))
     assert re.match(r"region 4x4, loop on \d+ tasks: .*2 dot", line)
+
+
+def test_a_loop_reads_a_transposed_matrix_along_its_rows_in_memory():
+    text = explain(lambda x, w: lax.scan(lambda x, _: (x + 1, (x @ w.T).max()), x, length=2)[1], (768,), (9000, 768))
+    assert re.search(r"region 9000, loop on \d+ tasks: dot.*\n +region 768, lanes: dot", text)

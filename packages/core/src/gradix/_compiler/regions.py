@@ -21,6 +21,7 @@ Fixed: TypeAlias = Mapping[Stage, frozenset[int]]  # The labels that enclosing r
 
 _MOST_REPEATED_WORK = 3  # The factor in operations that keeping a loop's state out of memory is worth.
 _TRIFLE = 1000
+_MOST_SIBLINGS = 64  # A loop with more stages saves little by reading an array once for yet another.
 _TILE_SIZES = range(32, 7, -1)
 _TILE_ELEMENTS = 2048
 
@@ -282,7 +283,8 @@ class _Grouping:
             sibling, axis = self.last_reader.get(var, (None, 0))
             if sibling is not None and axes[axis] == candidates[0] and Kind.CONTROL not in (stage.kind, sibling.kind):
                 group = self.group_of[sibling]
-                if group not in before and not self._obstacle(stage, candidates[0], group, indirect):
+                has_room = group not in before and len(group.labels) < _MOST_SIBLINGS
+                if has_room and not self._obstacle(stage, candidates[0], group, indirect):
                     return candidates[0], [group], ""
         return candidates[0], [], reason
 

@@ -37,7 +37,7 @@ from gradix._transforms.flags import merge
 from gradix.backend.interface import Machine
 
 # These cost nothing, and a loop that sees them knows more than one that gets their results.
-_REBUILT_INSIDE = (shape.Broadcast, shape.Iota, shape.Empty)
+_REBUILT_INSIDE = (shape.Broadcast, shape.Iota, shape.Empty, shape.Transpose)
 
 
 def simplify(program: Program, machine: Machine) -> Program:
@@ -74,7 +74,7 @@ class Simplifier(StagingTrace):
         if type(primitive) is PlatformIndex:
             return scalar(primitive.position(machine.platform), primitive.infer().dtype)
         if machine.lanes_are_threads:
-            result = in_parallel(machine, primitive, operands, repeated=self.loop is not None)
+            result = in_parallel(machine, primitive, operands, repeated=self._is_repeated())
         if result is None and machine.library:
             result = launched(machine.library, primitive, operands, self.producer)
         if result is None and isinstance(primitive, AttentionPrimitive):
@@ -102,6 +102,10 @@ class Simplifier(StagingTrace):
             return False
         # A while loop may run no step at all, and then an inner loop need not end.
         return not primitive.effects and not (primitive.programs and isinstance(self.loop, While))
+
+    def _is_repeated(self) -> bool:
+        """Whether this is inside a loop, perhaps within a branch."""
+        return self.loop is not None or (isinstance(self.parent, Simplifier) and self.parent._is_repeated())
 
     def _is_one_example(self) -> bool:
         """Whether this is inside a map, whose examples will fill the vectors."""

@@ -36,7 +36,7 @@ class LanePlan:
 
 def plan_lanes(loop: Lanes, summaries: Summaries, target: Target) -> LanePlan:
     divergence, body = Divergence(loop, summaries), summaries.of_block(loop.body)
-    element_bytes = _element_bytes(loop, divergence)
+    element_bytes = _element_bytes(loop, divergence, summaries)
     register = target.vector_bytes // element_bytes
     bound = upper_bound(loop.count)
     width = min(register * _interleaving(body, bound, divergence, target), _MAX_LANES)
@@ -49,9 +49,14 @@ def _power_of_two_from(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def _element_bytes(loop: Lanes, divergence: Divergence) -> int:
+def _is_rare(branch: If, summaries: Summaries) -> bool:
+    """Whether it reports a failure, or only mends a result, as for the sine of a huge angle."""
+    return reports_failure(branch.then) or not (branch.otherwise or summaries.touches_memory(branch))
+
+
+def _element_bytes(loop: Lanes, divergence: Divergence, summaries: Summaries) -> int:
     """The widest size that a fair share of the vectors have."""
-    arms = [x.then for x in walk(loop.body) if isinstance(x, If) and reports_failure(x.then)]
+    arms = [x.then for x in walk(loop.body) if isinstance(x, If) and _is_rare(x, summaries)]
     rare = {statement for arm in arms for statement in walk(arm)}
     sizes = Counter(
         value.dtype.itemsize
