@@ -137,7 +137,8 @@ def stride_penalty(
             if var in private:
                 continue
             shape, count = var.aval.shape, instance_size(var, axes, taken)
-            if var in invariant and (count < _LONG_ROW or context.machine.lanes_are_threads):
+            sums_long_rows = stage.kind is Kind.REDUCTION and count >= _LONG_ROW
+            if var in invariant and (context.machine.lanes_are_threads or not sums_long_rows):
                 continue  # It is transposed once for all steps.
             if own[-1] in axes:
                 stride = math.prod(shape[axes.index(own[-1]) + 1 :])
