@@ -42,8 +42,7 @@ class BacksolveAdjoint(AbstractAdjoint):
 
     def loop(self, *, problem: Problem) -> Solution:
         _require_support(problem)
-        inputs = problem.y0, problem.args, problem.terms
-        return _solve(inputs, problem.replace(y0=None, args=None, terms=None), self.kwargs)
+        return _backsolve(problem, self.kwargs)
 
 
 def adjoint_rms_seminorm(x: tuple[PyTree, PyTree, PyTree, PyTree]) -> Array:
@@ -88,7 +87,7 @@ class _AdjointField(Module):
 
 
 class _AdjointTerm(AbstractTerm):
-    """The adjoint of a controlled term. Its field is the Jacobian of its change in the control, and is seldom needed."""
+    """The adjoint of a controlled term. Its field, seldom needed, is the Jacobian of its change in the control."""
 
     adjoint: _AdjointField
 
@@ -133,28 +132,30 @@ def _adjoint_term(term: Any, of_args: PyTree, of_term: Any, place: Callable[[PyT
 
 
 @filter_custom_vjp
-def _solve(inputs: tuple[PyTree, PyTree, PyTree], problem: Problem, options: dict[str, Any]) -> Solution:
-    y0, args, terms = inputs
-    return integrate(problem.replace(y0=y0, args=args, terms=terms))
+def _backsolve(problem: Problem, options: dict[str, Any]) -> Solution:
+    return integrate(problem)
 
 
-@_solve.def_fwd
-def _forward(perturbed: PyTree, inputs: PyTree, problem: Problem, options: dict[str, Any]) -> tuple[Solution, PyTree]:
-    solution = _solve(inputs, problem, options)
+@_backsolve.def_fwd
+def _forward(perturbed: Problem, problem: Problem, options: dict[str, Any]) -> tuple[Solution, PyTree]:
+    if any(gx.tree.leaves(perturbed.replace(y0=None, args=None, terms=None))):
+        raise NotImplementedError(
+            "BacksolveAdjoint differentiates only `y0`, `args` and `terms`. For the times, use the default adjoint."
+        )
+    solution = _backsolve(problem, options)
     return solution, (solution.ts, solution.ys)
 
 
-@_solve.def_bwd
+@_backsolve.def_bwd
 def _backward(
-    saved: PyTree, cotangent: Solution, perturbed: PyTree, inputs: PyTree, problem: Problem, options: dict[str, Any]
-) -> PyTree:
-    (ts, ys), (y0, args, terms), (_, of_args, of_terms) = saved, inputs, perturbed
+    saved: PyTree, cotangent: Solution, perturbed: Problem, problem: Problem, options: dict[str, Any]
+) -> Problem:
+    ts, ys = saved
     cotangents = gx.tree.map(lambda y, dy: gnp.zeros_like(y) if dy is None else dy, ys, cotangent.ys)
     options = {"dt0": None if problem.dt0 is None else -problem.dt0, **options}
     adjoint = options.pop("adjoint", DirectAdjoint())
     backward = problem.replace(
-        terms=_adjoint_term(terms, of_args, of_terms, lambda whole, part: part),
-        args=args,
+        terms=_adjoint_term(problem.terms, perturbed.args, perturbed.terms, lambda whole, part: part),
         saveat=SaveAt(t1=True),
         progress_meter=NoProgressMeter(),
         solver_state=None,
@@ -173,6 +174,8 @@ def _backward(
         solution = adjoint.loop(problem=prepare(backward.replace(t0=start, t1=end, y0=state)))
         return trees.row(solution.ys, 0)[1:], None
 
-    zeros = trees.zeros_like((y0, *partition((args, terms), (of_args, of_terms))[0]))
+    moving = partition(problem, perturbed)[0]
+    zeros = trees.zeros_like((problem.y0, moving.args, moving.terms))
     earlier = gnp.concatenate([problem.t0[None], ts[:-1]])
-    return lax.scan(across, zeros, (ts, earlier, ys, cotangents), reverse=True)[0]
+    (y0, args, terms), _ = lax.scan(across, zeros, (ts, earlier, ys, cotangents), reverse=True)
+    return moving.replace(y0=y0, args=args, terms=terms)

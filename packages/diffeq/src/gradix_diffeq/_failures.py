@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import gradix.numpy as gnp
@@ -11,64 +13,63 @@ from gradix_diffeq._solution import RESULTS, is_okay
 from gradix_diffeq._trees import Scalar
 
 _WHERE = "The solve got to t = {t:.7g} on its way to t1 = {t1:.7g}, and took {steps} steps ({rejected} rejected)."
-_OUT_OF_STEPS = "The maximum number of solver steps was reached."
+_HOPELESS = "The solve cannot finish within the maximum number of solver steps, and raising `max_steps` will not help."
+
+# What happened, and its likely cause. The first that applies is raised.
+_EXPLANATIONS = {
+    "rejected_nan": (
+        _HOPELESS,
+        "Steps from there give NaN, however short: the vector field is probably not finite, or not defined, there.",
+    ),
+    "stalled": (
+        _HOPELESS,
+        "The steps became too short to advance time: the solution probably blows up there, or the tolerances are too "
+        "tight for the dtype.",
+    ),
+    "out_of_steps_at_nan": (
+        RESULTS[RESULTS.max_steps_reached],
+        "The last rejected step gave NaN, so the vector field may not be finite, or not defined, further on.",
+    ),
+    "out_of_steps": (
+        RESULTS[RESULTS.max_steps_reached],
+        "If its steps of {dt:.3g} are far shorter than expected, the equation is probably stiff and needs an implicit "
+        "solver such as Kvaerno5.",
+    ),
+    "nan": (
+        "The solution became NaN.",
+        "The vector field is probably not finite, or not defined, there; or steps of {dt:.3g} are unstable.",
+    ),
+    "no_root": (
+        "A root finder did not converge.",
+        "Take steps shorter than {dt:.3g}, loosen the root finder's tolerances, or raise `root_find_max_steps`.",
+    ),
+    "dt_min": (
+        RESULTS[RESULTS.dt_min_reached],
+        "The equation is probably stiff or singular there. Lower `dtmin`, or use an implicit solver.",
+    ),
+    "rejections": (RESULTS[RESULTS.max_steps_rejected], "Raise `store_rejected_steps`."),
+    "other": ("The solver or the controller reported a failure.", "Pass `throw=False` and read `Solution.result`."),
+}
+_NO_ROOT = RESULTS.singular, RESULTS.nonlinear_divergence, RESULTS.nonlinear_max_steps_reached, RESULTS.not_bracketed
 
 
-def raise_on_failure(result: Any, is_stalled: Scalar, rejected_nan: Scalar, finds_roots: bool, **values: Any) -> None:
+def raise_on_failure(
+    result: Any, is_stalled: Scalar | None, rejected_nan: Scalar | None, finds_roots: bool, **values: Scalar
+) -> None:
     """Raises with the likely cause unless `result` is okay. The `values` are `t`, `t1`, `dt`, `steps` and `rejected`.
 
     `is_stalled` says that the steps became too short to advance time, and `rejected_nan` that the last rejected step
-    gave NaN. Either is the Python `False` in a solve where it cannot happen.
+    gave NaN. They are None in a solve that cannot stall or reject, and then nothing is compiled for them.
     """
-
-    def fail(condition: Scalar, headline: str, cause: str, **more: Any) -> None:
-        if condition is not False:
-            message = f"{headline} {_WHERE} {cause}"
-            check(gnp.logical_not(condition), message, exception=EquinoxRuntimeError, **values, **more)
-
     is_out_of_steps = result == RESULTS.max_steps_reached
-    is_root_failure = finds_roots and _is_among(
-        result, "singular", "nonlinear_divergence", "nonlinear_max_steps_reached"
+    applies = dict(
+        out_of_steps=is_out_of_steps, nan=result == RESULTS.nonfinite, stalled=is_stalled, other=~is_okay(result)
     )
-    fail(
-        rejected_nan is not False and rejected_nan & (is_out_of_steps | is_stalled),
-        _OUT_OF_STEPS,
-        "The last rejected step gave NaN: the vector field is probably not finite, or not defined, from there on.",
-    )
-    fail(
-        is_stalled,
-        _OUT_OF_STEPS,
-        "The steps became too short to advance time, so more would not help: the solution probably blows up there, or "
-        "the tolerances are too tight for the dtype.",
-    )
-    fail(
-        is_out_of_steps,
-        _OUT_OF_STEPS,
-        "Try increasing `max_steps`. If its steps of {dt:.3g} are far shorter than expected, the equation is probably "
-        "stiff and needs an implicit solver such as Kvaerno5.",
-    )
-    fail(
-        result == RESULTS.nonfinite,
-        "The solution became NaN.",
-        "The vector field is probably not defined there, or steps of {dt:.3g} are too long to be stable.",
-    )
-    fail(
-        is_root_failure,
-        "A root finder did not converge.",
-        "Take steps shorter than {dt:.3g}, loosen the root finder's tolerances, or raise `root_find_max_steps`.",
-    )
-    fail(
-        result == RESULTS.dt_min_reached,
-        RESULTS[RESULTS.dt_min_reached],
-        "The equation is probably stiff or singular there. Lower `dtmin`, or use an implicit solver.",
-    )
-    fail(
-        result == RESULTS.max_steps_rejected,
-        RESULTS[RESULTS.max_steps_rejected],
-        "Raise `store_rejected_steps`.",
-    )
-    fail(~is_okay(result), "The solve failed.", "Pass `throw=False` and read the solution's `result`.")
-
-
-def _is_among(result: Any, *names: str) -> Scalar:
-    return gnp.stack([result == getattr(RESULTS, name) for name in names]).any()
+    if rejected_nan is not None:
+        applies.update(rejected_nan=rejected_nan & is_stalled, out_of_steps_at_nan=rejected_nan & is_out_of_steps)
+        applies.update(dt_min=result == RESULTS.dt_min_reached, rejections=result == RESULTS.max_steps_rejected)
+    if finds_roots:
+        applies.update(no_root=functools.reduce(operator.or_, (result == failure for failure in _NO_ROOT)))
+    for name, (event, cause) in _EXPLANATIONS.items():
+        if applies.get(name) is not None:
+            check(gnp.logical_not(applies[name]), f"{event} {_WHERE} {cause}", exception=EquinoxRuntimeError, **values)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array, lax
@@ -35,18 +37,18 @@ class _State(NamedTuple):
     y: PyTree
     solver_state: PyTree
     controller_state: PyTree
-    result: Any
-    steps: Array
-    accepted: Array
     records: list[Record]
     progress: PyTree
+    result: Any = RESULTS.successful
+    steps: Scalar = np.int32(0)
+    accepted: Scalar = np.int32(0)
     made_jump: Array | None = None
     dense: tuple[Array, PyTree] | None = None  # The end of every step, and its `dense_info`.
     event_values: list[Array] | None = None
     fired: list[Array] | None = None
     last_step: _Step | None = None  # To search for an event in.
     rejected_nan: Array | None = None  # This and the next explain a failure.
-    t_sound: Array | None = None  # The last time at which the state had no NaN.
+    t_sound: Array | None = None  # The end of the last step that succeeded and gave no NaN.
 
 
 class _Integration:
@@ -65,6 +67,8 @@ class _Integration:
         self.locates_event = self.watcher is not None and self.watcher.root_finder is not None
         self.first_end, self.first_controller_state = self._start_controller()
         self.may_reject, self.may_jump = self._probe_controller()
+        # Steps that shrink to nothing end the solve. Fixed ones that round to nothing still add up, within a limit.
+        self.may_stall = self.may_reject or problem.max_steps is None
 
     def _start_controller(self) -> tuple[Array, PyTree]:
         y0, state = self.problem.y0, self.problem.controller_state
@@ -103,16 +107,13 @@ class _Integration:
         return self.solver.step(self.terms, state.t, state.t_next, state.y, self.args, state.solver_state, made_jump)
 
     def start(self) -> _State:
-        problem, t0, y0 = self.problem, self.t0, self.problem.y0
+        problem, t0, y0, meter = self.problem, self.t0, self.problem.y0, self.problem.progress_meter
         solver_state = problem.solver_state
         if solver_state is None:
             solver_state = self.solver.init(self.terms, t0, self.first_end, y0, self.args)
         is_empty = not isinstance(problem.direction, int) and t0 == self.t1
         records = [recorder.start(t0, y0, is_empty) for recorder in self.recorders]
-        state = _State(
-            *(t0, self.first_end, y0, solver_state, self.first_controller_state, RESULTS.successful),
-            *(gnp.int32(0), gnp.int32(0), records, problem.progress_meter.init()),
-        )
+        state = _State(t0, self.first_end, y0, solver_state, self.first_controller_state, records, meter.init())
         if self.may_jump or problem.made_jump is not None:
             state = state._replace(made_jump=gnp.asarray(problem.made_jump is not None and problem.made_jump))
         if problem.throw:
@@ -131,7 +132,7 @@ class _Integration:
         return state
 
     def should_go_on(self, state: _State) -> Array:
-        going = (state.t < (state.t_next if self.may_reject else self.t1)) & is_successful(state.result)
+        going = (state.t < (state.t_next if self.may_stall else self.t1)) & is_successful(state.result)
         if state.fired is not None:
             going &= ~any_of(state.fired)
         if self.problem.max_steps is not None:
@@ -165,7 +166,8 @@ class _Integration:
         if state.rejected_nan is not None:
             new = new._replace(rejected_nan=gnp.where(keep, state.rejected_nan, trees.has_nan(y1)))
         if state.t_sound is not None:
-            new = new._replace(t_sound=gnp.where(trees.has_nan(y), state.t_sound, lax.stop_gradient(t)))
+            is_sound = is_successful(solver_result) & ~trees.has_nan(y)
+            new = new._replace(t_sound=gnp.where(is_sound, lax.stop_gradient(t), state.t_sound))
         return self._observe(new, keep, _Step(state.t, state.t_next, dense_info))
 
     def _observe(self, state: _State, keep: Scalar, step: _Step) -> _State:
@@ -209,8 +211,8 @@ class _Integration:
             t = state.t if state.t_sound is None else state.t_sound
             raise_on_failure(
                 result,
-                is_stalled=self.may_reject and is_unfinished & ~(state.t < state.t_next),
-                rejected_nan=self.may_reject and state.rejected_nan,
+                is_stalled=is_unfinished & ~(state.t < state.t_next) if self.may_stall else None,
+                rejected_nan=state.rejected_nan,
                 finds_roots=self.locates_event or trees.holds(self.solver, AbstractImplicitSolver),
                 t=trees.scale(problem.direction, t),
                 t1=problem.t1,

@@ -46,7 +46,7 @@ def diffeqsolve(
     controller_state: PyTree = None,
     made_jump: Scalar | None = None,
 ) -> Solution:
-    """Solves an ordinary, stochastic or controlled differential equation from `y0` at `t0` to `t1`, in either direction.
+    """Solves an ordinary, stochastic or controlled differential equation from `y0` at `t0` to `t1`, forward or back.
 
     `y0` is a pytree of arrays, and `args` goes to the vector fields. `dt0` is the first step, with the sign of
     `t1 - t0`; None leaves it to the controller. `max_steps` counts rejected steps too, and None lifts the limit.
@@ -62,9 +62,9 @@ def diffeqsolve(
     t0, t1, dt0, y0 = gx.tree.map(_as_array, (t0, t1, dt0, y0))
     max_steps = int(max_steps) if isinstance(max_steps, np.integer) else max_steps
     problem = Problem(
-        *(terms, solver, t0, t1, dt0, y0, args, saveat, stepsize_controller, event, max_steps, throw),
-        *(progress_meter, solver_state, controller_state, made_jump, direction),
-    )
+        terms, solver, t0, t1, dt0, y0, args, saveat, stepsize_controller, event, max_steps, throw, progress_meter,
+        solver_state, controller_state, made_jump, direction,
+    )  # fmt: skip
     return _solve(problem, adjoint)
 
 

@@ -87,10 +87,6 @@ def row(tree: PyTree, index: Scalar) -> PyTree:
     )
 
 
-def all_finite(tree: PyTree) -> Scalar:
-    return functools.reduce(operator.and_, (gnp.isfinite(leaf).all() for leaf in gx.tree.leaves(tree)), True)
-
-
 def has_nan(tree: PyTree) -> Scalar:
     flags = (gnp.isnan(leaf).any() for leaf in gx.tree.leaves(tree))
     return functools.reduce(operator.or_, flags, gnp.asarray(False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from enum import Enum
@@ -10,22 +11,25 @@ from typing import Any
 import gradix as gx
 import gradix.numpy as gnp
 from gradix_diffeq import _trees as trees
+from gradix_diffeq import roots
 from gradix_diffeq._controllers.base import AbstractAdaptiveStepSizeController
 from gradix_diffeq._solution import RESULTS, is_okay
 from gradix_diffeq._solvers.base import AbstractImplicitSolver
 from gradix_diffeq._trees import PyTree
-from gradix_diffeq.roots import Chord, root_find
 from gradix_diffeq.roots._interface import Function, Options, Tags
 
 
-class VeryChord(Chord):
+class VeryChord(roots.Chord):
     """The chord method with one Jacobian for all the stages of a step, and a test that gives up early.
 
-    It stops once the estimated distance to the root is below `kappa` times the tolerance. The option `init_state`
-    takes the result of an earlier `init`, and with it that Jacobian.
+    It stops once the estimated distance to the root is below `kappa` times the tolerance. Unless it is `patient` it
+    gives up after two iterations, and an adaptive controller retries with a shorter step: that takes more steps than
+    the tolerances need, and is more accurate for it. By default it is patient only where no step can be retried.
+    The option `init_state` takes the result of an earlier `init`, and with it that Jacobian.
     """
 
     cauchy_termination: bool = False
+    patient: bool | None = None
 
     def init(
         self, fn: Function, y: Any, args: Any, options: Options, f_struct: Any, aux_struct: Any, tags: Tags
@@ -33,6 +37,14 @@ class VeryChord(Chord):
         if "init_state" in options:
             return options["init_state"]
         return super().init(fn, y, args, options, f_struct, aux_struct, tags)
+
+    def terminate(
+        self, fn: Function, y: Any, args: Any, options: Options, state: Any, tags: Tags
+    ) -> tuple[gx.Array, Any]:
+        is_done, result = super().terminate(fn, y, args, options, state, tags)
+        if self.patient is not False:
+            return is_done, result
+        return is_done | (state.steps >= 2), roots.RESULTS.where(is_done, result, roots.RESULTS.nonlinear_divergence)
 
 
 class _FromController(Enum):
@@ -50,11 +62,15 @@ def with_stepsize_controller_tols(cls: Callable[..., Any]) -> Callable[..., Any]
 
 def borrow_tolerances(tree: PyTree, controller: Any) -> PyTree:
     """Fills in the settings that the root finders in `tree` have left to the controller."""
+    is_adaptive = isinstance(controller, AbstractAdaptiveStepSizeController)
+    is_undecided = lambda node: isinstance(node, VeryChord) and node.patient is None
 
     def borrow(leaf: Any) -> Any:
+        if is_undecided(leaf):
+            return gx.tree.map(borrow, dataclasses.replace(leaf, patient=not is_adaptive))
         if not isinstance(leaf, _FromController):
             return leaf
-        if not isinstance(controller, AbstractAdaptiveStepSizeController):
+        if not is_adaptive:
             raise ValueError(
                 "An implicit solver takes its tolerances from an adaptive step size controller, and there is none. "
                 "Pass `stepsize_controller=PIDController(rtol=..., atol=...)`, or for a fixed step size give the "
@@ -62,7 +78,7 @@ def borrow_tolerances(tree: PyTree, controller: Any) -> PyTree:
             )
         return getattr(controller, leaf.value)
 
-    return gx.tree.map(borrow, tree)
+    return gx.tree.map(borrow, tree, is_leaf=is_undecided)
 
 
 def shared_jacobian(solver: AbstractImplicitSolver, function: Callable[[PyTree], PyTree], guess: PyTree) -> Options:
@@ -78,7 +94,7 @@ def find_fixed_point(
     solver: AbstractImplicitSolver, function: Callable[[PyTree], PyTree], guess: PyTree, options: Options
 ) -> tuple[PyTree, Any]:
     """The `x` that equals `function(x)`, and a `RESULTS`."""
-    found = root_find(
+    found = roots.root_find(
         lambda x, _: trees.subtract(x, function(x)),
         borrow_tolerances(solver.root_finder, None),
         guess,
