@@ -108,9 +108,9 @@ def test_python_values_and_arrays_of_one_number_stand_in_for_each_other(path):
         checkpoint.load(path, [False, gnp.int32(0)], allow_extra=True)
 
 
-def test_arrays_take_the_sharding_of_the_target(path):
-    sharding = gx.NamedSharding(gx.make_mesh((gx.device_count(),), ("rows",)), gx.P("rows"))
-    values = np.arange(2.0 * gx.device_count(), dtype=np.float32)
+def test_arrays_take_the_sharding_of_the_target(path, eight_devices):
+    sharding = gx.NamedSharding(gx.make_mesh((8,), ("rows",)), gx.P("rows"))
+    values = np.arange(16, dtype=np.float32)
     checkpoint.save(path, [values] * 3)
     targets = [
         gx.device_put(0 * values, sharding),
