@@ -60,9 +60,11 @@ class Context:
 
     def prefers_tasks(self, size: int, alone: float, in_lanes: float) -> bool:
         """Whether there are workers for all instances, and each would end much sooner on a worker than on a thread."""
-        is_few = self.machine.lanes_are_threads and size <= self.machine.max_tasks
+        # A long instance that fills a worker's lanes by itself loses nothing there, however many others are waiting.
+        is_wide = alone <= 1.25 * in_lanes and in_lanes * self.width(4) > SERIAL_STEPS**3
+        has_worker = self.machine.lanes_are_threads and (size <= self.machine.max_tasks or is_wide)
         is_slow = in_lanes * self.width(4) > 4 * (alone + SERIAL_STEPS)
-        return is_few and is_slow and self.task_count(size, size * alone, lanes=False) > 1
+        return has_worker and is_slow and self.task_count(size, size * alone, lanes=False) > 1
 
     def task_count(self, size: int, time: float, lanes: bool, terms: int = 0) -> int:
         """Into how many tasks to cut `size` iterations that take `time` in all, if each sums into `terms` elements."""

@@ -24,10 +24,19 @@ from gradix._primitives.indexing import Gather, Indexing, Scatter
 from gradix._primitives.shape import Broadcast, Concatenate, Iota, Pad, Reshape, Slice, Transpose
 from gradix.backend.kernel import Value
 
+_SMALLEST_WINDOW = 512  # In elements. Lanes may each take a smaller one, and then read their own copy faster.
+
 
 def is_view(primitive: Any) -> bool:
     """Whether reading an element of the result is just reading one of the operand."""
     return isinstance(primitive, (Broadcast, Reshape, Transpose, Slice)) or primitive.name == "barrier"
+
+
+def is_window(equation: Equation) -> bool:
+    """Whether a gather takes one large piece, which is a view of the operand from a computed place."""
+    if not isinstance(equation.primitive, Gather) or equation.primitive.indexing.batch:
+        return False
+    return equation.outputs[0].aval.size >= _SMALLEST_WINDOW and all(x.aval.size == 1 for x in equation.inputs[1:])
 
 
 def is_single_update(equation: Equation) -> bool:
@@ -42,6 +51,8 @@ def lazy_result(writer: Writer, equation: Equation, operands: Sequence[Source]) 
     primitive, aval = equation.primitive, equation.outputs[0].aval
     if is_view(primitive):
         return Mapped(operands[0], _index_map(primitive, equation.inputs[0].aval.shape, aval.shape))
+    if is_window(equation):
+        return Mapped(operands[0], functools.partial(_gathered_point, writer, equation, operands))
     if isinstance(primitive, shapes.Empty):
         return Undefined(lambda _: writer.constant(0, dtypes.storage(aval.dtype)))
     rule = _elementwise if isinstance(primitive, Elementwise) else _RULES[type(primitive)]
@@ -159,10 +170,14 @@ def in_bounds(writer: Writer, indices: Sequence[Value], limits: Sequence[int]) -
 
 
 def _gather(writer: Writer, equation: Equation, operands: Sequence[Source], point: Point) -> Value:
+    return operands[0].element(_gathered_point(writer, equation, operands, point))
+
+
+def _gathered_point(writer: Writer, equation: Equation, operands: Sequence[Source], point: Point) -> Point:
     indexing, x = equation.primitive.indexing, equation.inputs[0].aval
     where, positions = split_piece_point(indexing, x.ndim, point)
     starts = list(map(writer.clamped, index_values(equation, operands, where), indexing.limits(x.shape)))
-    return operands[0].element(array_point(indexing, positions, starts))
+    return array_point(indexing, positions, starts)
 
 
 def _single_update(writer: Writer, equation: Equation, operands: Sequence[Source], point: Point) -> Value:

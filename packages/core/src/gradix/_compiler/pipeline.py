@@ -14,6 +14,7 @@ from gradix._compiler.epilogues import with_biases
 from gradix._compiler.legalise import legalise
 from gradix._compiler.live_ranges import shorten_live_ranges
 from gradix._compiler.lowering import ProgramLowering
+from gradix._compiler.result_views import with_rows_as_results
 from gradix._compiler.simplify import simplify
 from gradix._compiler.sources import Memory, Part, copy
 from gradix._compiler.unit import Unit
@@ -54,6 +55,8 @@ def lower_program(
     unit = Unit(Writer(Context(machine), dtypes.INT64 if is_huge else dtypes.INT32), external)
     arguments = [_whole_buffer(unit.writer, aval) for aval in program.in_avals]
     results = [_whole_buffer(unit.writer, aval) for aval in program.out_avals]
+    types = program.out_avals
+    program, results = with_rows_as_results(program, results)
     lowering, aliases = _with_donations(unit, program, donated)
     for result, argument in aliases.items():
         results[result] = arguments[argument]
@@ -61,7 +64,7 @@ def lower_program(
         copy(unit.writer, source, result_memory, result_memory.part)
     inputs = [memory.buffer for memory in arguments] + [unit.buffers[id(value)] for value in unit.arrays]
     kernel = Kernel(name, inputs, [memory.buffer for memory in results], unit.writer.body, aliases)
-    types = program.out_avals + add_status(unit.writer, unit.status, kernel)
+    types += add_status(unit.writer, unit.status, kernel)
     kernel = legalise(kernel)
     shorten_live_ranges(kernel.body)
     return Lowering(kernel, types, unit.arrays[len(external) :], [*unit.checks.values()], unit.explanation)

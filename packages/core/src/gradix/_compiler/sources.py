@@ -158,7 +158,10 @@ class Memory(Source):
         if abs(offset.terms.get(lane, 0)) <= 1 or self.part.size * self.part.dtype.itemsize > 1 << 24:
             return None
         symbols = offset.symbols()
-        if not any(self.since < depth < lane.value.depth and i not in symbols for depth, i in writer.sequential):
+        # The loops around a computed start, such as a window's, may move on to other elements at every step.
+        starts = [s.value.depth for s in symbols if s.value and not isinstance(s.value, LoopIndex)]
+        settled = max([self.since, *[depth for depth in starts if depth < lane.value.depth]])
+        if not any(settled < depth < lane.value.depth and i not in symbols for depth, i in writer.sequential):
             return None
         axes = [axis for axis in self.part.free if point[axis].terms.get(lane)]
         return axes[0] if len(axes) == 1 and self.strides[axes[0]] != 1 else None

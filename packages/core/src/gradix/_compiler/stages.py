@@ -11,7 +11,7 @@ from typing import Any
 
 from gradix._base.dtypes import INEXACT
 from gradix._compiler import cost
-from gradix._compiler.elements import is_single_update, is_view
+from gradix._compiler.elements import is_single_update, is_view, is_window
 from gradix._compiler.loop_axes import CONTROL, Classes, LoopAxis, axis_rule, calls_matmul, carries, loop_axes
 from gradix._compiler.updates import updated_operands
 from gradix._control.scan import Scan
@@ -88,6 +88,7 @@ class _Expression:
     depth: int = 0
     leaves: frozenset[Atom] = frozenset()
     has_float_sum: bool = False
+    is_in_memory: bool = True  # It only picks elements of a stored value.
 
 
 class StageGraph:
@@ -179,6 +180,8 @@ class StageGraph:
 
     def _demand(self, equation: Equation, position: int, x: Atom) -> tuple[float, float]:
         kind, primitive = self.kinds[equation], equation.primitive
+        if position and is_window(equation):  # An index is stored, so that its window costs its readers nothing.
+            return _MANY, _MANY
         if kind is Kind.CONTROL and position in carries(equation):
             return 1, 1
         # A sequential reader would compute one element at a time what a stage computes in lanes.
@@ -212,6 +215,9 @@ class StageGraph:
                 any(part.has_float_sum for part in parts)
                 or (equation.primitive in (ops.add, ops.sub) and result.aval.dtype in INEXACT),
             )
+            expression.is_in_memory = (is_view(equation.primitive) or is_window(equation)) and parts[0].is_in_memory
+            if expression.is_in_memory:
+                expression.cost = 0  # Its start is computed once, outside the loop that reads it.
             if self._is_worth_inlining(equation, expression, sites[result], reads[result]):
                 inlined[result] = expression
         return inlined
@@ -224,7 +230,7 @@ class StageGraph:
         is_piece = isinstance(primitive, (Gather, Slice))
         if is_piece and any(x in self.updated and x.aval.size > max(2 * size, 16) for x in expression.leaves):
             return False
-        if is_view(primitive) or isinstance(primitive, Empty):
+        if is_view(primitive) or expression.is_in_memory or isinstance(primitive, Empty):
             return True
         if isinstance(primitive, _GUARDED) and size <= cost.REGISTER_LIMIT:
             return False

@@ -65,8 +65,12 @@ class Indexing(NamedTuple):
     def with_batch_axis(self) -> Indexing:
         return Indexing(shape.shifted(self.axes), self.windows, self.batch + 1)
 
-    def coordinates(self, x: Shape, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    def coordinates(self, x: Shape, indices: Sequence[np.ndarray]) -> tuple[Any, ...]:
         """A NumPy index of the array that gives the pieces."""
+        if not self.batch and all(np.ndim(index) == 0 for index in indices):  # Slices are many times faster.
+            starts = zip(self.axes, map(int, indices), self.windows, strict=True)
+            picked = {axis: start if size is None else slice(start, start + size) for axis, start, size in starts}
+            return tuple([picked.get(axis, slice(None)) for axis in range(len(x))])
         pieces, piece_axes = self.pieces_shape(x, indices), self.piece_axes(len(x))
         grid = np.indices(pieces, sparse=True)
         found = dict(zip([*range(self.batch), *piece_axes], grid[: self.batch] + grid[len(pieces) - len(piece_axes) :]))
@@ -132,7 +136,8 @@ class Gather(Primitive):
         if min(limits) < 0:
             return np.empty(self.indexing.pieces_shape(x.shape, indices), x.dtype)
         clamped = [np.maximum(np.minimum(index, limit), 0) for index, limit in zip(indices, limits, strict=True)]
-        return x[self.indexing.coordinates(x.shape, clamped)]
+        pieces = x[self.indexing.coordinates(x.shape, clamped)]
+        return pieces.copy() if np.may_share_memory(pieces, x) else pieces  # A view would keep the whole array alive.
 
     def tangent(self, result: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
         return self(tangents[0], *primals[1:])
@@ -179,6 +184,8 @@ class Scatter(Primitive):
         inside = np.ones(self.indexing.index_shape(x.shape, indices), bool)
         for index, limit in zip(indices, self.indexing.limits(x.shape), strict=True):
             inside &= (index >= 0) & (index <= limit)
+        if not inside.any():
+            return x.copy()
         coordinates = self.indexing.coordinates(x.shape, indices)
         if not inside.all():
             coordinates = tuple([np.broadcast_to(c, pieces.shape)[inside] for c in coordinates])
