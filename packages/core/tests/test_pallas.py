@@ -233,6 +233,12 @@ def test_a_kernel_may_close_over_values_and_references(call):
     assert count[...] == 6
 
 
+def test_a_jitted_helper_sees_each_kernels_own_grid():
+    helper = gx.jit(lambda: pl.num_programs(0))
+    sizes = [pl.pallas_call(lambda out: out.set(helper()), Struct((), F32), grid=size)() for size in (2, 3)]
+    assert sizes == [2, 3]
+
+
 def test_printing_follows_the_grid(call, capsys):
     def kernel(x, out):
         pl.debug_print("step", pl.program_id(0), pl.program_id(1))
@@ -272,6 +278,14 @@ def never_starts(x, out, scratch, semaphore):
     pltpu.make_async_copy(x, out, semaphore).wait()
 
 
+def masks_too_little(x, out, scratch, semaphore):
+    pltpu.store(out.at[pl.ds(3 * pl.program_id(0), 2)], 1.0, mask=gnp.array([False, True]))
+
+
+def fails_its_own_check(x, out, scratch, semaphore):
+    pl.debug_check(pl.program_id(0) == 0, "Only one step, please.")
+
+
 @pytest.mark.parametrize(
     ("kernel", "message"),
     [
@@ -282,6 +296,8 @@ def never_starts(x, out, scratch, semaphore):
         (never_waits, "never waited for"),
         (never_waits_in_a_scope, "never waited for"),
         (never_starts, "would never end"),
+        (masks_too_little, "it reaches 4, of 4 positions"),
+        (fails_its_own_check, "Only one step"),
     ],
 )
 def test_the_interpreter_names_the_faulty_line(kernel, message):

@@ -1,5 +1,8 @@
 """References under every transformation, against NumPy arrays that are updated in the same way."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -54,6 +57,19 @@ def test_parts_compose_with_computed_starts(run):
     part = expected[1][1:4, ::-1]
     part[0:3:2, 1] = part[1, 1:3] * 10
     np.testing.assert_array_equal(ref[...], expected)
+
+
+def test_a_copy_is_a_new_reference_and_keeps_its_parts():
+    ref = counting()
+    for whole, part in (copy.deepcopy((ref, ref.at[1:])), pickle.loads(pickle.dumps((ref, ref.at[1:])))):
+        part[0] = 7.0
+        np.testing.assert_array_equal([whole[...], ref[...]], [[0, 7, 2], [0, 1, 2]])
+
+
+def test_arrays_take_computed_slices():
+    x = BASE[0, 0]
+    window, updated = gx.jit(lambda x, i: (x[pl.ds(i, 2)], x.at[pl.ds(i, 2, 2)].add(10)))(x, 1)
+    assert (window.tolist(), updated.tolist()) == ([1, 2], [0, 11, 2, 13, 4])
 
 
 def test_repeated_indices_all_add():

@@ -16,7 +16,7 @@ from gradix._ir.debug_info import DebugInfo
 from gradix._ir.printer import format_program
 from gradix._ir.types import ArrayType
 from gradix._jit.jit import jit
-from gradix._jit.shapes import typeof
+from gradix._jit.shapes import ShapeDtypeStruct, typeof
 from gradix._pallas.blocks import POSITION, Blocks, blank
 from gradix._pallas.checks import CheckedRef, Interpreted
 from gradix._pallas.independence import Step
@@ -60,7 +60,7 @@ class KernelCall(Call):
 class _Kernel:
     """The arguments of `pallas_call`."""
 
-    function: Callable[..., None]
+    function: Callable[..., Any]
     out_shape: Any
     spec: GridSpec
     grid: Sequence[Any]
@@ -149,7 +149,7 @@ class _Kernel:
             return call_discharged(Call(program, info.function_name), [*staged.captured, *references], written)
 
         contents = [*[own.block for own in blocks], *itertools.chain(*[temporary.avals for temporary in temporaries])]
-        avals = [*[RefType(aval, Ref) for aval in contents], *[POSITION] * len(self.grid)]
+        avals: list[Any] = [*[RefType(aval, Ref) for aval in contents], *[POSITION] * len(self.grid)]
         program, captured, updates = stage_stateful(step, avals, None)
         first = len(captured) + len(blocks)
         return Step(*discharged(program, updates), range(first, first + sum(counts)), len(self.grid)), captured
@@ -164,7 +164,7 @@ class _Kernel:
 def _output_type(description: Any) -> ArrayType:
     if not (hasattr(description, "shape") and hasattr(description, "dtype")):
         raise ValueError(located(f"pallas_call: each out_shape needs a shape and a dtype, but got {description!r}."))
-    return typeof(description) if not isinstance(description, Ref) else description.aval.inner_aval
+    return typeof(ShapeDtypeStruct(description.shape, description.dtype))
 
 
 def _grid_size(size: Any) -> Any:
@@ -222,10 +222,10 @@ def pallas_call(
         raise ValueError(located("pallas_call: with `grid_spec`, give the grid, the specs and the scratch in it."))
     spec, aliases = grid_spec or given, dict(input_output_aliases or {})
     sizes, promised = tuple(map(_grid_size, spec.grid)), _promised_axes(compiler_params, len(spec.grid))
-    call = _Kernel(kernel, as_tuple(out_shape), spec, sizes, aliases, promised, name, bool(interpret), debug).call
+    described = _Kernel(kernel, as_tuple(out_shape), spec, sizes, aliases, promised, name, bool(interpret), debug)
 
     def run(*args: Any) -> Any:
-        return call(*args)
+        return described.call(*args)
 
     run.__name__ = name or getattr(kernel, "__name__", "kernel")
     return jit(run)

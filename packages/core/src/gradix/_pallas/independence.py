@@ -19,10 +19,23 @@ from gradix._tracing.array import Array, scalar
 from gradix._tracing.staging import replay, stage_closed
 
 
-def fixed_indices(blocks: Blocks, parallel: Collection[int]) -> dict[int, np.ndarray]:
-    """For each axis of the array along which a task stays in one block, that block's index for every task."""
+def fixed_indices(blocks: Blocks, parallel: Sequence[int]) -> dict[int, np.ndarray]:
+    """For each axis of the array along which a task stays in one block, that block's index for every task.
+
+    The tasks are numbered in row-major order over the axes `parallel`, as those are listed.
+    """
     first = tuple([slice(None) if axis in parallel else slice(1) for axis in range(len(blocks.grid))])
-    return {axis: table[first].ravel() for axis, table in blocks.known_indices.items() if (table == table[first]).all()}
+    fixed = {axis: table[first] for axis, table in blocks.known_indices.items() if (table == table[first]).all()}
+    return {axis: np.moveaxis(table, parallel, range(len(parallel))).ravel() for axis, table in fixed.items()}
+
+
+def in_memory_order(blocks: Blocks, parallel: Sequence[int]) -> list[int]:
+    """The axes in the order that makes tasks go through an array from its start to its end, if any does."""
+
+    def moves(axis: int) -> list[bool]:
+        return [bool(np.diff(table, axis=axis).any()) for table in blocks.known_indices.values()]
+
+    return sorted(parallel, key=moves, reverse=True)
 
 
 def disjoint_axes(grid: Sequence[int], written: Sequence[Blocks], candidates: Collection[int]) -> list[int]:

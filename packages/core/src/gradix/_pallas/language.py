@@ -15,6 +15,7 @@ from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._pallas.checks import CheckedRef
 from gradix._primitives.check import check
+from gradix._primitives.elementwise import barrier
 from gradix._state import access
 from gradix._state.ref import Ref, as_ref
 from gradix._tracing.array import Array, as_array
@@ -62,7 +63,9 @@ def program_id(axis: int) -> Array:
 
 def num_programs(axis: int) -> Any:
     """The size of an axis of the grid: a Python integer, unless the grid is traced."""
-    return _position_with_axis("num_programs", axis).grid[axis]
+    position = _position_with_axis("num_programs", axis)
+    barrier(position.ids[axis])  # Ties the trace of a jitted helper to this kernel.
+    return position.grid[axis]
 
 
 def when(condition: Any, /) -> Callable[[Callable[[], None]], None]:

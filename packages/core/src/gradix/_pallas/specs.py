@@ -160,6 +160,11 @@ class CompilerParams:
 
 
 @dataclass(frozen=True)
+class InterpretParams:
+    """As the `interpret` of `pallas_call`, it means the same as True. It takes none of JAX's options."""
+
+
+@dataclass(frozen=True)
 class CostEstimate:
     """What a kernel costs: a hint, since the compiler sees into kernels and counts for itself."""
 

@@ -11,7 +11,7 @@ from gradix import lax
 from gradix._base import dtypes
 from gradix._control.callback import calls_back
 from gradix._pallas.blocks import Blocks
-from gradix._pallas.independence import Step, disjoint_axes, fixed_indices
+from gradix._pallas.independence import Step, disjoint_axes, fixed_indices, in_memory_order
 from gradix._pallas.scratch import Temporary
 from gradix._primitives import shape as shapes
 from gradix._state.ref import Ref
@@ -35,6 +35,8 @@ class Sweep:
         self.written = [position for position in self.step.written if position < len(self.blocks)]
         is_known = all(type(size) is int and size > 0 for size in self.grid)
         self.parallel = self._parallel_axes() if is_known and not calls_back(self.step.program) else []
+        if self.written:
+            self.parallel = in_memory_order(self.blocks[self.written[0]], self.parallel)
         self.cuts = {k: fixed_indices(self.blocks[k], self.parallel) if is_known else {} for k in self.written}
 
     def _parallel_axes(self) -> list[int]:

@@ -26,6 +26,12 @@ def whole(shape: Shape) -> Subscripts:
     return Subscripts(list(map(range, shape)), (), 0, shape)
 
 
+def covers(part: Subscripts, shape: Shape) -> bool:
+    """Whether the part is the whole array in order, give or take axes of size 1."""
+    runs = [range(entry, entry + 1) if type(entry) is int else entry for entry in part.entries]
+    return 0 not in part.index_shape and all(type(run) is range and run == range(n) for run, n in zip(runs, shape))
+
+
 def subscripts_of(index: Any, shape: Shape) -> Subscripts:
     try:
         return parse(index, shape)

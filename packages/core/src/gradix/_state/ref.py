@@ -14,7 +14,7 @@ from gradix._base.pytree import tree_map
 from gradix._base.source import describe, located, user_location
 from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops
-from gradix._primitives.shape import broadcast_to
+from gradix._primitives.shape import broadcast_to, reshape
 from gradix._state import access
 from gradix._tracing.array import Array, ConcreteArray, as_array
 from gradix._tracing.cells import Cell, Mutable, RefType
@@ -88,8 +88,8 @@ class Ref(Mutable):
 
     def _write(self, value: Array, combiner: str | None) -> None:
         cell, part = self.cell, self.part or access.whole(self.shape)
-        if combiner is None and part.shape == cell.aval.shape and _is_whole(part):
-            cell.store(broadcast_to(value, part.shape))
+        if combiner is None and access.covers(part, cell.aval.shape):
+            cell.store(reshape(broadcast_to(value, part.shape), cell.aval.shape))
         else:
             cell.store(access.updated(cell.take(), part, value, combiner))
 
@@ -139,10 +139,6 @@ class Ref(Mutable):
         if self.cell.is_readable_on_host and type(value := self.load()) is ConcreteArray:
             return "Ref" + repr(value).removeprefix("Array").replace("\n  ", "\n")
         return repr(self.aval)
-
-
-def _is_whole(part: Subscripts) -> bool:
-    return all(type(entry) is range and entry == range(size) for entry, size in zip(part.entries, part.shape))
 
 
 class _Parts:

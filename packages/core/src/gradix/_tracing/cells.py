@@ -141,6 +141,9 @@ class Cell(Mutable):
             fix = "Make the reference inside the function, or write `gradix.lax.stop_gradient(value)`."
             raise ValueError(located(f"{self} {problem}. {fix}"))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cell, (self.load(),)
+
     def __str__(self) -> str:
         return f"The reference to {self.aval} from {describe(self._made_at)},"
 

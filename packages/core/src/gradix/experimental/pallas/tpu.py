@@ -7,6 +7,7 @@ from gradix._pallas.scratch import make_async_copy as make_async_copy
 from gradix._pallas.scratch import sync_copy as sync_copy
 from gradix._pallas.specs import CompilerParams as CompilerParams
 from gradix._pallas.specs import GridDimensionSemantics as GridDimensionSemantics
+from gradix._pallas.specs import InterpretParams as InterpretParams
 from gradix._pallas.specs import MemorySpace as MemorySpace
 from gradix._pallas.specs import PrefetchScalarGridSpec as PrefetchScalarGridSpec
 from gradix._pallas.specs import SemaphoreType as SemaphoreType

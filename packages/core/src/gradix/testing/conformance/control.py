@@ -18,7 +18,7 @@ from gradix._primitives.indexing import WindowStart
 from gradix._primitives.platform import PlatformIndex
 from gradix._tracing.array import Array
 from gradix.ad_checkpoint import checkpoint_name
-from gradix.experimental import checkify
+from gradix.experimental import checkify, pallas
 from gradix.testing.conformance.agreement import close_in_norm
 from gradix.testing.conformance.suite import Case, Samples, table
 
@@ -73,6 +73,18 @@ def callbacks(sample: Samples) -> Iterator[Case]:
 
     yield Case(flipped_by_python, sample(3, 5))
     yield Case(stopped, sample(3))
+
+
+@table({dtypes.FLOAT32})
+def kernels(sample: Samples) -> Iterator[Case]:
+    def flip_blocks(x: Any, out: Any) -> None:
+        out[...] = _flipped(x[...])
+
+    x, block = sample(3, 40), pallas.BlockSpec((3, 20), lambda i: (0, i))
+    for interpret in (False, True):
+        yield Case(
+            pallas.pallas_call(flip_blocks, x, grid=2, in_specs=[block], out_specs=block, interpret=interpret), x
+        )
 
 
 @table({dtypes.FLOAT32, dtypes.FLOAT64})
