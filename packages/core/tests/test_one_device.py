@@ -40,7 +40,7 @@ def test_every_way_to_lay_out_an_array_keeps_it_whole(mesh):
     ]
     for x in arrays:
         (shard,) = x.addressable_shards
-        assert x.sharding == sharding and sharding.is_equivalent_to(SingleDeviceSharding(shard.device), 2)
+        assert x.sharding.mesh == mesh and x.sharding.is_equivalent_to(SingleDeviceSharding(shard.device), 2)
         np.testing.assert_array_equal(shard.data, X[shard.index], strict=True)
     assert gnp.zeros(2, device=gx.typeof(X).sharding).device == shard.device
     assert gx.ShapeDtypeStruct((2,), "int8", sharding=sharding).update(shape=(2, 2)).sharding == sharding

@@ -8,6 +8,7 @@ from gradix._base.source import located
 from gradix._primitives import reference
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Indexing
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._addressing import Mode, Pieces, as_index
 from gradix.lax._arguments import known, named, operand, static_int
@@ -41,7 +42,7 @@ def _segment_reduction(name: str, combiner: str, what: str) -> Callable[..., Arr
         return segments.write(start, x, combiner, mode, unique_indices)
 
     doc = f"The {what} of the rows of `data` that have each id. By default, rows with ids out of range are dropped."
-    return named(function, name, doc)
+    return named(takes_out_sharding(function), name, doc)
 
 
 segment_sum = _segment_reduction("segment_sum", "add", "sum")

@@ -13,7 +13,7 @@ from gradix._jit.mesh_plan import Argument
 from gradix._jit.sharded_arrays import is_first_device
 from gradix._sharding.constraints import map_shardings, resharded
 from gradix._sharding.reshard import Reshard
-from gradix._sharding.shardings import PartitionSpec, Sharding, as_sharding
+from gradix._sharding.shardings import PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
 from gradix._tracing.cells import Mutable
 from gradix._transforms.flags import merge, partition
 
@@ -28,7 +28,9 @@ def first_device_platform(*prefixes: Any) -> str | None:
     """If all the shardings name one back end's first device, the program needs no mesh."""
     named = set(tree_leaves(prefixes))
     sharding = named.pop() if len(named) == 1 else None
-    return sharding.device.platform if isinstance(sharding, Sharding) and is_first_device(sharding) else None
+    return (
+        sharding.device.platform if isinstance(sharding, SingleDeviceSharding) and is_first_device(sharding) else None
+    )
 
 
 def with_shardings(function: Callable[..., Any], static: Selection, inputs: Any, outputs: Any) -> Callable[..., Any]:

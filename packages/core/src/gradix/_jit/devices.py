@@ -120,8 +120,16 @@ def _put(leaf: Any, sharding: Sharding | None) -> Array:
     return put(x, sharding) if type(x) is ConcreteArray and state.trace is EAGER else x
 
 
-def on_device(x: Array, device: Any, like: Any = None) -> Array:
-    """Honours the `device` argument of a function that makes an array. None follows `like`, if that is committed."""
+def either_placement(device: Any, out_sharding: Any) -> Any:
+    if device is not None:
+        raise ValueError(located("`device` and `out_sharding` both say where an array goes. Give only one of them."))
+    return out_sharding
+
+
+def on_device(x: Array, device: Any, like: Any = None, out_sharding: Any = None) -> Array:
+    """Honours the placement arguments of a function that makes an array. None follows `like`, if that is committed."""
+    if out_sharding is not None:
+        device = either_placement(device, out_sharding)
     if device is not None:
         return device_put(x, device)
     if not PLACING or not isinstance(like, Array):

@@ -101,10 +101,12 @@ def _common_mesh(program: Program, given: Given) -> Mesh:
 
 def requested_outputs(program: Program) -> list[Sharding | None]:
     """The shardings that the program itself gives its results, as the user spelled them."""
-    stated = {eq.outputs[0]: eq.primitive.sharding for eq in program.equations if isinstance(eq.primitive, Reshard)}
+    stated: dict[Atom, Sharding] = {
+        eq.outputs[0]: eq.primitive.sharding for eq in program.equations if isinstance(eq.primitive, Reshard)
+    }
 
     def requested(atom: Atom) -> Sharding | None:
-        sharding = stated.get(atom)  # type: ignore[call-overload]
+        sharding = stated.get(atom)
         if sharding is None or PartitionSpec.UNCONSTRAINED in sharding.spec.partitions:
             return None
         return sharding if sharding.divides(atom.aval.shape) else None
@@ -119,7 +121,10 @@ class MeshPlan:
         self.program, self.given, self.mesh = program, given, _common_mesh(program, given)
         declared = {eq.inputs[0]: eq.primitive.sharding for eq in program.equations if type(eq.primitive) is Argument}
         self.expected = [self._agreed(var.aval, own, declared.get(var)) for var, own in zip(program.inputs, given)]
-        layouts = [s and translated(s, self.mesh, x.ndim) for s, x in zip(self.expected, program.in_avals, strict=True)]
+        layouts = [
+            translated(s, self.mesh, x.ndim) if s else None
+            for s, x in zip(self.expected, program.in_avals, strict=True)
+        ]
         with config.override("mesh", self.mesh):
             self.mapped = partitioned(program, self.mesh, layouts)
         self.inputs = list(map(self._spelled, self.mapped.inputs, self.expected))

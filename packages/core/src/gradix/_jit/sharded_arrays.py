@@ -115,7 +115,7 @@ def _assembled(shape: Sequence[int], sharding: Sharding, parts: dict[Device, Arr
             need = f"one part of shape {stacking.shard_shape} and dtype {expected} for each device"
             found = f"that for {device} has shape {x.shape} and dtype {x.dtype}"
             raise ValueError(located(f"An array of shape {tuple(shape)} with {sharding} needs {need}, but {found}."))
-    stack = np.empty(stacking.shape, dtypes.storage(expected))
+    stack: Any = np.empty(stacking.shape, dtypes.storage(expected))
     for device, value in reversed(list(zip(parts, buffers_of(list(parts.values()))))):
         stack[*stacking.position(device), ...] = value
     return _from_stack(first.plain.with_shape(stacking.whole_shape), stacking, stack)
@@ -178,6 +178,6 @@ def _from_local(data: Any, sharding: Sharding, shape: Sequence[int] | None = Non
         return slice(block * (window.stop - window.start), (block + 1) * (window.stop - window.start))
 
     def part(index: Index) -> Array:
-        return from_numpy(value[*map(local, range(x.ndim), index), ...], x.dtype, x.weak_type)
+        return from_numpy(np.asarray(value[tuple(map(local, range(x.ndim), index))]), x.dtype, x.weak_type)
 
     return make_array_from_callback(shape, sharding, part)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,7 +14,7 @@ from gradix._sharding.mesh import NO_MESH, AxisType, BaseMesh, as_axes
 from gradix._sharding.reshard import Reshard, explicitly
 from gradix._sharding.shardings import NamedSharding, PartitionSpec, Sharding, as_sharding, axes_in, nested, restricted
 from gradix._tracing.array import Array, as_array
-from gradix._transforms.functions import wraps
+from gradix._transforms.functions import Function, wraps
 
 
 def map_shardings(function: Callable[[Any, Any], Any], tree: Any, shardings: Any, what: str) -> Any:
@@ -123,6 +124,19 @@ def auto_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, out_s
         return reshard(result, out_sharding)
 
     return automatic
+
+
+def takes_out_sharding(function: Function) -> Function:
+    """Gives one of gradix's functions the keyword `out_sharding`. The quickest ones call `auto_axes` themselves."""
+
+    @functools.wraps(function)
+    def laid_out(*args: Any, out_sharding: Any = None, **kwargs: Any) -> Any:
+        return (function if out_sharding is None else auto_axes(function, out_sharding=out_sharding))(*args, **kwargs)
+
+    signature = inspect.signature(function)
+    keyword = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)
+    laid_out.__signature__ = signature.replace(parameters=[*signature.parameters.values(), keyword])  # type: ignore[attr-defined]
+    return laid_out  # type: ignore[return-value]
 
 
 def explicit_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, in_sharding: Any = None) -> Any:

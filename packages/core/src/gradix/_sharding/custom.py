@@ -20,7 +20,8 @@ from gradix._transforms.call import Call, ProgramCall
 class Partitioner(Protocol):
     """A user's callbacks, in terms of layouts."""
 
-    def result_layouts(self, mesh: BaseMesh, operands: Sequence[Layout]) -> list[Layout]: ...
+    def result_layouts(self, mesh: BaseMesh, operands: Sequence[Layout], results: Sequence[Layout]) -> list[Layout]:
+        """Given the layouts that have been found so far."""
 
     def partition(
         self, mesh: BaseMesh, operands: Sequence[Layout], results: Sequence[Layout]

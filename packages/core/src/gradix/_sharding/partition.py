@@ -139,7 +139,7 @@ class _Values:
         link, count = examples_link(equation), len(equation.inputs)
         chosen = link.choose(self.mesh, self._layouts([*equation.inputs, *equation.outputs]))
         layouts, length = link.layouts(chosen), scan.length // self.mesh.count(chosen.get(0, ()))
-        local = Scan(**scan.parameters | {"length": length})
+        local = Scan(scan.body, length, scan.const_count, 0)
         return layouts[count:], local(*self.read(equation.inputs, layouts[:count]))
 
     def _loop(self, loop: Loop, equation: Equation) -> tuple[list[Layout], list[Array]]:

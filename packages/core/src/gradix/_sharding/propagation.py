@@ -116,7 +116,7 @@ class Propagation:
                 atoms, _FIRST, partial(self._cross, primitive, *atoms[:: 1 if type(primitive) is Enter else -1])
             )
         elif isinstance(primitive, CustomPartitioned) and primitive.rule is None:
-            self._watch(equation.inputs, _LATER, partial(self._ask, primitive, equation))
+            self._watch(atoms, _LATER, partial(self._ask, primitive, equation))
         else:
             self._add_plain(equation, atoms)
 
@@ -153,6 +153,7 @@ class Propagation:
         self._offer(part, restricted(self[whole], set(self.mesh.axis_names) - set(boundary.region.axes)))
 
     def _ask(self, custom: CustomPartitioned, equation: Equation) -> None:
-        layouts = custom.partitioner.result_layouts(self.mesh, [self[atom] for atom in equation.inputs])
+        known = [[self[atom] for atom in atoms] for atoms in (equation.inputs, equation.outputs)]
+        layouts = custom.partitioner.result_layouts(self.mesh, *known)
         for var, layout in zip(equation.outputs, layouts, strict=True):
             self._offer(var, layout)

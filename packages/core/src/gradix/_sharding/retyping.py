@@ -60,7 +60,7 @@ def with_varying_outputs(program: Program, varying: Sequence[Iterable[Hashable]]
         result = stage_closed(lambda *inputs: list(map(vary, replay(program, inputs), wanted)), program.in_avals)
         return result.derived(_key(program.in_avals), lambda: result)
 
-    return program.derived(("varying outputs", config.checked_axes, *wanted), widened)
+    return program.derived(("varying outputs", config.checked_axes, tuple(wanted)), widened)
 
 
 def for_types(primitive: Any, operands: Sequence[ArrayType]) -> tuple[Primitive, Sequence[Varying]] | None:

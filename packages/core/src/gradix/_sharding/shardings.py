@@ -213,7 +213,7 @@ class SingleDeviceSharding(Sharding):
         self.device = device
 
     @functools.cached_property
-    def mesh(self) -> Mesh:  # type: ignore[override]
+    def mesh(self) -> Mesh:
         return Mesh(self.device, ())
 
     def __repr__(self) -> str:

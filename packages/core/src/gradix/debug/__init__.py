@@ -4,3 +4,6 @@ from gradix.debug._debugger import breakpoint as breakpoint
 from gradix.debug._printing import callback as callback
 from gradix.debug._printing import log as log
 from gradix.debug._printing import print as print
+from gradix.debug._shardings import inspect_array_sharding as inspect_array_sharding
+from gradix.debug._shardings import visualize_array_sharding as visualize_array_sharding
+from gradix.debug._shardings import visualize_sharding as visualize_sharding

@@ -239,7 +239,7 @@ def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
 
     def send(part: Array) -> Array:
         if len(team.sizes) == 1:
-            return Permute(*team.sizes, tuple(map(source_of.get, range(team.size))))(part)
+            return Permute(next(iter(team.sizes)), tuple(map(source_of.get, range(team.size))))(part)
         source = team.own(np.array([source_of.get(target, -1) for target in range(team.size)]))
         return ops.select(ops.lt(source, 0), 0, _take(team.gather(part, 0), 0, source))
 

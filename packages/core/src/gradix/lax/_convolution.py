@@ -9,6 +9,7 @@ from gradix._base.source import located
 from gradix._primitives import shape
 from gradix._primitives.convolution import Conv, ConvInputGrad
 from gradix._primitives.dot import Dot
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_dtype, cast, operand
 from gradix.lax._conv_geometry import (
@@ -26,6 +27,7 @@ from gradix.lax._products import PrecisionLike, contract, is_highest
 from gradix.typing import ArrayLike, DTypeLike
 
 
+@takes_out_sharding
 def conv_general_dilated(
     lhs: ArrayLike,
     rhs: ArrayLike,

@@ -17,6 +17,7 @@ from gradix._primitives import reference
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Gather, Indexing
 from gradix._primitives.reduction import Reduce
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix._transforms.vmap import vmap
 from gradix.lax import _elementwise as lax
@@ -95,6 +96,7 @@ class Fold(NamedTuple):
         return tree_unflatten(self.tree, [shapes.broadcast_to(start, shape) for start in self.initial])
 
 
+@takes_out_sharding
 def reduce(operands: Any, init_values: Any, computation: Callable[[Any, Any], Any], dimensions: Sequence[int]) -> Any:
     """Combines a pytree of arrays over some axes, by an associative function of two pytrees of scalars."""
     fold, xs = Fold.of("reduce", computation, operands, init_values)

@@ -16,6 +16,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.dot import Dot
 from gradix._primitives.reduction import Cumulative
+from gradix._sharding.constraints import auto_axes, takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_dtype, operand, static_ints
 from gradix.typing import ArrayLike, DTypeLike
@@ -85,16 +86,23 @@ def dot_general(
     dimension_numbers: tuple[AxisPairs, AxisPairs],
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """The product for `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`.
 
     The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
+    if out_sharding is not None:
+        return auto_axes(dot_general, out_sharding=out_sharding)(
+            lhs, rhs, dimension_numbers, precision, preferred_element_type
+        )
     x, y = operand("dot_general", lhs), operand("dot_general", rhs)
     pairs = [tuple([static_ints(axes, "`dimension_numbers`") for axes in pair]) for pair in dimension_numbers]
     return contract(general_dot(x.ndim, y.ndim, *pairs), x, y, precision, preferred_element_type)
 
 
+@takes_out_sharding
 def dot(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -121,7 +129,8 @@ def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: PrecisionLike = None
     return dot_general(x, y, (((x.ndim - 1,), (x.ndim - 2,)), (batch, batch)), precision)
 
 
-@fused("precision", "preferred_element_type")
+@fused("precision", "preferred_element_type", "out_sharding")
+@takes_out_sharding
 def ragged_dot(
     lhs: Array,
     rhs: Array,

@@ -9,6 +9,7 @@ from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Cumulative, Reduce
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._addressing import own_positions
 from gradix.lax._arguments import as_axes, as_axis, as_dtype, named, with_size
@@ -23,6 +24,7 @@ def _reduction(name: str, combiner: str, what: str) -> Callable[[ArrayLike, Sequ
         over = tuple(sorted(as_axes(name, axes, x.ndim)))
         return Reduce(combiner, over)(x) if over else x
 
+    function = takes_out_sharding(function) if combiner in ("add", "max", "min") else function
     return named(function, name, f"The {what} over `axes`, in the operand's dtype.")
 
 

@@ -13,6 +13,7 @@ from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._jit.devices import on_device
 from gradix._primitives import shape as shapes
+from gradix._sharding.constraints import auto_axes, takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axes, as_axis, as_dtype, as_shape, cast, static_ints, with_size
 from gradix.lax._arguments import operand as as_operand
@@ -50,11 +51,13 @@ def full_like(
     return full(like.shape if shape is None else shape, value, sharding=sharding)
 
 
+@takes_out_sharding
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
     """An array whose values are not to be relied on."""
     return shapes.zeros(ArrayType(as_shape("empty", shape), as_dtype("empty", dtype)))
 
 
+@takes_out_sharding
 def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> Array:
     """An array in which each element is its own position along one axis."""
     sizes, element = as_shape("iota", shape), as_dtype("iota", dtype)
@@ -73,14 +76,19 @@ def broadcast_shapes(*shapes_: Sequence[int]) -> Shape:
     return shapes.broadcast_shapes("broadcast_shapes", *[as_shape("broadcast_shapes", shape) for shape in shapes_])
 
 
+@takes_out_sharding
 def broadcast(operand: ArrayLike, sizes: Sequence[int]) -> Array:
     """The operand repeated along new leading axes of these sizes."""
     x = as_operand("broadcast", operand)
     return shapes.broadcast_to(x, as_shape("broadcast", sizes) + x.shape)
 
 
-def broadcast_in_dim(operand: ArrayLike, shape: Sequence[int], broadcast_dimensions: Sequence[int]) -> Array:
+def broadcast_in_dim(
+    operand: ArrayLike, shape: Sequence[int], broadcast_dimensions: Sequence[int], *, out_sharding: Any = None
+) -> Array:
     """The operand stretched to `shape`, in which its axis `i` becomes axis `broadcast_dimensions[i]`."""
+    if out_sharding is not None:
+        return auto_axes(broadcast_in_dim, out_sharding=out_sharding)(operand, shape, broadcast_dimensions)
     x, sizes = as_operand("broadcast_in_dim", operand), as_shape("broadcast_in_dim", shape)
     kept = static_ints(broadcast_dimensions, "`broadcast_dimensions`")
     if len(set(kept)) != x.ndim or len(kept) != x.ndim or not all(0 <= axis < len(sizes) for axis in kept):
@@ -100,8 +108,12 @@ def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     return broadcast_in_dim(x, sizes, range(len(sizes) - x.ndim, len(sizes)))
 
 
-def reshape(operand: ArrayLike, new_sizes: Sequence[int], dimensions: Sequence[int] | None = None) -> Array:
+def reshape(
+    operand: ArrayLike, new_sizes: Sequence[int], dimensions: Sequence[int] | None = None, *, out_sharding: Any = None
+) -> Array:
     """The same elements in a new shape, after transposing by `dimensions` if that is given."""
+    if out_sharding is not None:
+        return auto_axes(reshape, out_sharding=out_sharding)(operand, new_sizes, dimensions)
     x = as_operand("reshape", operand) if dimensions is None else transpose(operand, dimensions)
     return shapes.reshape(x, as_shape("reshape", new_sizes))
 

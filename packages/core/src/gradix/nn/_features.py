@@ -11,13 +11,15 @@ from gradix._base.source import located
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axis
 from gradix.numpy._promotion import promote_inexact
 from gradix.scipy._exponential_sums import Axis
 
 
-@fused("num_classes", "dtype", "axis")
+@fused("num_classes", "dtype", "axis", "out_sharding")
+@takes_out_sharding
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
     """A new axis of size `num_classes` that holds 1 at position `x` and 0 elsewhere; all 0 if `x` is out of range."""
     if operator.index(num_classes) < 0:

@@ -15,6 +15,7 @@ from gradix._base.dtypes import DType
 from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops
+from gradix._sharding.constraints import auto_axes
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axes, as_axis, as_shape
 
@@ -29,25 +30,27 @@ _COMPLEX_VARIANCE = 1 - _CUT**2 / math.expm1(_CUT**2)
 class Initializer(Protocol):
     """Makes an array of a given shape from a key."""
 
-    def __call__(self, key: Array, shape: Sequence[int], dtype: Any = None) -> Array: ...
+    def __call__(self, key: Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array: ...
 
 
 def _initializer(make: Callable[[Array, Shape, DType], Array], default: Any) -> Initializer:
-    def init(key: Array, shape: Sequence[int], dtype: Any = default) -> Array:
+    def init(key: Array, shape: Sequence[int], dtype: Any = default, out_sharding: Any = None) -> Array:
+        if out_sharding is not None:
+            return auto_axes(init, out_sharding=out_sharding)(key, shape, dtype)
         chosen = next(x for x in (dtype, default, float) if x is not None)
         return make(key, as_shape("An initializer", shape), dtypes.canonicalize(np.dtype(chosen)))
 
     return init
 
 
-def zeros(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
+def zeros(key: Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives zeros."""
-    return gnp.zeros(shape, dtype)
+    return gnp.zeros(shape, dtype, out_sharding=out_sharding)
 
 
-def ones(key: Array, shape: Sequence[int], dtype: Any = None) -> Array:
+def ones(key: Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives ones."""
-    return gnp.ones(shape, dtype)
+    return gnp.ones(shape, dtype, out_sharding=out_sharding)
 
 
 def constant(value: Any, dtype: Any = None) -> Initializer:

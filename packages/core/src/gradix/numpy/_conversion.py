@@ -11,7 +11,7 @@ from gradix._base import dtypes
 from gradix._base.dtypes import PYTHON_SCALARS, DType
 from gradix._base.source import located
 from gradix._ir.evaluate import QUIET
-from gradix._jit.devices import on_default_device, on_device
+from gradix._jit.devices import either_placement, on_default_device, on_device
 from gradix._primitives import shape as shapes
 from gradix._sharding.shardings import as_sharding
 from gradix._tracing.array import Array, ConcreteArray, from_numpy, is_array_like
@@ -56,12 +56,20 @@ def _from_nested(nested: Any, dtype: DType | None) -> Array:
 
 
 def asarray(
-    a: Any, dtype: DTypeLike | None = None, order: str | None = None, *, copy: bool | None = None, device: Any = None
+    a: Any,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """An array from a number, nested lists, or anything that NumPy can read. Host data is always copied.
 
     A bare Python number gives a weak type. Unlike JAX, an integer that does not fit raises OverflowError.
     """
+    if out_sharding is not None:
+        device = either_placement(device, out_sharding)
     if device is not None:
         if copy is False and isinstance(a, ConcreteArray) and a.devices() != as_sharding(device, "`device`").device_set:
             raise ValueError(located(f"Moving an array from {a.device} to {device} needs a copy, but `copy` is False."))
@@ -95,8 +103,10 @@ def array(
     ndmin: int = 0,
     *,
     device: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Like `asarray`, but a new array by default, with leading axes added until there are `ndmin`."""
+    device = device if out_sharding is None else either_placement(device, out_sharding)
     x = asarray(object, dtype, order, copy=copy or None, device=device)
     return shapes.pad_rank(x, ndmin) if ndmin > x.ndim else x
 

@@ -36,34 +36,42 @@ def _type_like(name: str, a: Any, dtype: DTypeLike | None, shape: Any) -> ArrayT
     return like if shape is None else like.with_shape(as_shape(name, shape))
 
 
-def zeros(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
+def zeros(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of zeros, by default of floats."""
-    return on_device(_filled("zeros", shape, 0, dtype), device)
+    return on_device(_filled("zeros", shape, 0, dtype), device, out_sharding=out_sharding)
 
 
-def ones(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
+def ones(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array of ones, by default of floats."""
-    return on_device(_filled("ones", shape, 1, dtype), device)
+    return on_device(_filled("ones", shape, 1, dtype), device, out_sharding=out_sharding)
 
 
-def empty(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
+def empty(shape: Any, dtype: DTypeLike | None = None, *, device: Any = None, out_sharding: Any = None) -> Array:
     """An array whose values are not to be relied on."""
-    return on_device(_filled("empty", shape, 0, dtype), device)
+    return on_device(_filled("empty", shape, 0, dtype), device, out_sharding=out_sharding)
 
 
-def full(shape: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
+def full(
+    shape: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
     """`fill_value` broadcast to a shape. Its dtype is the default, and stays weak if it is."""
-    return on_device(broadcast_to(asarray(fill_value, dtype), as_shape("full", shape)), device)
+    return on_device(
+        broadcast_to(asarray(fill_value, dtype), as_shape("full", shape)), device, out_sharding=out_sharding
+    )
 
 
-def zeros_like(a: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None) -> Array:
+def zeros_like(
+    a: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
     """Zeros with the shape and dtype of `a`, unless they are given."""
-    return on_device(shapes.full(_type_like("zeros_like", a, dtype, shape), 0), device, a)
+    return on_device(shapes.full(_type_like("zeros_like", a, dtype, shape), 0), device, a, out_sharding=out_sharding)
 
 
-def ones_like(a: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None) -> Array:
+def ones_like(
+    a: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None, out_sharding: Any = None
+) -> Array:
     """Ones with the shape and dtype of `a`, unless they are given."""
-    return on_device(shapes.full(_type_like("ones_like", a, dtype, shape), 1), device, a)
+    return on_device(shapes.full(_type_like("ones_like", a, dtype, shape), 1), device, a, out_sharding=out_sharding)
 
 
 def empty_like(prototype: Any, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None) -> Array:
@@ -72,18 +80,35 @@ def empty_like(prototype: Any, dtype: DTypeLike | None = None, shape: Any = None
 
 
 def full_like(
-    a: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, shape: Any = None, *, device: Any = None
+    a: Any,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    shape: Any = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """`fill_value` with the shape and dtype of `a`, unless they are given."""
     like = _type_like("full_like", a, dtype, shape)
-    return on_device(broadcast_to(cast("full_like", fill_value, like.dtype, like.weak_type), like.shape), device, a)
+    return on_device(
+        broadcast_to(cast("full_like", fill_value, like.dtype, like.weak_type), like.shape),
+        device,
+        a,
+        out_sharding=out_sharding,
+    )
 
 
 def arange(
-    start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike | None = None, *, device: Any = None
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Evenly spaced values from `start` up to, but not including, `stop`. All three arguments must be known."""
-    return on_device(_range(start, stop, step, dtype), device)
+    return on_device(_range(start, stop, step, dtype), device, out_sharding=out_sharding)
 
 
 def _range(start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> Array:

@@ -12,6 +12,7 @@ from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._primitives import shape as shapes
 from gradix._primitives.dot import Dot
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_dtype, cast, refuse_out
 from gradix.lax._products import PrecisionLike, contract
@@ -114,6 +115,7 @@ def _contraction_path(labels: Sequence[Labels], output: Labels, sizes: dict[int,
     return opt_einsum.contract_path(f"{','.join(inputs)}->{result}", *operands, shapes=True, optimize=optimize)[0]
 
 
+@takes_out_sharding
 def einsum(
     subscripts: Any,
     /,

@@ -14,6 +14,7 @@ from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Gather, Indexing
+from gradix._sharding.constraints import reshard
 from gradix._tracing.array import Array
 from gradix.lax._addressing import GatherScatterMode, Mode, Pieces, along_axis, as_index, own_positions
 from gradix.lax._arguments import cast, named, operand, refuse_out, with_size
@@ -88,10 +89,12 @@ def _updater(name: str, update: Callable[..., Array], doc: str) -> Callable[...,
         unique_indices: bool = False,
         mode: Mode = None,
         wrap_negative_indices: bool = True,
+        out_sharding: Any = None,
     ) -> Array:
         GatherScatterMode.from_any(mode)
         subscripts = parse(self.index, self.array.shape, mode is None, wrap_negative_indices)
-        return update(self.array, subscripts, values, mode, unique_indices)
+        result = update(self.array, subscripts, values, mode, unique_indices)
+        return result if out_sharding is None else reshard(result, out_sharding)
 
     return named(method, name, doc)
 
@@ -140,10 +143,12 @@ class IndexedArray:
         mode: Mode = None,
         fill_value: Any = None,
         wrap_negative_indices: bool = True,
+        out_sharding: Any = None,
     ) -> Array:
         """x[index]. In mode "fill", an index out of bounds gives `fill_value`: by default NaN or an extreme integer."""
         subscripts = parse(self.index, self.array.shape, mode is None, wrap_negative_indices)
-        return read_at(self.array, subscripts, GatherScatterMode.from_any(mode or "promise_in_bounds"), fill_value)
+        result = read_at(self.array, subscripts, GatherScatterMode.from_any(mode or "promise_in_bounds"), fill_value)
+        return result if out_sharding is None else reshard(result, out_sharding)
 
     set = _updater("set", _merging(None), "The array after `x[index] = values`.")
     add = _updater("add", _merging("add"), "The array after `x[index] += values`.")

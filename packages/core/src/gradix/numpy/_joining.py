@@ -16,6 +16,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Indexing
 from gradix._primitives.reduction import Cumulative
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax import _shapes as lax
 from gradix.lax._addressing import Pieces, as_index
@@ -176,6 +177,7 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
     return shapes.reshape(shapes.slice_axis(tile(x, -(-total // x.size)), 0, 0, total), sizes)
 
 
+@takes_out_sharding
 def repeat(a: ArrayLike, repeats: Any, axis: int | None = None, *, total_repeat_length: int | None = None) -> Array:
     """Each element repeated along an axis. Traced `repeats` need `total_repeat_length`, reached by the last element."""
     x, axis = along("repeat", a, axis)

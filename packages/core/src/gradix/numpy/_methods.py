@@ -138,9 +138,9 @@ def to_device(self: Array, device: Any, /, *, stream: None = None) -> Array:
     return on_device(self, device)
 
 
-def reshape(self: Array, *shape: Any, order: str = "C") -> Array:
+def reshape(self: Array, *shape: Any, order: str = "C", out_sharding: Any = None) -> Array:
     """The same elements in a new shape, given as a tuple or as separate sizes, of which one may be -1."""
-    return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+    return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order, out_sharding=out_sharding)
 
 
 def transpose(self: Array, *axes: Any) -> Array:

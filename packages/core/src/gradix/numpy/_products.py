@@ -11,6 +11,7 @@ from gradix._ir.types import Shape
 from gradix._jit.jit import fused
 from gradix._primitives import shape as shapes
 from gradix._primitives.dot import Dot
+from gradix._sharding.constraints import auto_axes, takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axes, operand, refuse_out
 from gradix.lax._hot import fused_when_hot
@@ -37,14 +38,24 @@ def _matrix_product(x: Shape, y: Shape) -> tuple[Dot, Shape, Shape]:
 
 
 def matmul(
-    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: DTypeLike | None = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """a @ b: products of the matrices in the last two axes, whose leading axes broadcast. Either may be a vector."""
+    if out_sharding is not None:
+        return auto_axes(matmul, out_sharding=out_sharding)(
+            a, b, precision=precision, preferred_element_type=preferred_element_type
+        )
     x, y = operand("matmul", a), operand("matmul", b)
     product, x_shape, y_shape = _matrix_product(x.aval.shape, y.aval.shape)
     return contract(product, shapes.reshape(x, x_shape), shapes.reshape(y, y_shape), precision, preferred_element_type)
 
 
+@takes_out_sharding
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
@@ -66,9 +77,18 @@ def tensordot(
 
 
 def dot(
-    a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: DTypeLike | None = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """The sum of products over the last axis of a and the last but one of b, or its only one. Scalars multiply."""
+    if out_sharding is not None:
+        return auto_axes(dot, out_sharding=out_sharding)(
+            a, b, precision=precision, preferred_element_type=preferred_element_type
+        )
     x, y = operand("dot", a), operand("dot", b)
     pairs = ((x.ndim - 1,), (max(y.ndim - 2, 0),)) if x.ndim and y.ndim else ((), ())
     return contract(general_dot(x.ndim, y.ndim, pairs), x, y, precision, preferred_element_type)

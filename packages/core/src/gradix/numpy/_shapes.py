@@ -11,6 +11,7 @@ import numpy as np
 from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._primitives import shape as shapes
+from gradix._sharding.constraints import auto_axes
 from gradix._tracing.array import Array
 from gradix.lax import _shapes as lax
 from gradix.lax._arguments import (
@@ -50,8 +51,10 @@ def isscalar(element: Any) -> bool:
     return element.ndim == 0 if isinstance(element, (Array, np.ndarray)) else np.isscalar(element)
 
 
-def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None) -> Array:
     """The same elements in a new shape, of which one size may be -1. With order "F" the first axis runs fastest."""
+    if out_sharding is not None:
+        return auto_axes(reshape, out_sharding=out_sharding)(a, shape, order, copy=copy)
     x, sizes = operand("reshape", a), as_sizes("reshape", shape)
     if sizes and min(sizes) < 0:
         rest = -math.prod(sizes)
@@ -64,8 +67,10 @@ def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = N
     return transpose(shapes.reshape(transpose(x), sizes[::-1]))
 
 
-def ravel(a: ArrayLike, order: str = "C") -> Array:
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
     """All the elements as a vector."""
+    if out_sharding is not None:
+        return auto_axes(ravel, out_sharding=out_sharding)(a, order)
     x = operand("ravel", a)
     return reshape(x, (x.size,), order)
 
@@ -143,8 +148,10 @@ atleast_2d = _at_least(2, lambda sizes: (1, 1, *sizes)[-2:], "An array with at l
 atleast_3d = _at_least(3, lambda sizes: (1, 1, *sizes, 1)[-3:], "An array with at least three axes, the last one new.")
 
 
-def broadcast_to(array: ArrayLike, shape: Any) -> Array:
+def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: Any = None) -> Array:
     """The array repeated along new leading axes and along its axes of size 1, to fill a shape."""
+    if out_sharding is not None:
+        return auto_axes(broadcast_to, out_sharding=out_sharding)(array, shape)
     x, sizes = operand("broadcast_to", array), as_shape("broadcast_to", shape)
     if x.ndim > len(sizes) or any(n not in (1, wanted) for n, wanted in zip(x.shape[::-1], sizes[::-1])):
         raise ValueError(located(f"Incompatible shapes for broadcasting: {x.shape} cannot fill the shape {sizes}."))

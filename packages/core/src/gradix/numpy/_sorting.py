@@ -12,6 +12,7 @@ from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Cumulative
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._addressing import along_axis
 from gradix.lax._arguments import (
@@ -219,7 +220,9 @@ def _median_function(name: str, doc: str, skip_nan: bool = False) -> Callable[..
 
 
 quantile = _quantile_function("quantile", 1, "The values below which the shares `q` of the elements lie.")
-percentile = _quantile_function("percentile", 100, "The values below which `q` percent of the elements lie.")
+percentile = takes_out_sharding(
+    _quantile_function("percentile", 100, "The values below which `q` percent of the elements lie.")
+)
 nanquantile = _quantile_function("nanquantile", 1, "`quantile` of the elements that are not NaN.", skip_nan=True)
 nanpercentile = _quantile_function(
     "nanpercentile", 100, "`percentile` of the elements that are not NaN.", skip_nan=True

@@ -13,6 +13,7 @@ from gradix._base.dtypes import INEXACT
 from gradix._base.source import located
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
+from gradix._sharding.constraints import reshard, takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, cast, known, operand, static_int
 from gradix.numpy._conversion import asarray
@@ -83,6 +84,7 @@ def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtyp
     return ops.make_complex(r.real.clip(-1, 1), r.imag.clip(-1, 1)) if r.dtype in dtypes.COMPLEX else r.clip(-1, 1)
 
 
+@takes_out_sharding
 def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None) -> Array:
     """How often each integer occurs, or the sum of its weights. Negative ones count as 0; traced ones need `length`."""
     values = operand("bincount", x)
@@ -141,13 +143,18 @@ def histogramdd(
 
 
 def histogram(
-    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None, density: bool | None = None
+    a: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+    out_sharding: Any = None,
 ) -> tuple[Array, Array]:
     """The counts, as floats, or the density of all the elements in bins, and the edges of the bins."""
     x = ravel(promote_one("histogram", a, INEXACT))
     amounts = full_like(x, 1) if weights is None else ravel(weights)
     counts, (edges,) = histogramdd(x[:, None], [bins], [range], amounts, density)
-    return counts, edges
+    return counts if out_sharding is None else reshard(counts, out_sharding), edges
 
 
 def histogram2d(

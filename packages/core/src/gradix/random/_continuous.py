@@ -17,6 +17,7 @@ from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_shape, check_choice
 from gradix.random._keys import random_bits, sample_dtype, split
@@ -62,7 +63,8 @@ def _between(operation: str, key: Array, shape: Any, dtype: DType, low: Any, hig
     return ops.maximum(low, ops.add(ops.mul(unit, ops.sub(high, low)), low))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def uniform(key: Array, shape: Sequence[int] = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0) -> Array:
     """Samples that are uniform in [minval, maxval). The bounds broadcast to `shape`."""
     return _between("uniform", key, shape, float_dtype("uniform", dtype), minval, maxval)
@@ -78,7 +80,8 @@ def _positive(operation: str, key: Array, shape: Any, dtype: DType) -> Array:
     return _between(operation, key, shape, dtype, float(ml_dtypes.finfo(dtype).tiny), 1)
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def normal(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Standard normal samples. Complex ones have variance 1/2 in each part."""
     dtype = sample_dtype("normal", dtype, dtypes.FLOAT64, dtypes.INEXACT, "a float or complex")
@@ -87,7 +90,8 @@ def normal(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     return _ROOT_2 * ops.erf_inv(_symmetric("normal", key, shape, dtype))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def truncated_normal(
     key: Array, lower: Any, upper: Any, shape: Sequence[int] | None = None, dtype: Any = None
 ) -> Array:
@@ -100,41 +104,47 @@ def truncated_normal(
     return ops.minimum(ops.maximum(_ROOT_2 * ops.erf_inv(inside), least), greatest)
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def lognormal(key: Array, sigma: Any = 1.0, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """Samples whose logarithm is normal with mean 0 and standard deviation `sigma`."""
     sigma = gnp.asarray(sigma, float_dtype("lognormal", dtype))
     return ops.exp(ops.mul(normal(key, sample_shape("lognormal", shape, sigma.shape), sigma.dtype), sigma))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def exponential(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Samples with density exp(-x) for x >= 0."""
     return -ops.log1p(-unit_interval("exponential", key, shape, float_dtype("exponential", dtype)))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def laplace(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Samples with density exp(-|x|) / 2."""
     u = _symmetric("laplace", key, shape, float_dtype("laplace", dtype))
     return ops.sign(u) * ops.log1p(-abs(u))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def logistic(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Samples whose distribution function is the sigmoid."""
     u = _positive("logistic", key, shape, float_dtype("logistic", dtype))
     return ops.log(u) - ops.log1p(-u)
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def cauchy(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Samples with density 1 / (π (1 + x²))."""
     dtype = float_dtype("cauchy", dtype)
     return ops.tan(math.pi * (_between("cauchy", key, shape, dtype, float(ml_dtypes.finfo(dtype).eps), 1) - 0.5))
 
 
-@fused("shape", "dtype", "mode")
+@fused("shape", "dtype", "mode", "out_sharding")
+@takes_out_sharding
 def gumbel(key: Array, shape: Sequence[int] = (), dtype: Any = None, mode: str | None = None) -> Array:
     """Samples with distribution function exp(-exp(-x)). Mode "high" draws twice, to reach further into the tail."""
     dtype = float_dtype("gumbel", dtype)
@@ -159,7 +169,8 @@ def _square_root(cov: Array, method: str) -> Array:
     return axes * ops.sqrt(ops.select((variances < 0) & (variances >= -noise), 0, variances))[..., None, :]
 
 
-@fused("shape", "dtype", "method")
+@fused("shape", "dtype", "method", "out_sharding")
+@takes_out_sharding
 def multivariate_normal(
     key: Array, mean: Any, cov: Any, shape: Sequence[int] | None = None, dtype: Any = None, method: str = "cholesky"
 ) -> Array:
@@ -193,7 +204,8 @@ def _orthonormal_rows(matrices: Array) -> Array:
     return lax.fori_loop(0, matrices.shape[-2], append, gnp.zeros_like(matrices)) if matrices.size else matrices
 
 
-@fused("n", "shape", "dtype", "m")
+@fused("n", "shape", "dtype", "m", "out_sharding")
+@takes_out_sharding
 def orthogonal(key: Array, n: int, shape: Sequence[int] = (), dtype: Any = None, m: int | None = None) -> Array:
     """Uniformly distributed `n` by `m` matrices (square by default) with orthonormal rows or columns."""
     m = n if m is None else m

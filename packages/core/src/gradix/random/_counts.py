@@ -19,6 +19,7 @@ from gradix._ir.types import ArrayType, Shape
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives.shape import broadcast_to, full
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_dtype, cast
 from gradix.lax._incomplete_gamma import log_poisson
@@ -90,7 +91,8 @@ def _poisson_by_rejection(key: Array, shape: Shape, mean: Array) -> Array:
     return _transformed_rejection(key, ArrayType(shape, FLOAT32), hat, log_height, parameters)
 
 
-@fused("shape", "dtype", "method")
+@fused("shape", "dtype", "method", "out_sharding")
+@takes_out_sharding
 def poisson(
     key: Array, lam: Any, shape: Sequence[int] | None = None, dtype: Any = None, *, method: str = "exact"
 ) -> Array:
@@ -180,7 +182,8 @@ def multinomial(
     return gnp.moveaxis(ops.convert(counts, as_dtype("multinomial", dtype)), 0, -1)
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def geometric(key: Array, p: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """The number of trials of probability `p` up to and including the first success."""
     dtype, (p,) = _integer_dtype("geometric", dtype), promote_inexact("geometric", p)

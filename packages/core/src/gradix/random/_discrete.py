@@ -17,13 +17,15 @@ from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array, as_array, scalar
 from gradix.lax._arguments import as_axis, as_shape
 from gradix.random._continuous import gumbel, is_precise, sample_shape, unit_interval
 from gradix.random._keys import random_bits, sample_dtype, split
 
 
-@fused("shape", "mode")
+@fused("shape", "mode", "out_sharding")
+@takes_out_sharding
 def bernoulli(key: Array, p: Any = 0.5, shape: Sequence[int] | None = None, mode: str = "low") -> Array:
     """Booleans that are true with probability `p`. Mode "high" draws twice, to be right for tiny `p`."""
     p = gnp.asarray(p)
@@ -36,13 +38,15 @@ def bernoulli(key: Array, p: Any = 0.5, shape: Sequence[int] | None = None, mode
     return ops.lt(fine * float(ml_dtypes.finfo(p.dtype).eps), ops.sub(p, coarse))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def rademacher(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Samples that are -1 or 1 with equal probability."""
     dtype = sample_dtype("rademacher", dtype, dtypes.INT64, dtypes.NUMBER - dtypes.UNSIGNED, "a signed")
     return ops.select(bernoulli(key, 0.5, shape), scalar(1, dtype), scalar(-1, dtype))
 
 
+@takes_out_sharding
 def randint(key: Array, shape: Sequence[int], minval: Any, maxval: Any, dtype: Any = None) -> Array:
     """Integers that are uniform in [minval, maxval), with the bounds clipped to the dtype.
 
@@ -97,6 +101,7 @@ def _population(operation: str, items: Any) -> Array | int:
     return count
 
 
+@takes_out_sharding
 def permutation(key: Array, x: Any, axis: int = 0, independent: bool = False) -> Array:
     """`x` shuffled along `axis`, or `arange(x)` shuffled if it is an integer.
 
@@ -166,7 +171,8 @@ def _positions(key: Array, count: int, shape: Any, replace: bool, p: Any, mode: 
     )
 
 
-@fused("axis", "shape", "replace", "mode")
+@fused("axis", "shape", "replace", "mode", "out_sharding")
+@takes_out_sharding
 def categorical(
     key: Array,
     logits: Any,

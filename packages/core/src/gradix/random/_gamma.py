@@ -12,6 +12,7 @@ from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix._transforms.custom_jvp import custom_jvp
 from gradix.lax._arguments import as_shape, operand, static_int
@@ -74,7 +75,8 @@ def _log_gamma(key: Array, a: Array, shape: Shape) -> Array:
     return _differentiable_draw(split(typed_key("loggamma", key), shape), a)[1]
 
 
-@fused("shape", "dtype", "method")
+@fused("shape", "dtype", "method", "out_sharding")
+@takes_out_sharding
 def gamma(key: Array, a: Any, shape: Sequence[int] | None = None, dtype: Any = None, *, method: str = "exact") -> Array:
     """Samples with density proportional to x**(a - 1) exp(-x). They are exact for either `method`."""
     check_method("gamma", method)
@@ -82,7 +84,8 @@ def gamma(key: Array, a: Any, shape: Sequence[int] | None = None, dtype: Any = N
     return wanted.rounded(_gamma(key, a, wanted.shape))
 
 
-@fused("shape", "dtype", "method")
+@fused("shape", "dtype", "method", "out_sharding")
+@takes_out_sharding
 def loggamma(
     key: Array, a: Any, shape: Sequence[int] | None = None, dtype: Any = None, *, method: str = "exact"
 ) -> Array:
@@ -92,7 +95,8 @@ def loggamma(
     return wanted.rounded(_log_gamma(key, a, wanted.shape))
 
 
-@fused("shape", "dtype", "method")
+@fused("shape", "dtype", "method", "out_sharding")
+@takes_out_sharding
 def beta(
     key: Array, a: Any, b: Any, shape: Sequence[int] | None = None, dtype: Any = None, *, method: str = "exact"
 ) -> Array:
@@ -103,7 +107,8 @@ def beta(
     return wanted.rounded(ops.logistic(first - second))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def dirichlet(key: Array, alpha: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """Points of the simplex, of shape `(*shape, n)`, for concentrations `alpha` of shape `[..., n]`."""
     alpha = operand("dirichlet", alpha)
@@ -114,7 +119,8 @@ def dirichlet(key: Array, alpha: Any, shape: Sequence[int] | None = None, dtype:
     return wanted.rounded(softmax(_log_gamma(key, alpha, wanted.shape)))
 
 
-@fused("shape", "dtype", "method")
+@fused("shape", "dtype", "method", "out_sharding")
+@takes_out_sharding
 def chisquare(
     key: Array, df: Any, shape: Sequence[int] | None = None, dtype: Any = None, *, method: str = "exact"
 ) -> Array:
@@ -124,7 +130,8 @@ def chisquare(
     return wanted.rounded(2 * _gamma(key, df / 2, wanted.shape))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def f(key: Array, dfnum: Any, dfden: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """Samples of Fisher's distribution: a ratio of χ² samples, each over its degrees of freedom."""
     wanted, (dfnum, dfden) = request("f", shape, dtype, dfnum, dfden)
@@ -132,7 +139,8 @@ def f(key: Array, dfnum: Any, dfden: Any, shape: Sequence[int] | None = None, dt
     return wanted.rounded(ops.exp(above - below) * (dfden / dfnum))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def t(key: Array, df: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """Samples of Student's distribution with `df` degrees of freedom."""
     wanted, (df,) = request("t", shape, dtype, df)
@@ -147,7 +155,8 @@ def _signs_and_log_powers(key: Array, p: Array, shape: Shape) -> tuple[Array, Ar
     return rademacher(sign_key, shape, p.dtype), _log_gamma(gamma_key, 1 / p, shape)
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def generalized_normal(key: Array, p: Any, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Samples with density proportional to exp(-|x|**p)."""
     wanted, (p,) = request("generalized_normal", shape, dtype, p)
@@ -155,6 +164,7 @@ def generalized_normal(key: Array, p: Any, shape: Sequence[int] = (), dtype: Any
     return wanted.rounded(signs * ops.exp(log_powers / p))
 
 
+@takes_out_sharding
 def ball(key: Array, d: int, p: Any = 2, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Points of shape `(*shape, d)` that are uniform in the unit ball of the p-norm."""
     return _ball(key, static_int(d, "the dimension given to ball"), p, shape, dtype)

@@ -19,6 +19,7 @@ from gradix._ir.types import Shape
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array, as_array, scalar
 from gradix.lax._arguments import as_shape
 
@@ -168,7 +169,8 @@ def _fold_in(key: Array, data: Array) -> Array:
     return _like(key, ops.threefry(_single("fold_in", key), ops.pack(0, ops.convert(data, UINT32))))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def bits(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """Uniform random bits, as unsigned integers."""
     dtype = sample_dtype("bits", dtype, UINT64, dtypes.UNSIGNED, "an unsigned integer")

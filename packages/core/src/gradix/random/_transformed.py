@@ -8,6 +8,7 @@ from typing import Any
 from gradix import numpy as gnp
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
+from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_shape
 from gradix.random._continuous import exponential, normal, uniform
@@ -22,14 +23,16 @@ def log_uniform(key: Array, shape: Sequence[int], dtype: Any) -> Array:
     return ops.log(ops.select(u == 0, 1, u))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def pareto(key: Array, b: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """Samples with density b / x**(b + 1) for x >= 1."""
     wanted, (b,) = request("pareto", shape, dtype, b)
     return wanted.rounded(ops.exp(exponential(key, *wanted.working) / b))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def rayleigh(key: Array, scale: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """The lengths of normal vectors in the plane, whose components have standard deviation `scale`."""
     wanted, (scale,) = request("rayleigh", shape, dtype, scale)
@@ -43,7 +46,8 @@ def weibull_min(key: Array, scale: Any, concentration: Any, shape: Sequence[int]
     return wanted.rounded(scale * ops.pow(exponential(key, *wanted.working), 1 / concentration))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def maxwell(key: Array, shape: Sequence[int] = (), dtype: Any = None) -> Array:
     """The lengths of standard normal vectors in three dimensions."""
     wanted, _ = request("maxwell", (*as_shape("maxwell", shape), 3), dtype)
@@ -62,7 +66,8 @@ def double_sided_maxwell(key: Array, loc: Any, scale: Any, shape: Sequence[int] 
     return wanted.rounded(rademacher(sign_key, whole, loc.dtype) * maxwell(length_key, whole, loc.dtype) * scale + loc)
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def triangular(
     key: Array, left: Any, mode: Any, right: Any, shape: Sequence[int] | None = None, dtype: Any = None
 ) -> Array:
@@ -73,7 +78,8 @@ def triangular(
     return wanted.rounded(ops.select(u * width < mode - left, rising, falling))
 
 
-@fused("shape", "dtype")
+@fused("shape", "dtype", "out_sharding")
+@takes_out_sharding
 def wald(key: Array, mean: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """Samples of the inverse Gaussian distribution with this mean and a shape parameter of 1."""
     wanted, (mean,) = request("wald", shape, dtype, mean)
