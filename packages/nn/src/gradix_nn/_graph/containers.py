@@ -21,7 +21,7 @@ class List(Module, MutableSequence[Item]):
         self.extend(() if it is None else it)
 
     @staticmethod
-    def _key(name: str) -> Key:
+    def _node_key(name: str) -> Key:
         return int(name) if name.isdecimal() else name
 
     def _name(self, index: int) -> str:
@@ -71,7 +71,7 @@ class List(Module, MutableSequence[Item]):
 
     __hash__ = object.__hash__
 
-    def _layout(self) -> Layout:
+    def _node_layout(self) -> Layout:
         return Layout(f"{type(self).__name__}([", [("", item) for item in self], "])")
 
 
@@ -101,5 +101,5 @@ class Dict(Module, MutableMapping[str, Item]):
 
     __hash__ = object.__hash__
 
-    def _layout(self) -> Layout:
+    def _node_layout(self) -> Layout:
         return Layout(f"{type(self).__name__}({{", [(f"{key!r}: ", item) for key, item in vars(self).items()], "})")

@@ -18,7 +18,7 @@ from gradix_nn._graph.variables import Perturbation, Variable, variable_type_fro
 class Module(Pytree):
     """A layer or a model. Create its variables and submodules in `__init__`, and compute in any method."""
 
-    def _recorded(self, variable_type: type[Variable] | str, name: str, initial: Callable[[], Any]) -> Variable:
+    def _node_recorded(self, variable_type: type[Variable] | str, name: str, initial: Callable[[], Any]) -> Variable:
         """The variable in the attribute `name`, which is made if there is none."""
         kind = variable_type
         if isinstance(kind, str):
@@ -40,13 +40,13 @@ class Module(Pytree):
         init_fn: Callable[[], Any] = tuple,
     ) -> bool:
         """Records a value in a variable called `name`, by default at the end of a tuple. `pop` takes it out again."""
-        variable = self._recorded(variable_type, name, init_fn)
+        variable = self._node_recorded(variable_type, name, init_fn)
         variable.set_value(reduce_fn(variable.get_value(), value))
         return True
 
     def perturb(self, name: str, value: Any, variable_type: type[Variable] | str = Perturbation) -> Any:
         """Adds zeros, kept in a variable called `name`, so that the gradient of `value` is that variable's."""
-        variable = self._recorded(variable_type, name, lambda: gradix.tree.map(gradix.numpy.zeros_like, value))
+        variable = self._node_recorded(variable_type, name, lambda: gradix.tree.map(gradix.numpy.zeros_like, value))
         return gradix.tree.map(gradix.numpy.add, value, variable.get_value())
 
     def iter_modules(self) -> Iterator[tuple[Path, Module]]:

@@ -27,18 +27,19 @@ class Node:
     """An object that graph operations and transformations track by its identity.
 
     Its version is renewed whenever an attribute or its metadata changes, and no two nodes ever have the same one.
+    Private names that a user's subclass might also choose begin with `_node_`.
     """
 
-    __slots__ = ("__weakref__", "_trace", "_version")
-    _trace: object
-    _version: int
+    __slots__ = ("__weakref__", "_node_trace", "_node_version")
+    _node_trace: object
+    _node_version: int
 
-    def _children(self) -> Iterable[tuple[Key, Any]]:
+    def _node_children(self) -> Iterable[tuple[Key, Any]]:
         """What the node refers to, in the order of the keys."""
         return ()
 
     def _check_mutable(self, *attribute: Key) -> None:
-        if self._trace is not current_trace():
+        if self._node_trace is not current_trace():
             raise TraceContextError(
                 f"Cannot mutate `{_name_in_callers(self)}{format_path(attribute)}` ({type(self).__name__}) from a "
                 "different trace level: the transformation would lose the change. Pass the object as an argument of "
@@ -74,7 +75,7 @@ def key_order(key: Key) -> tuple[bool, Key]:
 
 def children(value: Any) -> Iterable[tuple[Key, Any]]:
     if isinstance(value, Node):
-        return value._children()
+        return value._node_children()
     if is_container(value):
         return [(plain_key(key), child) for key, child in tree_util.flatten_one_level_with_keys(value)[0]]
     return ()
@@ -113,5 +114,5 @@ def _name_in_callers(node: Node) -> str:
     """A node does not know who holds it, so an error finds its path from the outermost object that callers have."""
     roots = [(name, root) for name, root in _names_in_callers() if isinstance(root, Node)]
     found = [(name, path) for name, root in roots for path, other in reachable(root) if other is node]
-    name, path = max(found, key=lambda candidate: len(candidate[1]), default=(type(node).__name__, ()))
+    name, path = max(reversed(found), key=lambda candidate: len(candidate[1]), default=(type(node).__name__, ()))
     return name + format_path(path)

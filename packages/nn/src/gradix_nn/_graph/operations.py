@@ -206,8 +206,8 @@ def recursive_map(f: Callable[[Path, Any], Any], node: Any, /) -> Any:
 
 def _state_children(value: Any) -> list[tuple[Key, Any]]:
     """Static containers are shared with the original graph, and so are left alone."""
-    is_shared = lambda child: isinstance(value, Pytree) and is_container(child) and not has_data(child)
-    return [(key, child) for key, child in children(value) if not is_shared(child)]
+    is_module = isinstance(value, Pytree)
+    return [(key, x) for key, x in children(value) if not (is_module and is_container(x) and not has_data(x))]
 
 
 def find_duplicates(node: Any, /, *, only: Filter = ...) -> list[list[Path]]:

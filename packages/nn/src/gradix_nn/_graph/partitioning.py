@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gradix
-from gradix_nn._graph.static import is_array_or_shape
+from gradix_nn._graph.static import is_array, is_array_or_shape
 
 _rules: contextvars.ContextVar[Sequence[tuple[str, Any]]] = contextvars.ContextVar("logical_axis_rules", default=())
 
@@ -35,5 +35,18 @@ def partition_spec(value: Any, metadata: Mapping[str, Any]) -> Any:
 
 
 def sharded(value: Any, metadata: Mapping[str, Any]) -> Any:
-    """The value where its metadata say that it belongs, if there is a mesh."""
-    return value
+    """The value laid out as its metadata say, on their mesh or the one in scope. Without a mesh it stays as it is."""
+    names = metadata["out_sharding"]
+    mesh = names.mesh if isinstance(names, gradix.NamedSharding) else metadata.get("mesh")
+    scope = mesh or gradix.sharding.get_abstract_mesh()
+    if scope.empty or scope.manual_axes or not is_array(value):
+        return value
+    spec = partition_spec(value, metadata)
+    return constrained(value, gradix.NamedSharding(mesh, spec) if mesh else spec)
+
+
+def constrained(value: Any, sharding: Any) -> Any:
+    """With a sharding or a spec, in whichever way the types of the mesh's axes call for."""
+    mesh = sharding.mesh if isinstance(sharding, gradix.NamedSharding) else gradix.sharding.get_abstract_mesh()
+    is_explicit = mesh.explicit_axes and not mesh.auto_axes
+    return (gradix.reshard if is_explicit else gradix.lax.with_sharding_constraint)(value, sharding)

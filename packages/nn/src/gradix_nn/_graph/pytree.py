@@ -111,7 +111,7 @@ class Shell(NamedTuple):
         for name in old.keys() - attributes.keys():
             del old[name]
         old.update(sorted(attributes.items()))
-        node._renew(frozenset(self.names), self)
+        node._node_renew(frozenset(self.names), self)
         return node
 
 
@@ -130,10 +130,10 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
     with `pytree=False` is a leaf to `gradix.tree`, and graph operations look for state in all its attributes.
     """
 
-    __slots__ = ("__dict__", "_data_names", "_shell")
+    __slots__ = ("__dict__", "_data_names", "_node_shell")
     _data_names: frozenset[str]
-    _shell: Shell | None  # Remembered until the next change.
-    _declared: ClassVar[Mapping[str, bool]] = {}
+    _node_shell: Shell | None  # Remembered until the next change.
+    _node_declared: ClassVar[Mapping[str, bool]] = {}
     _is_pytree: ClassVar[bool] = True
 
     def __init_subclass__(cls, *, pytree: bool | None = None, **options: Any) -> None:
@@ -142,55 +142,55 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
             cls._is_pytree = pytree
         annotations = inspect.get_annotations(cls).items()
         own = {name: _declared_status(annotation, vars(cls).get(name)) for name, annotation in annotations}
-        inherited = collections.ChainMap(*[getattr(base, "_declared", {}) for base in cls.__bases__])
-        cls._declared = {**inherited, **{name: status for name, status in own.items() if status is not None}}
+        inherited = collections.ChainMap(*[getattr(base, "_node_declared", {}) for base in cls.__bases__])
+        cls._node_declared = {**inherited, **{name: status for name, status in own.items() if status is not None}}
         if cls._is_pytree:
             _register(cls)
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         if (args or kwargs) and cls.__init__ is object.__init__:
             raise TypeError(f"{cls.__name__}() takes no arguments. Give the class an `__init__`.")
-        return cls._blank()
+        return cls._node_blank()
 
     @classmethod
-    def _blank(cls) -> Self:
+    def _node_blank(cls) -> Self:
         node = object.__new__(cls)
-        _set_slot(node, "_trace", current_trace())
-        node._renew(frozenset())
+        _set_slot(node, "_node_trace", current_trace())
+        node._node_renew(frozenset())
         return node
 
-    def _renew(self, data_names: frozenset[str], shell: Shell | None = None) -> None:
+    def _node_renew(self, data_names: frozenset[str], shell: Shell | None = None) -> None:
         """Follows each change to the attributes."""
         _set_slot(self, "_data_names", data_names)
-        _set_slot(self, "_version", new_version())
-        _set_slot(self, "_shell", shell)
+        _set_slot(self, "_node_version", new_version())
+        _set_slot(self, "_node_shell", shell)
 
     @staticmethod
-    def _key(name: str) -> Key:
+    def _node_key(name: str) -> Key:
         """What stands for an attribute in a path."""
         return name
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._check_mutable(self._key(name))
+        self._check_mutable(self._node_key(name))
         if inspect.isdatadescriptor(getattr(type(self), name, None)):
             _set_slot(self, name, value)
-            self._renew(self._data_names)
+            self._node_renew(self._data_names)
         else:
-            self._store(name, value)
+            self._node_store(name, value)
 
-    def _store(self, name: str, value: Any) -> None:
+    def _node_store(self, name: str, value: Any) -> None:
         if isinstance(value, _Marked):
             value, as_data = value.value, value.is_data
         elif name in vars(self):
             as_data = name in self._data_names
         else:
-            as_data = self._declared.get(name, is_data(value))
+            as_data = self._node_declared.get(name, is_data(value))
         if self._is_pytree:
             self._check_attribute(name, value, as_data)
         keeps_status = as_data == (name in self._data_names)
         if not (keeps_status and vars(self).get(name, MISSING) is value):
             vars(self)[name] = value
-            self._renew(self._data_names if keeps_status else self._data_names ^ {name})
+            self._node_renew(self._data_names if keeps_status else self._data_names ^ {name})
 
     def _check_attribute(self, name: str, value: Any, as_data: bool) -> None:
         if as_data and is_node(value):
@@ -207,24 +207,24 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
         raise ValueError(f"The attribute {name!r} of {type(self).__name__} {problem}.")
 
     def __delattr__(self, name: str) -> None:
-        self._check_mutable(self._key(name))
+        self._check_mutable(self._node_key(name))
         object.__delattr__(self, name)
-        self._renew(self._data_names - {name})
+        self._node_renew(self._data_names - {name})
 
     def _sorted_names(self) -> list[str]:
-        if self._key is Pytree._key:
+        if self._node_key is Pytree._node_key:
             return sorted(vars(self))
-        return sorted(vars(self), key=lambda name: key_order(self._key(name)))
+        return sorted(vars(self), key=lambda name: key_order(self._node_key(name)))
 
-    def _children(self) -> list[tuple[Key, Any]]:
-        return [(self._key(name), vars(self)[name]) for name in self._sorted_names()]
+    def _node_children(self) -> list[tuple[Key, Any]]:
+        return [(self._node_key(name), vars(self)[name]) for name in self._sorted_names()]
 
     def _take_apart(self) -> tuple[list[Any], Shell]:
         """The values of the data attributes, and the rest."""
-        attributes, shell = vars(self), self._shell
+        attributes, shell = vars(self), self._node_shell
         # Writing to `vars(node)` gets past `__setattr__`, so even a remembered shell is checked.
         if shell is None or not (shell.is_stable and shell.fits(attributes)):
-            _set_slot(self, "_shell", shell := self._new_shell())
+            _set_slot(self, "_node_shell", shell := self._new_shell())
         return [attributes[name] for name in shell.names], shell
 
     def _new_shell(self) -> Shell:
@@ -239,17 +239,19 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
                 rest[name] = value
         return Shell(type(self), tuple(names), Frozen(rest), not any(map(can_change, rest.values())))
 
-    def __getstate__(self) -> tuple[dict[str, Any], frozenset[str]]:
-        return vars(self), self._data_names
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_data_names": self._data_names}
 
-    def __setstate__(self, state: tuple[dict[str, Any], frozenset[str]]) -> None:
-        vars(self).update(state[0])
-        self._renew(state[1])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._node_renew(
+            vars(self).pop("_data_names", None) or frozenset(name for name in state if has_data(state[name]))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._blank, (), self.__getstate__()
+        return self._node_blank, (), self.__getstate__()
 
-    def _layout(self) -> Layout:
+    def _node_layout(self) -> Layout:
         entries = [(f"{name}=", value) for name, value in vars(self).items() if not name.startswith("_")]
         groups = group_by_type({path: node for path, node in reachable(self) if isinstance(node, Variable)})
         sizes = {name: size for name, group in groups.items() if (size := Size.of(list(group.values()))).elements}
@@ -271,11 +273,11 @@ def group_by_type(variables: Mapping[Path, Variable]) -> dict[str, dict[Path, Va
 def _register(cls: type[Pytree]) -> None:
     def flatten_with_keys(node: Pytree) -> tuple[list[tuple[Any, Any]], Shell]:
         values, shell = node._take_apart()
-        keys = map(cls._key, shell.names)
+        keys = map(cls._node_key, shell.names)
         entries = [tree_util.GetAttrKey(key) if isinstance(key, str) else tree_util.SequenceKey(key) for key in keys]
         return list(zip(entries, values)), shell
 
-    unflatten = lambda shell, values: shell.fill(cls._blank(), values)
+    unflatten = lambda shell, values: shell.fill(cls._node_blank(), values)
     tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, cls._take_apart)
 
 

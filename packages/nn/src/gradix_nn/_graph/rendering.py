@@ -45,7 +45,7 @@ class Rendered:
 
     __slots__ = ()
 
-    def _layout(self) -> Layout:
+    def _node_layout(self) -> Layout:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -54,7 +54,7 @@ class Rendered:
 
 def _layout_of(value: Any) -> Layout | None:
     if isinstance(value, Rendered):
-        return value._layout()
+        return value._node_layout()
     if type(value) is dict:
         return Layout("{", [(f"{key!r}: ", child) for key, child in value.items()], "}")
     if type(value) in (list, tuple) and any(isinstance(x, Rendered) for x in value):

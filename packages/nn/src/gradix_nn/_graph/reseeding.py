@@ -14,7 +14,7 @@ from gradix_nn._graph.filters import Filter, to_predicate
 from gradix_nn._graph.modes import in_any_mode, is_tree_mode
 from gradix_nn._graph.nodes import Path, format_path
 from gradix_nn._graph.operations import clone
-from gradix_nn._graph.rngs import RngStream, Shape, Shapes, as_key, shape_for
+from gradix_nn._graph.rngs import Rngs, RngStream, Shape, Shapes, shape_for
 from gradix_nn._graph.static import MISSING
 from gradix_nn._graph.traversal import iter_graph
 
@@ -118,7 +118,7 @@ def _scalars_only(path: Path, key: Any, shape: tuple[int, ...]) -> Any:
     return key
 
 
-_POLICIES = {
+_POLICIES: dict[str, Callable[..., Any]] = {
     "scalars_only": _scalars_only,
     "match_shape": lambda path, key, shape: gradix.random.split(key, shape) if shape else key,
 }
@@ -133,6 +133,7 @@ def reseed(node: Any, /, *, policy: str | Callable[..., Any] = "scalars_only", *
     fit = policy if callable(policy) else _POLICIES.get(policy)
     if fit is None:
         raise ValueError(f"reseed: `policy` must be a function or one of {list(_POLICIES)}, but got {policy!r}.")
+    source = Rngs(**stream_keys)  # Streams of one name get different keys from it.
     for path, stream in _streams(node):
-        if stream.tag in stream_keys:
-            _restart(stream, fit(path, as_key(stream_keys[stream.tag], stream.tag), stream.key.shape))
+        if stream.tag in source:
+            _restart(stream, fit(path, source[stream.tag](), stream.key.shape))

@@ -75,7 +75,7 @@ for _names, _method in ((_SAMPLERS, _sampler), (_INITIALIZERS, _initializer)):
         setattr(_KeySource, _name, _method(_name))
 
 
-def as_key(seed: Any, stream: str) -> Any:
+def _as_key(seed: Any, stream: str) -> Any:
     """A typed key for an integer, a raw key or a key."""
     if isinstance(seed, RngStream):
         return seed.key.get_value()
@@ -95,7 +95,7 @@ class RngStream(_KeySource):
     """Gives a new key on each call: its own key, with the number of earlier calls folded in."""
 
     def __init__(self, key: Any, *, tag: str) -> None:
-        key = as_key(key, tag)
+        key = _as_key(key, tag)
         self.tag = tag
         self.key = RngKey(key, tag=tag)
         self.count = RngCount(gnp.zeros(key.shape, np.uint32), tag=tag)

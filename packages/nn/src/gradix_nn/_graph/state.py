@@ -67,7 +67,7 @@ class State(MutableMapping[Key, Any], Rendered):
         unwanted = dict(entries_of(other))
         return from_flat_state([entry for entry in entries_of(self) if entry[0] not in unwanted])
 
-    def _layout(self) -> Layout:
+    def _node_layout(self) -> Layout:
         return Layout(f"{type(self).__name__}({{", [(f"{key!r}: ", x) for key, x in self.raw_mapping.items()], "})")
 
 

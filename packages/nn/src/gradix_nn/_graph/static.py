@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class _Opaque:
         return self.value is other.value or (not is_array(self.value) and (self.value == other.value) is True)
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Any:
     """A key for the present contents of a value. It tells apart 1, 1.0 and True, which trace differently."""
     kind = type(value)
     if kind in _ATOMS:
@@ -92,7 +92,7 @@ class Frozen:
 
     def equal_entries(self, mapping: Mapping[str, Any]) -> list[str]:
         """For a dict: the names under which `mapping` has what the dict had when it was wrapped."""
-        keys = self.key[1 + len(self.value) :]  # type: ignore[index]
+        keys = self.key[1 + len(self.value) :]
         return [name for name, key in zip(self.value, keys) if name in mapping and frozen(mapping[name]) == key]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -113,7 +113,7 @@ class Walk:
             return VariableDef(type(node), node._static_metadata())
         assert isinstance(node, Pytree)
         values, shell = node._take_apart()
-        keys = tuple(map(node._key, shell.names))
+        keys = tuple(map(node._node_key, shell.names))
         children = []
         for key, value in zip(keys, values):
             children.append(self.define(value, (*path, key), node._is_pytree and not is_container(value)))
@@ -159,7 +159,7 @@ class Builder:
             case Reference():
                 return self.nodes[definition.number]
             case ContainerDef():
-                return definition.one_level().unflatten(self._children(definition, path))
+                return definition.one_level().unflatten(self._parts(definition, path))
         node = self.recycled.get(len(self.nodes))
         if node is not None:
             self._add(node)
@@ -168,8 +168,8 @@ class Builder:
         if isinstance(definition, VariableDef):
             return self._add(self.variable(definition, self.value_at(path)))
         # The node comes before its children, which may refer to it.
-        blank = self._add(definition.shell.type._blank())
-        return definition.shell.fill(blank, self._children(definition, path))
+        blank = self._add(definition.shell.type._node_blank())
+        return definition.shell.fill(blank, self._parts(definition, path))
 
     def variable(self, definition: VariableDef, value: Any) -> Variable:
         return definition.type._make(value, definition.metadata.value)
@@ -182,7 +182,7 @@ class Builder:
             node._replace_value(self.value_at(path))
             return
         assert isinstance(node, Pytree)
-        values, (old_values, old_shell) = self._children(definition, path), node._take_apart()
+        values, (old_values, old_shell) = self._parts(definition, path), node._take_apart()
         if old_shell != definition.shell or not all(map(_is_same, values, old_values)):
             node._check_mutable()
             definition.shell.fill(node, values)
@@ -191,7 +191,7 @@ class Builder:
         self.nodes.append(node)
         return node
 
-    def _children(self, definition: PytreeDef | ContainerDef, path: Path) -> list[Any]:
+    def _parts(self, definition: PytreeDef | ContainerDef, path: Path) -> list[Any]:
         return [self.build(child, (*path, key)) for key, child in zip(definition.keys, definition.children)]
 
 

@@ -89,10 +89,11 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
         if hijax or ref:
             raise NotImplementedError(f"{type(self).__name__}: `hijax` and `ref` are not supported.")
         if isinstance(value, VariableMetadata):
-            value, metadata = value.raw_value, {**metadata, **value.metadata}
+            metadata.update(value.metadata)
+            value = value.raw_value
         if eager_sharding is False:
             metadata["eager_sharding"] = False
-        self._trace, self._version, self._value = current_trace(), new_version(), value
+        self._node_trace, self._node_version, self._value = current_trace(), new_version(), value
         self._metadata = {**self._class_hooks, **_renamed(metadata)} or _NO_METADATA.value
         self._value = self.create_value(value)
         if self._metadata.get("out_sharding") is not None and self._metadata.get("eager_sharding", True):
@@ -102,7 +103,7 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
     def _make(cls, value: Any, metadata: dict[str, Any]) -> Self:
         """Runs no hooks."""
         variable = object.__new__(cls)
-        variable._trace, variable._version = current_trace(), new_version()
+        variable._node_trace, variable._node_version = current_trace(), new_version()
         variable._value, variable._metadata = value, metadata
         return variable
 
@@ -118,7 +119,7 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
         if metadata is not self._metadata and frozen(metadata) != frozen(self._metadata):
             self._check_mutable()
             self._metadata = metadata
-            self._version = latest_metadata_edit[0] = new_version()
+            self._node_version = latest_metadata_edit[0] = new_version()
 
     def _replace_value(self, value: Any) -> None:
         if value is not self._value:
@@ -260,7 +261,7 @@ class Variable(Node, Rendered, Generic[Value], metaclass=_VariableType):
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_metadata, (self._value, self._metadata)
 
-    def _layout(self) -> Layout:
+    def _node_layout(self) -> Layout:
         entries = [(f"{name}=", x) for name, x in {"value": self._value, **self._metadata}.items()]
         size = Size.of(self._value)
         return Layout(f"{type(self).__name__}(", entries, ")", str(size) if size.elements else "")

@@ -28,7 +28,7 @@ from gradix_nn._transforms.boundary import (
     named_like,
     wraps,
 )
-from gradix_nn._transforms.prefixes import Position, Prefix, StateSpecs
+from gradix_nn._transforms.prefixes import Prefix, StateSpecs, positions_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ def selected_values(function: Function, arguments: Arguments, filters: Mapping[i
 
     of_args = [prefix(x, filters[i]) if i in filters else False for i, x in enumerate(arguments.args)]
     flags = Prefix(function, arguments, "argnums", of_args, False).of_arguments
-    return {Position(i, function, arguments.paths[i]): arguments.values[i] for i, flag in enumerate(flags) if flag}
+    return {i: arguments.values[i] for i in positions_of(function, arguments) if flags[i]}
 
 
 def with_states(tree: Any, path: Path, entries: Iterable[Entry]) -> Any:

@@ -87,7 +87,7 @@ class Copies(Arguments):
         super().__init__(*Builder.of(values).build(graphdef.root))
         self._before = self._snapshots()
 
-    def _snapshots(self) -> list[tuple[Definition, Contents]]:
+    def _snapshots(self) -> list[tuple[VariableDef | PytreeDef, Contents]]:
         walk, snapshots = Walk(self.nodes), []
         for node in self.nodes:
             start = len(walk.leaves)
@@ -102,7 +102,8 @@ class Copies(Arguments):
     def outcome(self, result: Any, returning: Iterable[Any] = ()) -> Outcome:
         """Only what has changed is in it, and what holds any of the values in `returning`."""
         wanted = set(map(id, gradix.tree.leaves(list(returning))))
-        written, edited = [], []
+        written: list[int] = []
+        edited: list[int] = []
         for number, (before, after) in enumerate(zip(self._before, self._snapshots())):
             if before != after or not wanted.isdisjoint(map(id, before[1].leaves)):
                 is_written = isinstance(self.nodes[number], Variable) and before[0] == after[0]
@@ -132,8 +133,8 @@ def unmarked(argument: Any) -> Any:
 
 
 def marked_static(args: Args, positions: Collection[int]) -> Args:
-    chosen = lambda i: i in positions or i - len(args) in positions
-    return tuple([as_static(x, i) if chosen(i) else x for i, x in enumerate(args)])
+    chosen = {i + len(args) if i < 0 else i for i in positions}
+    return tuple([as_static(x, i) if i in chosen else x for i, x in enumerate(args)])
 
 
 def as_static(value: Any, which: int | str) -> StaticArgument:
@@ -173,12 +174,20 @@ def by_position(function: Function, args: Args, kwargs: Kwargs, count: int = 0) 
     return args, rest
 
 
-def describe(function: Function, path: Path) -> str:
-    """A path as the function's own code would write it."""
-    if path[0] == RESULT:
-        return "result" + format_path(path[1:])
+def describe_all(function: Function, paths: Sequence[Path]) -> list[str]:
+    """Paths as the function's own code would write them."""
     names = dict(enumerate(positional_names(function)))
-    return (names.get(path[1], f"args[{path[1]}]") if path[0] == ARGS else path[1]) + format_path(path[2:])
+
+    def describe_one(path: Path) -> str:
+        if path[0] == RESULT:
+            return "result" + format_path(path[1:])
+        return (names.get(path[1], f"args[{path[1]}]") if path[0] == ARGS else path[1]) + format_path(path[2:])
+
+    return list(map(describe_one, paths))
+
+
+def describe(function: Function, path: Path) -> str:
+    return describe_all(function, [path])[0]
 
 
 def decorator_without_function(transformation: Function) -> Function:
@@ -201,6 +210,9 @@ def wraps(function: Function) -> Callable[[Function], Function]:
 
 
 def named_like(function: Function, pure: Function) -> Function:
-    """Makes gradix's errors and programs speak of the user's function."""
-    pure.__name__ = pure.__qualname__ = getattr(function, "__name__", type(function).__name__)
-    return pure
+    """Makes gradix's errors and programs give the name and the line of the user's function."""
+    inner: Any = lambda *args: pure(*args)
+    outer: Any = functools.partial(inner)
+    inner.__wrapped__, outer.__signature__ = function, inspect.signature(pure)
+    outer.__name__ = getattr(function, "__name__", type(function).__name__)
+    return outer

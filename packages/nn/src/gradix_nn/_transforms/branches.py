@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,14 +11,18 @@ from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import Walk
 from gradix_nn._transforms.boundary import RESULT, Args, Arguments, Changes, Copies, Function, describe, named_like
 from gradix_nn._transforms.loops import first_difference
+from gradix_nn._transforms.prefixes import positions_of
 
 
 def _branch(name: str, choose: Callable[..., Any], branches: Sequence[Function], operands: Args) -> Any:
+    if not branches:
+        raise ValueError(f"{name} needs at least one branch.")
     arguments = Arguments(operands)
     changes: list[Changes] = []
     sources: list[list[int | None]] = []  # For each branch and each value that it gives: which operand that is.
 
-    def run(function: Function, values: list[Any]) -> list[Any]:
+    def run(function: Function, operands: dict[int, Any]) -> dict[int, Any]:
+        values = list(operands.values())
         copies = Copies(arguments.graphdef, values)
         # A branch cannot know what the others change, so each returns all the state.
         outcome = copies.outcome(copies.call(function), returning=values)
@@ -27,10 +32,10 @@ def _branch(name: str, choose: Callable[..., Any], branches: Sequence[Function],
         positions = {id(value): position for position, value in enumerate(values)}
         changes.append(outcome.changes)
         sources.append([positions.get(id(value)) for value in outcome.values])
-        return outcome.values
+        return dict(zip(positions_of(function, outcome), outcome.values))
 
-    pure = [named_like(function, lambda values, function=function: run(function, values)) for function in branches]
-    results = choose(pure, arguments.values)
+    pure = [named_like(function, functools.partial(run, function)) for function in branches]
+    results = list(choose(pure, dict(zip(positions_of(branches[0], arguments), arguments.values))).values())
     for position, (source, *others) in enumerate(zip(*sources)):
         if source is not None and position < len(changes[0].written) and all(other == source for other in others):
             results[position] = arguments.values[source]  # So the variable does not count as changed.

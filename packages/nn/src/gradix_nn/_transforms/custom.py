@@ -40,7 +40,7 @@ class _CustomCall:
         self.selected = selected_values(rules.fun, self.arguments, {i: rules.filters.get(i, ...) for i in self.varying})
 
     def run(self) -> Any:
-        primal = gradix.custom_vjp(named_like(self.rules.fun, lambda values: self._primal(values)))
+        primal = gradix.custom_vjp(named_like(self.rules.fun, self._primal))
         if self.rules.pair:
             primal.defvjp(self._forward, self._backward)
         return self.arguments.apply(*primal(self.arguments.values))

@@ -17,6 +17,7 @@ from gradix import tree_util
 from gradix.extend import current_trace
 from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.nodes import Path
+from gradix_nn._graph.partitioning import constrained
 from gradix_nn._graph.static import MISSING
 from gradix_nn._graph.structure import GraphDef
 from gradix_nn._transforms.boundary import (
@@ -31,6 +32,7 @@ from gradix_nn._transforms.boundary import (
     as_tuple,
     decorator_without_function,
     describe,
+    describe_all,
     marked_static,
     named_like,
     positional_names,
@@ -64,37 +66,45 @@ class _Selection(NamedTuple):
         return not self.numbers.isdisjoint((path[1], path[1] - count)) if path[0] == ARGS else path[1] in self.names
 
 
-class _Token:
-    """Lives for as long as something that was traced for its structure."""
+class _Groups:
+    """How the leaves of one structure are passed to gradix's `jit`: the donated ones in a tuple, the rest in another.
+
+    The tuples are named, so that gradix's errors say which leaf they mean.
+    """
+
+    def __init__(self, function: Function, arguments: Arguments, donated: _Selection) -> None:
+        flags = [donated.covers(path, len(arguments.args)) for path in arguments.paths]
+        self.positions = [[i for i, flag in enumerate(flags) if flag is wanted] for wanted in (True, False)]
+        names = describe_all(function, arguments.paths)
+        self.types = [_named_tuple([names[i] for i in group]) for group in self.positions]
+
+    def split(self, values: Sequence[Any]) -> list[Args]:
+        return [kind(*[values[i] for i in group]) for kind, group in zip(self.types, self.positions)]
+
+    def join(self, *tuples: Args) -> list[Any]:
+        values = {i: x for group, values in zip(self.positions, tuples) for i, x in zip(group, values)}
+        return [values[i] for i in range(len(values))]
 
 
-_tokens: weakref.WeakValueDictionary[Hashable, _Token] = weakref.WeakValueDictionary()
+def _named_tuple(names: Sequence[str]) -> type:
+    """Unlike those of `collections.namedtuple`, the names can be any text."""
+    return type("Leaves", (tuple,), {"_fields": names, "__new__": lambda cls, *items: tuple.__new__(cls, items)})
 
 
 @tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _Signature:
-    """The structure of a call. Equal ones share a token, so that gradix's own guards compare them in one step."""
+    """The structure of a call. Equal ones share their groups, so gradix's own guards compare them in one step."""
 
-    token: object
+    groups: _Groups
     graphdef: GraphDef = dataclasses.field(compare=False)
-    donated: tuple[int, ...] = dataclasses.field(compare=False)  # The positions of leaves.
-
-    @classmethod
-    def of(cls, graphdef: GraphDef, donated: tuple[int, ...]) -> _Signature:
-        return cls(_tokens.setdefault((graphdef, donated), _Token()), graphdef, donated)
-
-    @property
-    def groups(self) -> tuple[tuple[int, ...], list[int]]:
-        donated = set(self.donated)
-        return self.donated, [i for i in range(self.graphdef.num_leaves) if i not in donated]
 
 
 def _pure(function: Function, static: _Selection, in_shardings: Any, out_shardings: Any) -> Function:
     known: dict[Changes, Changes] = {}  # Equal ones are one object, which a shortcut recognises at once.
 
-    def constrained(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
-        return [x if s is None else gradix.lax.with_sharding_constraint(x, s) for x, s in zip(values, shardings)]
+    def laid_out(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
+        return [x if s is None else constrained(x, s) for x, s in zip(values, shardings)]
 
     def prefix_of(copies: Copies) -> Prefix:
         of_args = in_shardings
@@ -108,18 +118,20 @@ def _pure(function: Function, static: _Selection, in_shardings: Any, out_shardin
         return Prefix(function, copies, "in_shardings", of_args, None)
 
     def pure(signature: _Signature, donated: Args, arguments: Args) -> tuple[Changes, tuple[Any, ...]]:
-        by_position = dict(zip([i for group in signature.groups for i in group], donated + arguments))
-        copies = Copies(signature.graphdef, [by_position[i] for i in range(len(by_position))])
+        copies = Copies(signature.graphdef, signature.groups.join(donated, arguments))
+        # A donated array is gone after the call, and a resharded one should not have to move again.
+        replaced = signature.groups.positions[0]
         if in_shardings is not None:
-            copies = Copies(signature.graphdef, constrained(copies.values, prefix_of(copies).of_arguments))
+            shardings = prefix_of(copies).of_arguments
+            copies = Copies(signature.graphdef, laid_out(copies.values, shardings))
+            replaced = replaced + [i for i, sharding in enumerate(shardings) if sharding is not None]
         result = copies.call(function)
-        # A donated array is gone after the call, so whatever held one needs another.
-        outcome = copies.outcome(result, returning=[copies.values[i] for i in signature.donated])
+        outcome = copies.outcome(result, returning=[copies.values[i] for i in replaced])
         values = outcome.values
         if in_shardings is not None or out_shardings is not None:
             prefix = prefix_of(copies)
             prefix.add_result("out_shardings", out_shardings, result)
-            values = constrained(values, list(map(prefix.spec, outcome.paths, outcome.leaves)))
+            values = laid_out(values, list(map(prefix.spec, outcome.paths, outcome.leaves)))
         _check_arrays(function, outcome.paths, values)
         return known.setdefault(outcome.changes, outcome.changes), tuple(values)
 
@@ -140,12 +152,11 @@ def _check_arrays(function: Function, paths: Sequence[Path], values: Sequence[An
 class Jitted:
     """A function of modules that is compiled for each structure that it is called with."""
 
-    __slots__ = ("__dict__", "__weakref__", "_calls", "_donated", "_function", "_shortcuts", "_static", "jitted_fn")
-
     def __init__(self, function: Function, jitted_fn: Any, static: _Selection, donated: _Selection) -> None:
         wraps(function)(self)
         self._function, self.jitted_fn, self._donated = function, jitted_fn, donated
         self._static = static if any(static) else None
+        self._groups: weakref.WeakValueDictionary[GraphDef, _Groups] = weakref.WeakValueDictionary()  # While traced.
         self._calls: collections.Counter[Hashable] = collections.Counter()
         self._shortcuts: tuple[Shortcut, ...] = ()
 
@@ -167,10 +178,10 @@ class Jitted:
 
     def _operands(self, arguments: Arguments) -> tuple[Any, ...]:
         """The arguments of `jitted_fn`."""
-        paths = arguments.paths if any(self._donated) else ()
-        donated = tuple([i for i, path in enumerate(paths) if self._donated.covers(path, len(arguments.args))])
-        signature = _Signature.of(arguments.graphdef, donated)
-        return signature, *[tuple([arguments.values[i] for i in group]) for group in signature.groups]
+        groups = self._groups.get(arguments.graphdef)
+        if groups is None:
+            groups = self._groups[arguments.graphdef] = _Groups(self._function, arguments, self._donated)
+        return _Signature(groups, arguments.graphdef), *groups.split(arguments.values)
 
     def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
         arguments = Arguments(args, kwargs)
@@ -183,7 +194,9 @@ class Jitted:
             _check_arrays(self._function, arguments.paths, arguments.values)
             raise
         if writer:
-            self._keep(writer.write(self.jitted_fn, operands[0], operands[0].groups, changes), writer.roots)
+            signature = operands[0]
+            groups = list(zip(signature.groups.types, signature.groups.positions))
+            self._keep(writer.write(self.jitted_fn, signature, groups, changes), writer.roots)
         return arguments.apply(changes, values)
 
     def _is_repeated(self, arguments: Arguments) -> bool:
@@ -192,9 +205,11 @@ class Jitted:
             return False
         if len(self._calls) > _GRAPHS_COUNTED:
             self._calls.clear()
-        key = hash(arguments.graphdef), *[node._version for node in arguments.nodes]
+        key = hash(arguments.graphdef), *[node._node_version for node in arguments.nodes]
         self._calls[key] += 1
-        return self._calls[key] % CALLS_BEFORE_SHORTCUT == 0 and all(node._trace is None for node in arguments.nodes)
+        return self._calls[key] % CALLS_BEFORE_SHORTCUT == 0 and all(
+            node._node_trace is None for node in arguments.nodes
+        )
 
     def _keep(self, shortcut: Shortcut, roots: Iterable[Any]) -> None:
         """Until it is crowded out, or one of the roots dies, since it holds all that is within them."""

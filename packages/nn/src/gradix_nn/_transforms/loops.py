@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from gradix_nn._graph.nodes import Path, format_path
 from gradix_nn._graph.structure import Builder, ContainerDef, Definition, GraphDef, PytreeDef, Walk
 from gradix_nn._graph.variables import raw_value_of
 from gradix_nn._transforms.boundary import Function, named_like
+from gradix_nn._transforms.prefixes import Position
 
 
 def check_carry(loop: str, expected: GraphDef, carry: Any) -> Walk:
@@ -46,22 +48,26 @@ class _Loop:
         self._replaced: set[int] = set()  # The numbers of nodes.
         self._changed: set[int] = set()  # The positions of leaves.
 
-    def build(self, values: list[Any]) -> Any:
-        return Builder.of(values).build(self._graphdef.root)
+    def build(self, carry: dict[int, Any]) -> Any:
+        return Builder.of(list(carry.values())).build(self._graphdef.root)
 
-    def _step(self, *arguments: Any) -> list[Any]:
-        *index, values = arguments
+    def _step(self, *arguments: Any) -> dict[int, Any]:
+        *index, carry = arguments
+        values = list(carry.values())
         builder = Builder.of(values)
         after = check_carry(self._name, self._graphdef, self._body(*index, builder.build(self._graphdef.root)))
         new_values = list(map(raw_value_of, after.leaves))
         self._replaced.update(i for i, (x, y) in enumerate(zip(builder.nodes, after.nodes)) if x is not y)
         self._changed.update(i for i, (x, y) in enumerate(zip(values, new_values)) if x is not y)
-        return new_values
+        return dict(zip(carry, new_values))
 
-    def run(self, loop: Callable[[Function, list[Any]], list[Any]]) -> Any:
-        init = list(map(raw_value_of, self._walk.leaves))
-        final = loop(named_like(self._body, lambda *arguments: self._step(*arguments)), init)
-        values = [y if i in self._changed else x for i, (x, y) in enumerate(zip(init, final))]
+    def run(self, loop: Callable[[Function, dict[int, Any]], dict[int, Any]]) -> Any:
+        leaves = enumerate(zip(self._walk.paths, self._walk.leaves))
+        init: dict[int, Any] = {
+            Position(i, functools.partial(format_path, path)): raw_value_of(x) for i, (path, x) in leaves
+        }
+        final = loop(named_like(self._body, self._step), init)
+        values = [final[i] if i in self._changed else x for i, x in init.items()]
         kept = {i: node for i, node in enumerate(self._walk.nodes) if i not in self._replaced}
         return Builder.of(values, recycled=kept).build(self._graphdef.root)
 
@@ -70,7 +76,7 @@ class _Loop:
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """`gradix.lax.while_loop` with modules in the carry. Those that the body hands on are changed in place."""
     loop = _Loop("while_loop", body_fun, init_val)
-    condition = named_like(cond_fun, lambda values: cond_fun(loop.build(values)))
+    condition = named_like(cond_fun, lambda carry: cond_fun(loop.build(carry)))
     return loop.run(lambda step, init: gradix.lax.while_loop(condition, step, init))
 
 

@@ -84,7 +84,9 @@ def _mapped(
 ) -> Function:
     """`transform(pure, specs)` applies gradix's transformation, with `specs` for both arguments and results."""
     groups, axis_metadata = Groups([of_kwargs, in_specs, out_specs]), AxisMetadata(metadata)
-    prefix_of = lambda arguments: Prefix(function, arguments, f"in_{kind}", in_specs, of_kwargs)
+
+    def prefix_of(arguments: Arguments) -> Prefix:
+        return Prefix(function, arguments, f"in_{kind}", in_specs, of_kwargs)
 
     def pure(graphdef: GraphDef, *arguments: dict[int, Any]) -> tuple[Changes | dict[int, Any], ...]:
         copies = Copies(graphdef, groups.join(arguments))
@@ -144,7 +146,7 @@ def pmap(
     transform_metadata: Mapping[str, Any] | None = None,
 ) -> Function:
     """`gradix.pmap` for a function of modules, with axes as for `vmap`. Donated arguments stay valid."""
-    options = {"devices": devices, "backend": backend} | ({} if axis_size is None else {"axis_size": axis_size})
+    options: dict[str, Any] = {"devices": devices, "backend": backend, "axis_size": axis_size}
     transform = lambda pure, axes: gradix.pmap(pure, axis_name, in_axes=axes, out_axes=axes, **options)
     static = as_tuple(static_broadcasted_argnums)
     return _mapped(f, transform, "axes", in_axes, out_axes, metadata=transform_metadata, static=static)
@@ -156,6 +158,6 @@ def shard_map(
     f: Function, *, mesh: Any, in_specs: Any, out_specs: Any, axis_names: Any = frozenset(), check_vma: bool = True
 ) -> Function:
     """`gradix.shard_map` for a function of modules. A `StateSharding` gives each variable of a module its spec."""
-    options = {"mesh": mesh, "check_vma": check_vma} | ({"axis_names": axis_names} if axis_names else {})
+    options = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
     transform = lambda pure, specs: gradix.shard_map(pure, in_specs=specs, out_specs=specs, **options)
     return _mapped(f, transform, "specs", in_specs, out_specs, of_kwargs=gradix.P())

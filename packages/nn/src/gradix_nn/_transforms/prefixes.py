@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gradix_nn._graph.filters import Filter, PathIn, first_match, to_predicate
@@ -93,7 +94,7 @@ def specs_in(prefix: Any) -> Iterator[Any]:
 def _prefix_children(prefix: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(prefix, Pytree):
         values, shell = prefix._take_apart()
-        return zip(map(prefix._key, shell.names), values)
+        return zip(map(prefix._node_key, shell.names), values)
     return children(prefix)
 
 
@@ -168,8 +169,8 @@ class Groups:
 
     def split(self, function: Function, walked: Leaves, specs: Sequence[Any]) -> tuple[dict[int, Any], ...]:
         groups: dict[Any, dict[int, Any]] = {spec: {} for spec in self.specs}
-        for position, (path, value, spec) in enumerate(zip(walked.paths, walked.values, specs)):
-            groups[spec][Position(position, function, path)] = value
+        for position, value, spec in zip(positions_of(function, walked), walked.values, specs):
+            groups[spec][position] = value
         return tuple(groups.values())
 
     @staticmethod
@@ -181,13 +182,16 @@ class Groups:
 class Position(int):
     """The position of a leaf, which gradix's errors show by the leaf's name."""
 
-    function: Function
-    path: Path
+    name: Callable[[], str]
 
-    def __new__(cls, position: int, function: Function, path: Path) -> Position:
+    def __new__(cls, position: int, name: Callable[[], str]) -> Position:
         self = super().__new__(cls, position)
-        self.function, self.path = function, path
+        self.name = name
         return self
 
     def __repr__(self) -> str:
-        return describe(self.function, self.path)
+        return self.name()
+
+
+def positions_of(function: Function, walked: Leaves) -> list[Position]:
+    return [Position(i, functools.partial(describe, function, path)) for i, path in enumerate(walked.paths)]

@@ -25,7 +25,7 @@ from gradix_nn._transforms.boundary import (
 )
 from gradix_nn._transforms.loops import check_carry
 from gradix_nn._transforms.mapping import AxisMetadata
-from gradix_nn._transforms.prefixes import Carry, Position, Prefix, StateAxes, specs_in
+from gradix_nn._transforms.prefixes import Carry, Prefix, StateAxes, positions_of, specs_in
 
 
 def _carry_path(axes: Any, option: str) -> Path | None:
@@ -58,13 +58,13 @@ class _Scan:
             if len(arguments.args) != 1:
                 raise ValueError(f"scan: `in_axes=Carry` needs exactly one argument, but got {len(arguments.args)}.")
             self.carry_in = (0,)
-        self.positions = {path: Position(i, function, path) for i, path in enumerate(arguments.paths)}
+        self.positions = dict(zip(arguments.paths, positions_of(function, arguments)))
 
     def run(self, **options: Any) -> Any:
         values, axes = self.arguments.values, self._prefix(self.arguments).of_arguments
         init = {i: values[i] for i in self.positions.values() if axes[i] is Carry}
         xs = {i: _moved(values[i], axes[i], 0) for i in self.positions.values() if isinstance(axes[i], int)}
-        step = named_like(self.function, lambda carry, x: self._step(carry, x))
+        step = named_like(self.function, self._step)
         carry, ys = gradix.lax.scan(step, init, xs, **options)
         final, stacked = dict(enumerate(values)) | carry, iter(ys)
         results = [

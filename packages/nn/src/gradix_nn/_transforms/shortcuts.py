@@ -44,10 +44,14 @@ class ShortcutWriter:
         self._miss_if(f"{any_is_edited} and any({_tuple(self._edited)})")
         self._miss_if(f"{self._constant(self._dicts)} != {self._constant(list(map(dict, self._dicts)))}")
 
-    def write(self, run: Callable[..., Any], first: Any, groups: Sequence[Sequence[int]], changes: Changes) -> Shortcut:
-        """The function calls `run` with `first` and a tuple of values for each group, and expects `changes` back."""
+    def write(
+        self, run: Callable[..., Any], first: Any, groups: Sequence[tuple[type, Sequence[int]]], changes: Changes
+    ) -> Shortcut:
+        """It calls `run` with `first` and, for each group, that type of tuple of those leaves. It expects `changes`."""
         guards, self._lines = self._lines, []
-        tuples = ", ".join(_tuple([self._values[position] for position in group]) for group in groups)
+        make = self._constant(tuple.__new__)
+        values = [(self._constant(kind), _tuple([self._values[i] for i in positions])) for kind, positions in groups]
+        tuples = ", ".join(f"{make}({kind}, {items})" for kind, items in values)
         self._lines.append(f"changes, values = {self._constant(run)}({self._constant(first)}, {tuples})")
         general = f"return {self._constant(apply_changes)}({_tuple(self._nodes)}, changes, values)"
         if changes.edited or _defines_nodes(changes.result):
@@ -107,7 +111,7 @@ class ShortcutWriter:
 
     def _guard_node(self, name: str, node: Any, definition: VariableDef | PytreeDef) -> None:
         self._nodes.append(name)
-        has_changed = f"{name}._version != {node._version}"
+        has_changed = f"{name}._node_version != {node._node_version}"
         if name in self._scope and isinstance(definition, VariableDef):
             self._edited.append(has_changed)
         else:

@@ -1,0 +1,80 @@
+"""`Optimizer` and the metrics."""
+
+import numpy as np
+import pytest
+
+import gradix.numpy as gnp
+import gradix_nn as nn
+from gradix_nn import optim
+
+
+def quadratic():
+    return nn.Dict(w=nn.Param(gnp.array([1.0, -2.0]), unit="m"), target=nn.BatchStat(gnp.array([3.0, 1.0])))
+
+
+def loss(model):
+    return ((model.w - model.target) ** 2).sum() / 2
+
+
+@pytest.mark.parametrize("transform", [nn.jit, lambda function: function])
+def test_steps_with_momentum_follow_the_recurrence(transform):
+    model = quadratic()
+    optimizer = nn.Optimizer(model, optim.sgd(0.1, momentum=0.9), wrt=nn.Param)
+    step = transform(lambda model, optimizer: optimizer.update(model, nn.grad(loss)(model)))
+    w, velocity = np.array([1.0, -2.0]), 0
+    for _ in range(14):
+        velocity = 0.9 * velocity + w - [3, 1]
+        w -= 0.1 * velocity
+        np.testing.assert_allclose(step(model, optimizer).w, -0.1 * velocity, atol=1e-5)
+    np.testing.assert_allclose(model.w, w, rtol=1e-5)
+    assert optimizer.step[...] == 14 and model.target[0] == 3
+
+
+def test_the_state_follows_the_parameters():
+    state = nn.state(nn.Optimizer(quadratic(), optim.adam(0.1), wrt=nn.Param))
+    assert [(path, type(x)) for path, x in nn.to_flat_state(state)] == [
+        (("opt_state", 0, "count"), nn.OptArray),
+        (("opt_state", 0, "mu", "w"), nn.OptVariable),
+        (("opt_state", 0, "nu", "w"), nn.OptVariable),
+        (("step",), nn.OptState),
+    ]
+    assert state.opt_state[0].mu.w.unit == "m"
+
+
+def test_model_and_optimizer_takes_a_module_of_gradients_and_names_a_missing_one():
+    optimizer = nn.ModelAndOptimizer(quadratic(), optim.sgd(1.0))
+    optimizer.update(nn.grad(loss, graph=False)(optimizer.model))
+    np.testing.assert_array_equal(optimizer.model.w, [3, 1])
+    with pytest.raises(ValueError, match=r"no gradient for `model\.w`"):
+        optimizer.update(nn.State({}))
+
+
+def test_metrics_over_uneven_batches_match_numpy():
+    rng = np.random.default_rng(0)
+    values, logits, labels = rng.normal(50, 2, 20), rng.normal(size=(20, 3)), rng.integers(3, size=20)
+    metrics = nn.MultiMetric(mean=nn.metrics.Average("x"), spread=nn.metrics.Welford("x"), right=nn.metrics.Accuracy())
+    update = nn.jit(lambda metrics, **batch: metrics.update(**batch))
+    update(metrics, x=values[:7] + 9, logits=logits[:7], labels=labels[:7])
+    metrics.reset()
+    for part in (slice(7), slice(7, None)):
+        update(metrics, x=values[part], logits=logits[part], labels=labels[part])
+    mean, spread, right = metrics.compute().values()
+    found = [mean, spread.mean, spread.standard_deviation, spread.standard_error_of_mean, right]
+    expected = [values.mean(), values.mean(), values.std(), values.std() / 20**0.5, (logits.argmax(1) == labels).mean()]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_mask_is_broadcast_and_hides_nan():
+    average = nn.metrics.Average()
+    average.update(values=np.array([[1, np.nan], [3, np.nan]]), mask=np.array([True, False]))
+    assert average.compute() == 2
+
+
+def test_accuracy_with_a_threshold_and_with_wrong_input():
+    accuracy = nn.metrics.Accuracy(threshold=0.5)
+    accuracy.update(logits=np.array([0.2, 0.5, 0.9, 0.1]), labels=np.array([0, 1, 0, 0]))
+    assert accuracy.compute() == 0.75
+    with pytest.raises(ValueError, match="one axis more"):
+        nn.metrics.Accuracy().update(logits=np.ones(2), labels=np.ones(2, int))
+    with pytest.raises(TypeError, match="'loss'"):
+        nn.metrics.Average("loss").update(values=1.0)
