@@ -127,3 +127,15 @@ def test_a_wrong_rule_is_named(rule, wrong, use, message):
 def test_a_traced_parameter_is_refused():
     with pytest.raises(TypeError, match="Pass it as an operand"):
         gx.grad(lambda factor: Scale(factor)(1.0))(2.0)
+
+
+def test_current_trace_tells_transformations_apart():
+    seen = []
+
+    def record(x):
+        seen.append(gx.extend.current_trace())
+        return x
+
+    gx.jit(lambda x: record(gx.grad(record)(record(x))))(record(1.0))
+    outside, before, inner, after = seen
+    assert outside is None and before is after and len({id(outside), id(before), id(inner)}) == 3

@@ -210,3 +210,12 @@ def test_errors_name_the_leaf():
         nn.jit(lambda model: 1)(nn.Dict(label=nn.Variable("text")))
     with pytest.raises(gx.errors.TracerBoolConversionError, match=r"model\.w"):
         nn.jit(lambda model: bool(model.w[...]))(nn.Dict(w=param(1)))
+
+
+def test_a_callback_sees_each_key_that_a_stream_gives():
+    seen, rngs, reference = [], nn.Rngs(5), nn.Rngs(5)
+    draw = nn.jit(lambda rngs: gx.debug.callback(lambda key: seen.append(gx.random.key_data(key)), rngs()))
+    for _ in range(ENOUGH_CALLS):
+        draw(rngs)
+    gx.effects_barrier()
+    np.testing.assert_array_equal(seen, [gx.random.key_data(reference()) for _ in range(ENOUGH_CALLS)])

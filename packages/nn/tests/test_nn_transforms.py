@@ -119,10 +119,21 @@ def test_scan_over_time_carries_what_it_is_told_to():
     assert model.calls[...] == 7
 
 
+def test_scan_takes_new_modules_and_variables_as_the_next_carry():
+    for carry in (Scale(), nn.state(Scale())):
+        last, _ = nn.scan(lambda carry, x: (gx.tree.map(lambda leaf: leaf + x, carry), x))(carry, gnp.ones(3))
+        assert (gx.tree.leaves(carry), gx.tree.leaves(last)) == ([0, 2], [3, 5])
+
+
+def swapped(model):
+    model.weight, model.other = model.other, model.weight
+    return model
+
+
 @pytest.mark.parametrize(
     ("body", "options", "message"),
     [
-        (lambda m, x: (Scale(), x), {}, "references must be the same"),
+        (lambda m, x: (swapped(m), x), {}, "references must be the same"),
         (lambda m, x: (setattr(m, "n", 1) or m, x), {}, r"changes `carry\.n`"),
         (lambda m, x: m.sow(nn.Cache, "n", x), {"in_axes": (None, 0), "out_axes": 0}, r"`m\.n` is new in each step"),
         (lambda m, x: x, {"out_axes": 0}, "both must"),
@@ -131,8 +142,10 @@ def test_scan_over_time_carries_what_it_is_told_to():
     ],
 )
 def test_scan_refuses(body, options, message):
+    model = Scale()
+    model.other = nn.Param(1.0)
     with pytest.raises(ValueError, match=message):
-        nn.scan(body, **options)(Scale(), gnp.ones(2))
+        nn.scan(body, **options)(model, gnp.ones(2))
 
 
 def test_only_the_taken_branch_changes_state(outer):

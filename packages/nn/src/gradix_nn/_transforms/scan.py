@@ -83,8 +83,9 @@ class _Scan:
         result, outcome = self.metadata.call(self.function, copies, prefix, "out_axes", self.out_axes)
         if structure and self.carry_out is not None:
             after = check_carry("scan", structure, result[self.carry_out[0]] if self.carry_out else result)
-            if any(x is not y for x, y in zip(before.nodes, after.nodes)):
-                fix = "Change the modules and variables of the carry in place, and return the same ones."
+            given = set(map(id, copies.nodes))
+            if any(x is not y and id(y) in given for x, y in zip(before.nodes, after.nodes)):
+                fix = "Return each module and variable of the carry in its own place, or a new one there."
                 raise ValueError(f"scan: Carry references must be the same between iterations. {fix}")
         self.outcome: Outcome = outcome
         self.outcome_axes: list[Any] = prefix.specs(outcome)
