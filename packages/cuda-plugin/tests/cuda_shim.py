@@ -118,6 +118,7 @@ class ShimDriver(Driver):
         self.card, self.libraries, self.sources, self.counts = card(), {}, [], collections.Counter()
         self.toolchain = f"g++ {uuid.uuid4()}"  # Loaded code belongs to one driver, so no other may find it.
         self._captures, self._streams = {}, itertools.count(2)
+        self.foreign_streams = collections.defaultdict(lambda: concurrent.futures.ThreadPoolExecutor(1))
 
     def enqueue(self, stream, work):
         self.card.submit(work) if stream == self.stream else self._captures[stream].append(work)
@@ -143,6 +144,15 @@ class ShimDriver(Driver):
 
     def is_idle(self):
         return self.card.finish(timeout=0.02)
+
+    def order(self, earlier, later):
+        queue = lambda stream: self.card.worker if stream == self.stream else self.foreign_streams[stream]
+        queue(later).submit(queue(earlier).submit(int).result)
+
+    def synchronize(self):
+        self.card.finish()
+        for stream in self.foreign_streams.values():
+            stream.submit(int).result()
 
     def raise_flag(self, address):
         ctypes.c_int32.from_address(address).value = 1

@@ -45,6 +45,10 @@ extern "C" int cuGetProcAddress_v2(const char* symbol, void** out, int version, 
   OFFER(cuMemcpyHtoDAsync, (W to, int* p, W size, W on), SAY("put %d at %lld+%lld on %lld", *p, to, size, on))
   OFFER(cuMemcpyDtoHAsync, (int* p, W from), *p = from)
   OFFER(cuMemcpyDtoDAsync, (W to, W from, W size, W on), SAY("copy %lld+%lld to %lld on %lld", from, size, to, on))
+  OFFER(cuEventCreate, (W* p, int flags), *p = 60 + flags)
+  OFFER(cuEventRecord, (W event, W on), SAY("record %lld on %lld", event, on))
+  OFFER(cuStreamWaitEvent, (W stream, W event), SAY("%lld awaits %lld", stream, event))
+  OFFER(cuCtxSynchronize, (), SAY("synchronize"))
   OFFER(cuLaunchKernel, (GRID), LAUNCH("launch"))
   OFFER(cuLaunchCooperativeKernel, (GRID), LAUNCH("cooperate"))
   OFFER(cuGraphCreate, (W* p), *p = ++graphs)
@@ -79,6 +83,8 @@ module, (kernel,) = driver.load(driver.compile('extern "C" __global__ void nothi
 driver.upload(1000, np.int32([5, 6]))
 driver.copy(2000, 1000, 8, driver.stream)
 driver.raise_flag(3000)
+driver.order(driver.stream, 44)
+driver.synchronize()
 driver.download(number := np.empty((), np.int32), 2000)
 print(driver.name, driver.toolchain[-5:], number, driver.resident_blocks(kernel, Grid(1, 256)))
 driver.launch(kernel, Grid(3, 64, 80, cooperative=True), [7, 2**64 - 1], driver.stream)
@@ -97,6 +103,9 @@ find nothing
 put 5 at 1000+8 on 1
 copy 1000+8 to 2000 on 1
 put 1 at 3000+4 on 2
+record 62 on 1
+44 awaits 62
+synchronize
 Recorder sm_90 2000 1056
 cooperate 3x64+80 on 1: 7 -1
 3 fills 1

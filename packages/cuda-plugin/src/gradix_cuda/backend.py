@@ -7,11 +7,12 @@ import os
 import pickle
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gradix.backend import ArrayType, Backend, Device, Executable, Kernel, Machine, disk_cache, hide_frames
-from gradix_cuda import libraries
+from gradix_cuda import exchange, libraries
 from gradix_cuda.driver import Driver
 from gradix_cuda.emit.module import emit_module
 from gradix_cuda.executable import CudaExecutable
@@ -75,3 +76,10 @@ class CudaBackend(Backend):
 
     def wait(self, storage: DeviceArray) -> None:
         self._gpu.wait([storage])
+
+    def to_dlpack(self, storage: DeviceArray) -> exchange.Exporter:
+        return exchange.Exporter(self._gpu, storage)
+
+    def from_dlpack(self, tensor: Any) -> tuple[ArrayType, DeviceArray] | None:
+        array = exchange.borrow(self._gpu, tensor)
+        return None if array is None else (ArrayType(array.shape, array.dtype), array)

@@ -61,6 +61,14 @@ class Driver(ABC):
         """Whether all queued work is done."""
 
     @abstractmethod
+    def order(self, earlier: Stream, later: Stream) -> None:
+        """Makes what is queued on `later` from now on wait for what is queued on `earlier` so far."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Blocks until the work on every stream is done, that of other libraries included."""
+
+    @abstractmethod
     def raise_flag(self, address: int) -> None:
         """Sets an int32 to 1 at once, ahead of the queued work."""
 

@@ -61,12 +61,10 @@ class CudaExecutable(Executable):
         (shape, dtype), donor = self._results[position], self._plan.aliases.get(position)
         if donor is None:
             return self._gpu.empty(shape, dtype, call)
-        if sys.getrefcount(arguments[donor]) == 2:  # The list's reference, and this call's.
-            return DeviceArray(arguments[donor].memory, shape, dtype, arguments[donor].nbytes, call)
-        result = self._gpu.empty(shape, dtype, call)
-        if result.nbytes:
-            self._driver.copy(result.address, arguments[donor].address, result.nbytes, self._driver.stream)
-        return result
+        is_ours = type(arguments[donor]) is DeviceArray
+        is_unshared = is_ours and sys.getrefcount(arguments[donor]) == 2  # The list's reference, and this call's.
+        source = arguments[donor] if is_unshared else self._gpu.copy(arguments[donor], call)
+        return DeviceArray(source.memory, shape, dtype, source.nbytes, call)
 
     def _dispatch(self, words: list[int]) -> None:
         self._fill_table(words)

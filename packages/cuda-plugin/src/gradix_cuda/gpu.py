@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from gradix_cuda.driver import Driver, Memory
 _NO_CALL = 2**64 - 1
 _CALM = np.array([0, _NO_CALL], np.uint64)  # The interrupt flag, and the first call that it cut short.
 _STAGED_BYTES = 64 << 10  # A larger upload may block in the driver, where Python cannot see a signal.
+_RETURNED_BYTES, _RETURNED_COUNT = 256 << 20, 256  # So much shared memory may await its release.
 _SPIN_SECONDS, _LONGEST_NAP = 5e-3, 1e-3
 
 
@@ -38,6 +40,12 @@ class DeviceArray:
         self.shape, self.dtype, self.nbytes = shape, dtype, nbytes
 
 
+class BorrowedArray(DeviceArray):
+    """Its memory is another library's, so it is never overwritten."""
+
+    __slots__ = ()
+
+
 def _in_words(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, 5)
     return f"{size / 1024**power:.2f} {'KMGTP'[power - 1]}iB" if power else f"{size} bytes"
@@ -56,12 +64,39 @@ class Gpu:
         self.lock = threading.RLock()  # Held while a call is queued, so that calls do not interleave.
         self.calls = 0
         self._lost: list[range] = []  # Calls that were cut short, or that were queued behind one.
+        self._returned: list[tuple[Any, int]] = []  # Shared memory that only queued work still uses, with its size.
         self.interrupt = driver.allocate(_CALM.nbytes)
         driver.upload(self.interrupt.ptr, _CALM)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], call: int = 0) -> DeviceArray:
+        if self._returned:
+            self._release_returned()
         size = math.prod(shape) * dtype.itemsize
         return DeviceArray(allocate(self.driver, size, "for an array"), shape, dtype, size, call)
+
+    def copy(self, array: DeviceArray, call: int) -> DeviceArray:
+        result = self.empty(array.shape, array.dtype, call)
+        if result.nbytes:
+            self.driver.copy(result.address, array.address, result.nbytes, self.driver.stream)
+        return result
+
+    def keep(self, memory: Any, size: int, beyond: Any) -> None:
+        """Holds shared memory while `beyond` lives, and then until the work that is queued on any stream is done.
+
+        DLPack does not order a release, so the pool on one side could hand out what the other side has yet to read.
+        """
+        weakref.finalize(beyond, self._returned.append, (memory, size))
+        self._release_returned()
+
+    def _release_returned(self) -> None:
+        """Waits for the whole GPU, so only once enough has gathered."""
+        if len(self._returned) < _RETURNED_COUNT and sum(size for _, size in self._returned) < _RETURNED_BYTES:
+            return
+        with self.lock:  # No graph is being captured.
+            count = len(self._returned)
+            self.wait()
+            self.driver.synchronize()
+            del self._returned[:count]
 
     def from_host(self, value: np.ndarray) -> DeviceArray:
         self.driver.activate()

@@ -101,6 +101,17 @@ class HardwareDriver(Driver):
                 checked(destroy(handle))
         return True
 
+    def order(self, earlier: Stream, later: Stream) -> None:
+        event = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            checked(cu.cuEventRecord(event, earlier))
+            checked(cu.cuStreamWaitEvent(later, event, 0))
+        finally:
+            cu.cuEventDestroy(event)  # The driver keeps it until it has happened.
+
+    def synchronize(self) -> None:
+        checked(cu.cuCtxSynchronize())
+
     def raise_flag(self, address: int) -> None:
         checked(cu.cuMemcpyHtoDAsync(address, self._one, 4, self._side_stream))
         checked(cu.cuStreamSynchronize(self._side_stream))

@@ -1,12 +1,13 @@
-"""DLPack on the host. NumPy owns the memory and the protocol; this adds the float formats that it refuses.
+"""DLPack capsules. NumPy owns the memory and the protocol; this adds the float formats and devices that it refuses.
 
-They travel through NumPy as unsigned integers of the same width, and only the capsule's type code is rewritten.
+They travel through NumPy as unsigned integers on the host, and only the capsule's codes are rewritten.
 """
 
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gradix._base.source import located
 HOST = (1, 0)  # The device type `kDLCPU`, and its number.
 VERSION = (1, 1)  # The first with codes for float8.
 _UNSIGNED = 1
+_IS_COPIED = 2  # Among the flags of a versioned tensor.
 _NARROW_CODES = {dtypes.BFLOAT16: 4, dtypes.FLOAT8_E4M3FN: 10, dtypes.FLOAT8_E5M2: 12}
 _KIND_CODES = {"i": 0, "u": _UNSIGNED, "f": 2, "c": 5, "b": 6}
 _DTYPES: dict[tuple[int, int], DType] = {
@@ -86,13 +88,53 @@ class _Producer:
 
 
 def from_capsule(capsule: Any) -> np.ndarray:
-    """An array over the capsule's memory, which it keeps alive."""
+    """An array over the capsule's memory, which it keeps alive. It can be read only if the host can read that."""
     tensor = _tensor(capsule)
     code, dtype = tensor.code, _DTYPES.get((tensor.code, tensor.bits))
     if dtype is None or tensor.lanes != 1:
         found = f"type code {code} with {tensor.bits} bits and {tensor.lanes} lanes"
         raise TypeError(located(f"from_dlpack has no dtype for DLPack's {found}. Convert the array to float32 first."))
-    tensor.code = _UNSIGNED if dtype in _NARROW_CODES else code
+    device = tuple(tensor.device)
+    tensor.code, tensor.device = _UNSIGNED if dtype in _NARROW_CODES else code, HOST
     value = np.from_dlpack(_Producer(capsule))
-    tensor.code = code  # The producer's deleter sees what the producer wrote.
+    tensor.code, tensor.device = code, device  # The producer's deleter sees what the producer wrote.
     return value.view(dtype)
+
+
+def request(producer: Any, **options: Any) -> Any:
+    """A capsule of the newest version that both sides know."""
+    try:
+        return producer.__dlpack__(max_version=VERSION, **options)
+    except TypeError:  # The producer is from before DLPack 1.0.
+        return producer.__dlpack__(**options)
+
+
+def is_versioned(max_version: tuple[int, int] | None) -> bool:
+    """Whether a consumer can be told that memory is read-only."""
+    return max_version is not None and max_version[0] >= 1
+
+
+class DeviceTensor(NamedTuple):
+    """A row-major array in memory that the host must not touch, valid for as long as `owner` is referenced."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: Any
+
+    @classmethod
+    def from_capsule(cls, capsule: Any) -> DeviceTensor | None:
+        """None for any other layout."""
+        view = from_capsule(capsule)
+        owner = iter([view])  # Holds it unseen: printing the view, as a debugger would, reads its memory.
+        return cls(view.ctypes.data, view.shape, view.dtype, owner) if view.flags.c_contiguous else None
+
+    def to_capsule(self, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool) -> Any:
+        """Only a copy is writable."""
+        layout = {"shape": self.shape, "typestr": f"|V{self.dtype.itemsize}", "data": (self.address, not is_copy)}
+        memory = SimpleNamespace(__array_interface__=layout | {"version": 3}, owner=self.owner)
+        capsule = to_capsule(np.asarray(memory).view(self.dtype), max_version=max_version)
+        _tensor(capsule).device = device
+        if is_copy and is_versioned(max_version):
+            _VersionedTensor.from_address(_address(capsule, b"dltensor_versioned")).flags |= _IS_COPIED
+        return capsule

@@ -9,10 +9,12 @@ import numpy as np
 from gradix._base import dlpack, dtypes
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
+from gradix._jit import eager
 from gradix._jit.devices import on_default_device, on_device
-from gradix._jit.placement import default_backend
+from gradix._jit.placement import Placement, default_backend
 from gradix._tracing.array import Array, ConcreteArray, from_numpy
 from gradix.backend.placed import Placed
+from gradix.backend.plugins import get_backend
 
 _HOST_READABLE = (dlpack.HOST[0], 3, 11)  # The CPU's memory, and that which CUDA or ROCm has pinned.
 
@@ -24,8 +26,12 @@ def _placed(x: Array) -> Placed | None:
 
 
 def _on_its_device(x: Array) -> Any | None:
+    if type(x) is ConcreteArray and type(x.buffer) is np.ndarray and eager.default_backend():
+        x = Placement(get_backend(), committed=False).put(x)  # A small value may not yet have reached its device.
     placed = _placed(x)
-    return None if placed is None or x.dtype is dtypes.KEY else placed.backend.to_dlpack(placed.storage)
+    if placed is None or placed.stacking is not None or x.dtype is dtypes.KEY:
+        return None
+    return placed.backend.to_dlpack(placed.storage)
 
 
 def exported_device(self: Array) -> tuple[int, int]:
@@ -54,7 +60,7 @@ def export(
         raise BufferError(located(f"DLPack can export this array only to the host, with no stream, but got {asked}."))
     value = self.known_value("DLPack").view()
     value.flags.writeable = False
-    is_versioned = max_version is not None and max_version[0] >= 1
+    is_versioned = dlpack.is_versioned(max_version)
     if copy is False and (_placed(self) or not is_versioned):
         why = "its back end cannot share device memory" if is_versioned else "the consumer cannot keep it read-only"
         raise BufferError(located(f"Exporting this array through DLPack needs a copy, as {why}, but `copy` is False."))
@@ -91,11 +97,7 @@ def _memory(x: Array) -> Any:
 def _host_view(tensor: Any) -> np.ndarray:
     if isinstance(tensor, np.ndarray):  # NumPy's own export refuses bfloat16, float8 and some strides.
         return tensor.view()
-    try:
-        capsule = tensor.__dlpack__(max_version=dlpack.VERSION)
-    except TypeError:  # The producer is from before DLPack 1.0.
-        capsule = tensor.__dlpack__()
-    return dlpack.from_capsule(capsule)
+    return dlpack.from_capsule(dlpack.request(tensor))
 
 
 def _from_host(value: np.ndarray, copy: bool | None) -> tuple[Array, bool]:

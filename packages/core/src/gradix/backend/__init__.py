@@ -1,7 +1,9 @@
 """All that a back-end plugin sees of gradix."""
 
+from gradix._base import dlpack as dlpack
 from gradix._base.dtypes import storage as storage
 from gradix._base.errors import JaxRuntimeError as JaxRuntimeError
+from gradix._base.errors import deliberate as deliberate
 from gradix._base.source import hide_frames as hide_frames
 from gradix._base.source import located as located
 from gradix._ir.types import ArrayType as ArrayType
@@ -12,6 +14,8 @@ from gradix.backend.interface import Device as Device
 from gradix.backend.interface import Executable as Executable
 from gradix.backend.interface import Library as Library
 from gradix.backend.interface import Machine as Machine
+from gradix.backend.job import Route as Route
+from gradix.backend.job import current_job as current_job
 from gradix.backend.kernel import NATIVE_OPERATIONS as NATIVE_OPERATIONS
 from gradix.backend.kernel import Address as Address
 from gradix.backend.kernel import Allocate as Allocate
