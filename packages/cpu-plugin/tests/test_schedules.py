@@ -140,3 +140,8 @@ def test_attention_runs_head_by_head():
 def test_a_loop_reads_a_transposed_matrix_along_its_rows_in_memory():
     text = explain(lambda x, w: lax.scan(lambda x, _: (x + 1, (x @ w.T).max()), x, length=2)[1], (768,), (9000, 768))
     assert re.search(r"region 9000, loop on \d+ tasks: dot.*\n +region 768, lanes: dot", text)
+
+
+def test_a_long_light_scan_goes_along_its_rows():
+    text = explain(lambda x: lax.scan(lambda mean, row: (0.9 * mean + row, None), x[0], x)[0], (2048, 1024))
+    assert re.search(r"^scan of 2048 steps.*\n  region 1024, lanes", text, re.MULTILINE)

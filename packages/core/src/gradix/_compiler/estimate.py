@@ -18,6 +18,7 @@ from gradix._tracing.primitive import Labels
 
 _LONG_ROW = 96  # Lanes along such a row seldom stop to be summed, and read memory in order.
 
+_LONG_WALK, _LIGHT_STEP = 512, 24
 _NESTED_SHARE = 2 / cost.ASSUMED_TRIPS
 _SPILLED, _UNCACHED = 16, 256  # The elements of one lane's array.
 
@@ -109,6 +110,16 @@ def _control(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
 
 def _is_while(stage: Stage) -> bool:
     return isinstance(stage.equation.primitive, While)
+
+
+def walks_down_columns(stage: Stage, label: int, fixed: frozenset[int], context: Context) -> bool:
+    """Whether lanes along a label would do little but wait for a long scan's rows, which the cache cannot prefetch."""
+    steps = getattr(stage.equation.primitive, "length", 0)
+    if context.machine.lanes_are_threads or steps < _LONG_WALK or stage.sizes[label] < _LONG_ROW:
+        return False
+    arrays = [var for var, axes in (*stage.reads, *stage.writes.items()) if axes[-1:] == (label,)]
+    is_light = estimate(stage, fixed | {label}, context).alone < _LIGHT_STEP * steps
+    return is_light and any(var.aval.size > context.machine.cache_bytes for var in arrays)
 
 
 def widest_step(stage: Stage, fixed: frozenset[int]) -> int:

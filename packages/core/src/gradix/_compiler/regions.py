@@ -13,7 +13,15 @@ from typing import TypeAlias
 
 from gradix._compiler import cost
 from gradix._compiler.cost import Context
-from gradix._compiler.estimate import estimate, free_sizes, instance_size, stride_penalty, total, widest_step
+from gradix._compiler.estimate import (
+    estimate,
+    free_sizes,
+    instance_size,
+    stride_penalty,
+    total,
+    walks_down_columns,
+    widest_step,
+)
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._ir.program import Var
 
@@ -211,6 +219,8 @@ class Scheduler:
         time = self.choose_mode(region, {stage: fixed}, context)
         if stage.loop_axes[label].is_iteration:
             return region.lanes or region.tasks > 1
+        if walks_down_columns(stage, label, fixed, context):
+            return False
         # Each instance repeats the work that does not have the axis.
         spares_launches = context.machine.lanes_are_threads and region.tasks > 1
         allowed = _MOST_REPEATED_WORK if region.lanes or spares_launches else 1.2 if region.tasks > 1 else 0
