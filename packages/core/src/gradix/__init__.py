@@ -1,77 +1,83 @@
 """JAX's programming model on a compiler written in Python."""
 
+from typing import TYPE_CHECKING
+
 from gradix import numpy as numpy
-from gradix._base.config import config as config
-from gradix._base.lazy import submodule_loader as _submodule_loader
+from gradix._base.installation import require_one_version as _require_one_version
+from gradix._base.lazy import lazy_exports as _lazy_exports
 from gradix._base.version import __version__ as __version__
-from gradix._jit.callbacks import effects_barrier as effects_barrier
-from gradix._jit.callbacks import pure_callback as pure_callback
-from gradix._jit.contexts import debug_infs as debug_infs
-from gradix._jit.contexts import debug_nans as debug_nans
-from gradix._jit.contexts import default_matmul_precision as default_matmul_precision
-from gradix._jit.contexts import disable_jit as disable_jit
-from gradix._jit.contexts import enable_x64 as enable_x64
-from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
-from gradix._jit.contexts import explain_cache_misses as explain_cache_misses
-from gradix._jit.contexts import log_compiles as log_compiles
-from gradix._jit.contexts import named_call as named_call
-from gradix._jit.contexts import named_scope as named_scope
-from gradix._jit.contexts import numpy_dtype_promotion as numpy_dtype_promotion
-from gradix._jit.contexts import numpy_rank_promotion as numpy_rank_promotion
-from gradix._jit.devices import block_until_ready as block_until_ready
-from gradix._jit.devices import default_backend as default_backend
-from gradix._jit.devices import default_device as default_device
-from gradix._jit.devices import device_count as device_count
-from gradix._jit.devices import device_get as device_get
-from gradix._jit.devices import device_put as device_put
-from gradix._jit.devices import devices as devices
-from gradix._jit.devices import local_device_count as local_device_count
-from gradix._jit.devices import local_devices as local_devices
-from gradix._jit.devices import make_mesh as make_mesh
-from gradix._jit.devices import process_count as process_count
-from gradix._jit.devices import process_index as process_index
-from gradix._jit.environment import print_environment_info as print_environment_info
-from gradix._jit.jit import clear_caches as clear_caches
-from gradix._jit.jit import eval_shape as eval_shape
-from gradix._jit.jit import jit as jit
-from gradix._jit.jit import make_jaxpr as make_jaxpr
-from gradix._jit.leaks import checking_leaks as checking_leaks
-from gradix._jit.pmap import pmap as pmap
-from gradix._jit.shapes import ShapeDtypeStruct as ShapeDtypeStruct
-from gradix._jit.shapes import typeof as typeof
-from gradix._jit.sharded_arrays import Shard as Shard
-from gradix._jit.sharded_arrays import make_array_from_callback as make_array_from_callback
-from gradix._jit.sharded_arrays import make_array_from_process_local_data as make_array_from_process_local_data
-from gradix._jit.sharded_arrays import make_array_from_single_device_arrays as make_array_from_single_device_arrays
-from gradix._sharding.constraints import reshard as reshard
-from gradix._sharding.mesh import set_mesh as set_mesh
-from gradix._sharding.shard_map import shard_map as shard_map
-from gradix._sharding.shardings import NamedSharding as NamedSharding
-from gradix._sharding.shardings import PartitionSpec as _PartitionSpec
-from gradix._state.ref import Ref as Ref
-from gradix._state.ref import freeze as freeze
-from gradix._state.ref import new_ref as new_ref
-from gradix._tracing.array import Array as Array
-from gradix._transforms.closures import closure_convert as closure_convert
-from gradix._transforms.closures import custom_gradient as custom_gradient
-from gradix._transforms.custom_jvp import custom_jvp as custom_jvp
-from gradix._transforms.custom_vjp import custom_vjp as custom_vjp
-from gradix._transforms.differentiate import jvp as jvp
-from gradix._transforms.differentiate import linear_transpose as linear_transpose
-from gradix._transforms.differentiate import linearize as linearize
-from gradix._transforms.differentiate import vjp as vjp
-from gradix._transforms.gradients import grad as grad
-from gradix._transforms.gradients import hessian as hessian
-from gradix._transforms.gradients import jacfwd as jacfwd
-from gradix._transforms.gradients import jacobian as jacobian
-from gradix._transforms.gradients import jacrev as jacrev
-from gradix._transforms.gradients import value_and_grad as value_and_grad
-from gradix._transforms.remat import checkpoint as checkpoint
-from gradix._transforms.remat import remat as remat
-from gradix._transforms.vmap import vmap as vmap
-from gradix.backend.interface import Device as Device
-from gradix.dtypes import float0 as float0
 
-P = _PartitionSpec
+if TYPE_CHECKING:
+    from gradix._base.config import config as config
+    from gradix._jit.callbacks import effects_barrier as effects_barrier
+    from gradix._jit.callbacks import pure_callback as pure_callback
+    from gradix._jit.contexts import debug_infs as debug_infs
+    from gradix._jit.contexts import debug_nans as debug_nans
+    from gradix._jit.contexts import default_matmul_precision as default_matmul_precision
+    from gradix._jit.contexts import disable_jit as disable_jit
+    from gradix._jit.contexts import enable_x64 as enable_x64
+    from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
+    from gradix._jit.contexts import explain_cache_misses as explain_cache_misses
+    from gradix._jit.contexts import log_compiles as log_compiles
+    from gradix._jit.contexts import named_call as named_call
+    from gradix._jit.contexts import named_scope as named_scope
+    from gradix._jit.contexts import numpy_dtype_promotion as numpy_dtype_promotion
+    from gradix._jit.contexts import numpy_rank_promotion as numpy_rank_promotion
+    from gradix._jit.devices import block_until_ready as block_until_ready
+    from gradix._jit.devices import default_backend as default_backend
+    from gradix._jit.devices import default_device as default_device
+    from gradix._jit.devices import device_count as device_count
+    from gradix._jit.devices import device_get as device_get
+    from gradix._jit.devices import device_put as device_put
+    from gradix._jit.devices import devices as devices
+    from gradix._jit.devices import local_device_count as local_device_count
+    from gradix._jit.devices import local_devices as local_devices
+    from gradix._jit.devices import make_mesh as make_mesh
+    from gradix._jit.devices import process_count as process_count
+    from gradix._jit.devices import process_index as process_index
+    from gradix._jit.environment import print_environment_info as print_environment_info
+    from gradix._jit.jit import clear_caches as clear_caches
+    from gradix._jit.jit import eval_shape as eval_shape
+    from gradix._jit.jit import jit as jit
+    from gradix._jit.jit import make_jaxpr as make_jaxpr
+    from gradix._jit.leaks import checking_leaks as checking_leaks
+    from gradix._jit.pmap import pmap as pmap
+    from gradix._jit.shapes import ShapeDtypeStruct as ShapeDtypeStruct
+    from gradix._jit.shapes import typeof as typeof
+    from gradix._jit.sharded_arrays import Shard as Shard
+    from gradix._jit.sharded_arrays import make_array_from_callback as make_array_from_callback
+    from gradix._jit.sharded_arrays import make_array_from_process_local_data as make_array_from_process_local_data
+    from gradix._jit.sharded_arrays import make_array_from_single_device_arrays as make_array_from_single_device_arrays
+    from gradix._sharding.constraints import reshard as reshard
+    from gradix._sharding.mesh import set_mesh as set_mesh
+    from gradix._sharding.shard_map import shard_map as shard_map
+    from gradix._sharding.shardings import NamedSharding as NamedSharding
+    from gradix._sharding.shardings import PartitionSpec as _PartitionSpec
+    from gradix._state.ref import Ref as Ref
+    from gradix._state.ref import freeze as freeze
+    from gradix._state.ref import new_ref as new_ref
+    from gradix._tracing.array import Array as Array
+    from gradix._transforms.closures import closure_convert as closure_convert
+    from gradix._transforms.closures import custom_gradient as custom_gradient
+    from gradix._transforms.custom_jvp import custom_jvp as custom_jvp
+    from gradix._transforms.custom_vjp import custom_vjp as custom_vjp
+    from gradix._transforms.differentiate import jvp as jvp
+    from gradix._transforms.differentiate import linear_transpose as linear_transpose
+    from gradix._transforms.differentiate import linearize as linearize
+    from gradix._transforms.differentiate import vjp as vjp
+    from gradix._transforms.gradients import grad as grad
+    from gradix._transforms.gradients import hessian as hessian
+    from gradix._transforms.gradients import jacfwd as jacfwd
+    from gradix._transforms.gradients import jacobian as jacobian
+    from gradix._transforms.gradients import jacrev as jacrev
+    from gradix._transforms.gradients import value_and_grad as value_and_grad
+    from gradix._transforms.remat import checkpoint as checkpoint
+    from gradix._transforms.remat import remat as remat
+    from gradix._transforms.vmap import vmap as vmap
+    from gradix.backend.interface import Device as Device
+    from gradix.dtypes import float0 as float0
 
-__getattr__ = _submodule_loader(__name__)
+    P = _PartitionSpec
+
+_require_one_version()
+__getattr__ = _lazy_exports(__name__)

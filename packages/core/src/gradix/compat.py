@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import importlib.abc
-import importlib.metadata
 import importlib.util
 import runpy
 import sys
@@ -20,6 +19,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from gradix._base.entry_points import entry_points
+
 # A distribution offers a stand-in with an entry point in this group: the name of the module = the name of its own.
 ENTRY_POINT_GROUP = "gradix.aliases"
 
@@ -27,7 +28,7 @@ ENTRY_POINT_GROUP = "gradix.aliases"
 def installed_aliases() -> dict[str, str]:
     """Which module stands for which: gradix for `jax`, and whatever installed distributions offer."""
     aliases = {"jax": "gradix"}
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+    for entry in entry_points(ENTRY_POINT_GROUP):
         if aliases.setdefault(entry.name, entry.value) != entry.value:
             fix = "Uninstall one, or choose with `gradix.compat.install(aliases)`."
             raise RuntimeError(f"Both {aliases[entry.name]} and {entry.value} stand for {entry.name}. {fix}")

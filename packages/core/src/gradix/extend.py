@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradix._base.dtypes import INEXACT
+from gradix._base.lazy import lazy_exports
 from gradix._base.pytree import PyTreeDef, tree_structure
 from gradix._base.source import hide_frames, located
 from gradix._control.scan import map_examples
@@ -30,7 +31,7 @@ from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.masks import Cotangent, add_cotangents, unmasked
 from gradix._transforms.split import Defer
 
-__all__ = ["Primitive", "check", "current_trace", "hide_frames", "jit_arrays", "reference_evaluation"]
+__all__ = ["Primitive", "check", "current_trace", "hide_frames", "jit_arrays", "lazy_exports", "reference_evaluation"]
 
 
 class Primitive(ABC):

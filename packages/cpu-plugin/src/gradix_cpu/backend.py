@@ -19,13 +19,14 @@ from gradix.backend import (
     Kernel,
     Machine,
     cpu_device_count,
+    current_job,
     disk_cache,
     hide_frames,
     storage,
 )
 from gradix_cpu import fastcall, host, llvm, perf_map, routines, runtime
-from gradix_cpu.emit.module import ENTRY, emit_module, working_memory
 from gradix_cpu.routines.interface import panel_bytes
+from gradix_cpu.runtime import ENTRY
 from gradix_cpu.target import Target, current_target
 
 hide_frames(os.path.dirname(__file__))
@@ -77,7 +78,7 @@ class CpuBackend(Backend):
         self.machine = Machine(width, _TASK_WORK, _MAX_TASKS, host.cache_bytes(), panel_bytes=panel)
 
     def devices(self) -> Sequence[Device]:
-        return [Device("cpu", number, "cpu") for number in range(cpu_device_count())]
+        return current_job().devices("cpu", "cpu", cpu_device_count())
 
     def fingerprint(self) -> str:
         return repr((self.target, self.machine, llvm.VERSION, disk_cache.source_stamp(os.path.dirname(__file__))))
@@ -86,9 +87,13 @@ class CpuBackend(Backend):
         return f"LLVM {llvm.VERSION} for {self.target.cpu}, with vectors of {self.target.vector_bytes} bytes"
 
     def working_memory(self, kernel: Kernel) -> tuple[int, int]:
+        from gradix_cpu.emit.module import working_memory
+
         return working_memory(kernel, self.target)
 
     def compile(self, kernel: Kernel) -> bytes:
+        from gradix_cpu.emit.module import emit_module  # A process that finds all its code on disk never needs it.
+
         module = emit_module(kernel, self.target)
         header = json.dumps([module.imports, list(kernel.aliases.items())]).encode()
         return header + b"\n" + llvm.compile_object(module.ir, self.target)

@@ -1,178 +1,189 @@
 """Neural-network modules, layers, optimisers and checkpoints for gradix."""
 
-from gradix.backend import hide_frames as _hide_frames
-from gradix.nn import celu as celu
-from gradix.nn import elu as elu
-from gradix.nn import gelu as gelu
-from gradix.nn import glu as glu
-from gradix.nn import hard_sigmoid as hard_sigmoid
-from gradix.nn import hard_silu as hard_silu
-from gradix.nn import hard_swish as hard_swish
-from gradix.nn import hard_tanh as hard_tanh
-from gradix.nn import identity as identity
-from gradix.nn import leaky_relu as leaky_relu
-from gradix.nn import log_sigmoid as log_sigmoid
-from gradix.nn import log_softmax as log_softmax
-from gradix.nn import logsumexp as logsumexp
-from gradix.nn import one_hot as one_hot
-from gradix.nn import relu as relu
-from gradix.nn import relu6 as relu6
-from gradix.nn import selu as selu
-from gradix.nn import sigmoid as sigmoid
-from gradix.nn import silu as silu
-from gradix.nn import soft_sign as soft_sign
-from gradix.nn import softmax as softmax
-from gradix.nn import softplus as softplus
-from gradix.nn import standardize as standardize
-from gradix.nn import swish as swish
-from gradix.nn import tanh as tanh
-from gradix_nn import initializers as initializers
-from gradix_nn import metrics as metrics
-from gradix_nn._functional.attention import combine_masks as combine_masks
-from gradix_nn._functional.attention import make_attention_mask as make_attention_mask
-from gradix_nn._functional.attention import make_causal_mask as make_causal_mask
-from gradix_nn._functional.pooling import avg_pool as avg_pool
-from gradix_nn._functional.pooling import max_pool as max_pool
-from gradix_nn._functional.pooling import min_pool as min_pool
-from gradix_nn._functional.pooling import pool as pool
-from gradix_nn._graph import filters as _filters
-from gradix_nn._graph.containers import Dict as Dict
-from gradix_nn._graph.containers import List as List
-from gradix_nn._graph.filters import All as All
-from gradix_nn._graph.filters import Any as Any
-from gradix_nn._graph.filters import Everything as Everything
-from gradix_nn._graph.filters import Not as Not
-from gradix_nn._graph.filters import Nothing as Nothing
-from gradix_nn._graph.filters import OfType as OfType
-from gradix_nn._graph.filters import PathContains as PathContains
-from gradix_nn._graph.filters import WithTag as WithTag
-from gradix_nn._graph.module import Module as Module
-from gradix_nn._graph.module import iter_modules as iter_modules
-from gradix_nn._graph.nodes import TraceContextError as TraceContextError
-from gradix_nn._graph.operations import call as call
-from gradix_nn._graph.operations import clone as clone
-from gradix_nn._graph.operations import find_duplicates as find_duplicates
-from gradix_nn._graph.operations import flatten as flatten
-from gradix_nn._graph.operations import graphdef as graphdef
-from gradix_nn._graph.operations import map_leaves as _map_leaves
-from gradix_nn._graph.operations import merge as merge
-from gradix_nn._graph.operations import pop as pop
-from gradix_nn._graph.operations import recursive_map as recursive_map
-from gradix_nn._graph.operations import set_metadata as set_metadata
-from gradix_nn._graph.operations import split as split
-from gradix_nn._graph.operations import state as state
-from gradix_nn._graph.operations import update as update
-from gradix_nn._graph.operations import view as view
-from gradix_nn._graph.operations import with_attributes as with_attributes
-from gradix_nn._graph.partitioning import logical_axis_rules as logical_axis_rules
-from gradix_nn._graph.pytree import Data as Data
-from gradix_nn._graph.pytree import Object as Object
-from gradix_nn._graph.pytree import Pytree as Pytree
-from gradix_nn._graph.pytree import Static as Static
-from gradix_nn._graph.pytree import check_pytree as check_pytree
-from gradix_nn._graph.pytree import data as data
-from gradix_nn._graph.pytree import dataclass as dataclass
-from gradix_nn._graph.pytree import has_data as has_data
-from gradix_nn._graph.pytree import is_data as is_data
-from gradix_nn._graph.pytree import register_data_type as register_data_type
-from gradix_nn._graph.pytree import static as static
-from gradix_nn._graph.reseeding import fork_rngs as fork_rngs
-from gradix_nn._graph.reseeding import reseed as reseed
-from gradix_nn._graph.reseeding import restore_rngs as restore_rngs
-from gradix_nn._graph.reseeding import split_rngs as split_rngs
-from gradix_nn._graph.rngs import RngCount as RngCount
-from gradix_nn._graph.rngs import RngKey as RngKey
-from gradix_nn._graph.rngs import Rngs as Rngs
-from gradix_nn._graph.rngs import RngState as RngState
-from gradix_nn._graph.rngs import RngStream as RngStream
-from gradix_nn._graph.state import FlatState as FlatState
-from gradix_nn._graph.state import State as State
-from gradix_nn._graph.state import filter_state as filter_state
-from gradix_nn._graph.state import from_flat_state as from_flat_state
-from gradix_nn._graph.state import map_state as map_state
-from gradix_nn._graph.state import merge_state as merge_state
-from gradix_nn._graph.state import pure as pure
-from gradix_nn._graph.state import replace_by_pure_dict as replace_by_pure_dict
-from gradix_nn._graph.state import restore_int_paths as restore_int_paths
-from gradix_nn._graph.state import split_state as split_state
-from gradix_nn._graph.state import to_flat_state as to_flat_state
-from gradix_nn._graph.state import to_pure_dict as to_pure_dict
-from gradix_nn._graph.structure import GraphDef as GraphDef
-from gradix_nn._graph.traversal import iter_children as iter_children
-from gradix_nn._graph.traversal import iter_graph as iter_graph
-from gradix_nn._graph.variables import BatchStat as BatchStat
-from gradix_nn._graph.variables import Cache as Cache
-from gradix_nn._graph.variables import Intermediate as Intermediate
-from gradix_nn._graph.variables import Param as Param
-from gradix_nn._graph.variables import Perturbation as Perturbation
-from gradix_nn._graph.variables import Variable as Variable
-from gradix_nn._graph.variables import VariableMetadata as VariableMetadata
-from gradix_nn._graph.variables import variable_type_from_name as variable_type_from_name
-from gradix_nn._graph.variables import with_metadata as with_metadata
-from gradix_nn._layers.attention import MultiHeadAttention as MultiHeadAttention
-from gradix_nn._layers.attention import RoPE as RoPE
-from gradix_nn._layers.attention import dot_product_attention as dot_product_attention
-from gradix_nn._layers.attention import dot_product_attention_with_rope as dot_product_attention_with_rope
-from gradix_nn._layers.cells import GRUCell as GRUCell
-from gradix_nn._layers.cells import LSTMCell as LSTMCell
-from gradix_nn._layers.cells import OptimizedLSTMCell as OptimizedLSTMCell
-from gradix_nn._layers.cells import RNNCellBase as RNNCellBase
-from gradix_nn._layers.cells import SimpleCell as SimpleCell
-from gradix_nn._layers.convolution import Conv as Conv
-from gradix_nn._layers.convolution import ConvTranspose as ConvTranspose
-from gradix_nn._layers.elementwise import Dropout as Dropout
-from gradix_nn._layers.elementwise import PReLU as PReLU
-from gradix_nn._layers.linear import Einsum as Einsum
-from gradix_nn._layers.linear import Embed as Embed
-from gradix_nn._layers.linear import Linear as Linear
-from gradix_nn._layers.linear import LinearGeneral as LinearGeneral
-from gradix_nn._layers.lora import LoRA as LoRA
-from gradix_nn._layers.lora import LoRALinear as LoRALinear
-from gradix_nn._layers.lora import LoRAParam as LoRAParam
-from gradix_nn._layers.normalisation import BatchNorm as BatchNorm
-from gradix_nn._layers.normalisation import GroupNorm as GroupNorm
-from gradix_nn._layers.normalisation import InstanceNorm as InstanceNorm
-from gradix_nn._layers.normalisation import LayerNorm as LayerNorm
-from gradix_nn._layers.normalisation import RMSNorm as RMSNorm
-from gradix_nn._layers.recurrent import RNN as RNN
-from gradix_nn._layers.recurrent import Bidirectional as Bidirectional
-from gradix_nn._layers.sequential import Sequential as Sequential
-from gradix_nn._optimizer import ModelAndOptimizer as ModelAndOptimizer
-from gradix_nn._optimizer import OptArray as OptArray
-from gradix_nn._optimizer import Optimizer as Optimizer
-from gradix_nn._optimizer import OptState as OptState
-from gradix_nn._optimizer import OptVariable as OptVariable
-from gradix_nn._sharding import get_abstract_model as get_abstract_model
-from gradix_nn._sharding import get_named_sharding as get_named_sharding
-from gradix_nn._sharding import get_partition_spec as get_partition_spec
-from gradix_nn._sharding import with_partitioning as with_partitioning
-from gradix_nn._summary import display as display
-from gradix_nn._summary import tabulate as tabulate
-from gradix_nn._transforms.autodiff import DiffState as DiffState
-from gradix_nn._transforms.autodiff import grad as grad
-from gradix_nn._transforms.autodiff import value_and_grad as value_and_grad
-from gradix_nn._transforms.branches import cond as cond
-from gradix_nn._transforms.branches import switch as switch
-from gradix_nn._transforms.custom import custom_vjp as custom_vjp
-from gradix_nn._transforms.jit import cached_partial as cached_partial
-from gradix_nn._transforms.jit import jit as jit
-from gradix_nn._transforms.loops import fori_loop as fori_loop
-from gradix_nn._transforms.loops import while_loop as while_loop
-from gradix_nn._transforms.mapping import PARTITION_NAME as PARTITION_NAME
-from gradix_nn._transforms.mapping import pmap as pmap
-from gradix_nn._transforms.mapping import shard_map as shard_map
-from gradix_nn._transforms.mapping import vmap as vmap
-from gradix_nn._transforms.plain import checkify as checkify
-from gradix_nn._transforms.plain import eval_shape as eval_shape
-from gradix_nn._transforms.plain import remat as remat
-from gradix_nn._transforms.prefixes import Carry as Carry
-from gradix_nn._transforms.prefixes import StateAxes as StateAxes
-from gradix_nn._transforms.prefixes import StateSharding as StateSharding
-from gradix_nn._transforms.scan import scan as scan
-from gradix_nn.initializers import Initializer as Initializer
-from gradix_nn.metrics import Metric as Metric
-from gradix_nn.metrics import MultiMetric as MultiMetric
+from typing import TYPE_CHECKING
 
-filterlib, map, variables, VariableState = _filters, _map_leaves, state, Variable  # Other names that Flax has.
+from gradix.extend import hide_frames as _hide_frames
+from gradix.extend import lazy_exports as _lazy_exports
+
+if TYPE_CHECKING:
+    from gradix.nn import celu as celu
+    from gradix.nn import elu as elu
+    from gradix.nn import gelu as gelu
+    from gradix.nn import glu as glu
+    from gradix.nn import hard_sigmoid as hard_sigmoid
+    from gradix.nn import hard_silu as hard_silu
+    from gradix.nn import hard_swish as hard_swish
+    from gradix.nn import hard_tanh as hard_tanh
+    from gradix.nn import identity as identity
+    from gradix.nn import leaky_relu as leaky_relu
+    from gradix.nn import log_sigmoid as log_sigmoid
+    from gradix.nn import log_softmax as log_softmax
+    from gradix.nn import logsumexp as logsumexp
+    from gradix.nn import one_hot as one_hot
+    from gradix.nn import relu as relu
+    from gradix.nn import relu6 as relu6
+    from gradix.nn import selu as selu
+    from gradix.nn import sigmoid as sigmoid
+    from gradix.nn import silu as silu
+    from gradix.nn import soft_sign as soft_sign
+    from gradix.nn import softmax as softmax
+    from gradix.nn import softplus as softplus
+    from gradix.nn import standardize as standardize
+    from gradix.nn import swish as swish
+    from gradix.nn import tanh as tanh
+    from gradix_nn import initializers as initializers
+    from gradix_nn import metrics as metrics
+    from gradix_nn._functional.attention import combine_masks as combine_masks
+    from gradix_nn._functional.attention import make_attention_mask as make_attention_mask
+    from gradix_nn._functional.attention import make_causal_mask as make_causal_mask
+    from gradix_nn._functional.pooling import avg_pool as avg_pool
+    from gradix_nn._functional.pooling import max_pool as max_pool
+    from gradix_nn._functional.pooling import min_pool as min_pool
+    from gradix_nn._functional.pooling import pool as pool
+    from gradix_nn._graph import filters as _filters
+    from gradix_nn._graph.containers import Dict as Dict
+    from gradix_nn._graph.containers import List as List
+    from gradix_nn._graph.filters import All as All
+    from gradix_nn._graph.filters import Any as Any
+    from gradix_nn._graph.filters import Everything as Everything
+    from gradix_nn._graph.filters import Not as Not
+    from gradix_nn._graph.filters import Nothing as Nothing
+    from gradix_nn._graph.filters import OfType as OfType
+    from gradix_nn._graph.filters import PathContains as PathContains
+    from gradix_nn._graph.filters import WithTag as WithTag
+    from gradix_nn._graph.module import Module as Module
+    from gradix_nn._graph.module import iter_modules as iter_modules
+    from gradix_nn._graph.nodes import TraceContextError as TraceContextError
+    from gradix_nn._graph.operations import call as call
+    from gradix_nn._graph.operations import clone as clone
+    from gradix_nn._graph.operations import find_duplicates as find_duplicates
+    from gradix_nn._graph.operations import flatten as flatten
+    from gradix_nn._graph.operations import graphdef as graphdef
+    from gradix_nn._graph.operations import map_leaves as _map_leaves
+    from gradix_nn._graph.operations import merge as merge
+    from gradix_nn._graph.operations import pop as pop
+    from gradix_nn._graph.operations import recursive_map as recursive_map
+    from gradix_nn._graph.operations import set_metadata as set_metadata
+    from gradix_nn._graph.operations import split as split
+    from gradix_nn._graph.operations import state as state
+    from gradix_nn._graph.operations import update as update
+    from gradix_nn._graph.operations import view as view
+    from gradix_nn._graph.operations import with_attributes as with_attributes
+    from gradix_nn._graph.partitioning import logical_axis_rules as logical_axis_rules
+    from gradix_nn._graph.pytree import Data as Data
+    from gradix_nn._graph.pytree import Object as Object
+    from gradix_nn._graph.pytree import Pytree as Pytree
+    from gradix_nn._graph.pytree import Static as Static
+    from gradix_nn._graph.pytree import check_pytree as check_pytree
+    from gradix_nn._graph.pytree import data as data
+    from gradix_nn._graph.pytree import dataclass as dataclass
+    from gradix_nn._graph.pytree import has_data as has_data
+    from gradix_nn._graph.pytree import is_data as is_data
+    from gradix_nn._graph.pytree import register_data_type as register_data_type
+    from gradix_nn._graph.pytree import static as static
+    from gradix_nn._graph.reseeding import fork_rngs as fork_rngs
+    from gradix_nn._graph.reseeding import reseed as reseed
+    from gradix_nn._graph.reseeding import restore_rngs as restore_rngs
+    from gradix_nn._graph.reseeding import split_rngs as split_rngs
+    from gradix_nn._graph.rngs import RngCount as RngCount
+    from gradix_nn._graph.rngs import RngKey as RngKey
+    from gradix_nn._graph.rngs import Rngs as Rngs
+    from gradix_nn._graph.rngs import RngState as RngState
+    from gradix_nn._graph.rngs import RngStream as RngStream
+    from gradix_nn._graph.state import FlatState as FlatState
+    from gradix_nn._graph.state import State as State
+    from gradix_nn._graph.state import filter_state as filter_state
+    from gradix_nn._graph.state import from_flat_state as from_flat_state
+    from gradix_nn._graph.state import map_state as map_state
+    from gradix_nn._graph.state import merge_state as merge_state
+    from gradix_nn._graph.state import pure as pure
+    from gradix_nn._graph.state import replace_by_pure_dict as replace_by_pure_dict
+    from gradix_nn._graph.state import restore_int_paths as restore_int_paths
+    from gradix_nn._graph.state import split_state as split_state
+    from gradix_nn._graph.state import to_flat_state as to_flat_state
+    from gradix_nn._graph.state import to_pure_dict as to_pure_dict
+    from gradix_nn._graph.structure import GraphDef as GraphDef
+    from gradix_nn._graph.traversal import iter_children as iter_children
+    from gradix_nn._graph.traversal import iter_graph as iter_graph
+    from gradix_nn._graph.variables import BatchStat as BatchStat
+    from gradix_nn._graph.variables import Cache as Cache
+    from gradix_nn._graph.variables import Intermediate as Intermediate
+    from gradix_nn._graph.variables import Param as Param
+    from gradix_nn._graph.variables import Perturbation as Perturbation
+    from gradix_nn._graph.variables import Variable as Variable
+    from gradix_nn._graph.variables import VariableMetadata as VariableMetadata
+    from gradix_nn._graph.variables import variable_type_from_name as variable_type_from_name
+    from gradix_nn._graph.variables import with_metadata as with_metadata
+    from gradix_nn._layers.attention import MultiHeadAttention as MultiHeadAttention
+    from gradix_nn._layers.attention import RoPE as RoPE
+    from gradix_nn._layers.attention import dot_product_attention as dot_product_attention
+    from gradix_nn._layers.attention import dot_product_attention_with_rope as dot_product_attention_with_rope
+    from gradix_nn._layers.cells import GRUCell as GRUCell
+    from gradix_nn._layers.cells import LSTMCell as LSTMCell
+    from gradix_nn._layers.cells import OptimizedLSTMCell as OptimizedLSTMCell
+    from gradix_nn._layers.cells import RNNCellBase as RNNCellBase
+    from gradix_nn._layers.cells import SimpleCell as SimpleCell
+    from gradix_nn._layers.convolution import Conv as Conv
+    from gradix_nn._layers.convolution import ConvTranspose as ConvTranspose
+    from gradix_nn._layers.elementwise import Dropout as Dropout
+    from gradix_nn._layers.elementwise import PReLU as PReLU
+    from gradix_nn._layers.linear import Einsum as Einsum
+    from gradix_nn._layers.linear import Embed as Embed
+    from gradix_nn._layers.linear import Linear as Linear
+    from gradix_nn._layers.linear import LinearGeneral as LinearGeneral
+    from gradix_nn._layers.lora import LoRA as LoRA
+    from gradix_nn._layers.lora import LoRALinear as LoRALinear
+    from gradix_nn._layers.lora import LoRAParam as LoRAParam
+    from gradix_nn._layers.normalisation import BatchNorm as BatchNorm
+    from gradix_nn._layers.normalisation import GroupNorm as GroupNorm
+    from gradix_nn._layers.normalisation import InstanceNorm as InstanceNorm
+    from gradix_nn._layers.normalisation import LayerNorm as LayerNorm
+    from gradix_nn._layers.normalisation import RMSNorm as RMSNorm
+    from gradix_nn._layers.recurrent import RNN as RNN
+    from gradix_nn._layers.recurrent import Bidirectional as Bidirectional
+    from gradix_nn._layers.sequential import Sequential as Sequential
+    from gradix_nn._optimizer import ModelAndOptimizer as ModelAndOptimizer
+    from gradix_nn._optimizer import OptArray as OptArray
+    from gradix_nn._optimizer import Optimizer as Optimizer
+    from gradix_nn._optimizer import OptState as OptState
+    from gradix_nn._optimizer import OptVariable as OptVariable
+    from gradix_nn._sharding import get_abstract_model as get_abstract_model
+    from gradix_nn._sharding import get_named_sharding as get_named_sharding
+    from gradix_nn._sharding import get_partition_spec as get_partition_spec
+    from gradix_nn._sharding import with_partitioning as with_partitioning
+    from gradix_nn._summary import display as display
+    from gradix_nn._summary import tabulate as tabulate
+    from gradix_nn._transforms.autodiff import DiffState as DiffState
+    from gradix_nn._transforms.autodiff import grad as grad
+    from gradix_nn._transforms.autodiff import value_and_grad as value_and_grad
+    from gradix_nn._transforms.branches import cond as cond
+    from gradix_nn._transforms.branches import switch as switch
+    from gradix_nn._transforms.custom import custom_vjp as custom_vjp
+    from gradix_nn._transforms.jit import cached_partial as cached_partial
+    from gradix_nn._transforms.jit import jit as jit
+    from gradix_nn._transforms.loops import fori_loop as fori_loop
+    from gradix_nn._transforms.loops import while_loop as while_loop
+    from gradix_nn._transforms.mapping import PARTITION_NAME as PARTITION_NAME
+    from gradix_nn._transforms.mapping import pmap as pmap
+    from gradix_nn._transforms.mapping import shard_map as shard_map
+    from gradix_nn._transforms.mapping import vmap as vmap
+    from gradix_nn._transforms.plain import checkify as checkify
+    from gradix_nn._transforms.plain import eval_shape as eval_shape
+    from gradix_nn._transforms.plain import remat as remat
+    from gradix_nn._transforms.prefixes import Carry as Carry
+    from gradix_nn._transforms.prefixes import StateAxes as StateAxes
+    from gradix_nn._transforms.prefixes import StateSharding as StateSharding
+    from gradix_nn._transforms.scan import scan as scan
+    from gradix_nn.initializers import Initializer as Initializer
+    from gradix_nn.metrics import Metric as Metric
+    from gradix_nn.metrics import MultiMetric as MultiMetric
+
+    # Other names that Flax has.
+    filterlib = _filters
+    map = _map_leaves
+    variables = state
+    VariableState = Variable
+
+__getattr__ = _lazy_exports(__name__)
 
 _hide_frames(__path__[0])  # So that errors point at the user's line.

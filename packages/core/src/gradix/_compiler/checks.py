@@ -1,56 +1,24 @@
-"""How compiled code records failed checks in a status array, and how the caller reads it.
-
-A check's entries start at the largest integer, and are lowered atomically. The first holds the position of the failing
-example. Each other holds that position above 16 bits of a value, so that all keep what the lowest position wrote,
-whatever the order of the threads. An example writes only the first time that it fails.
-"""
+"""The code that records failed checks, in the form that `status` describes."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.dtypes import INT64, UINT64
 from gradix._compiler.index import Index, Point, flatten, unflatten
+from gradix._compiler.status import PASSED, WORD_BITS, Record, word_count
 from gradix._compiler.writer import Writer, constant_points
-from gradix._ir.types import ArrayType, Shape
-from gradix._primitives.check import Check
+from gradix._ir.types import ArrayType
 from gradix.backend.kernel import Buffer, Kernel, Value
 
 if TYPE_CHECKING:
     from gradix._compiler.lowering import ProgramLowering
     from gradix._compiler.sources import Source
     from gradix._compiler.stages import Stage
-
-_PASSED = np.iinfo(np.int64).max
-_WORD_BITS = 16
-
-
-class Record(NamedTuple):
-    """A check's place in the status."""
-
-    check: Check
-    start: int
-    examples: Shape
-    values: Sequence[ArrayType]  # Of one example.
-
-    def error(self, status: np.ndarray) -> Exception:
-        words, values = status[self.start + 1 :].astype("<u2"), []
-        for aval in self.values:
-            dtype = dtypes.storage(aval.dtype)
-            own, words = np.split(words, [aval.size * _word_count(aval)])
-            values.append((own.astype(np.uint8) if dtype.itemsize == 1 else own).view(dtype).reshape(aval.shape))
-        return self.check.error([int(i) for i in np.unravel_index(status[self.start], self.examples)], values)
-
-
-def raise_failed_check(records: Sequence[Record], status: np.ndarray) -> None:
-    for record in records:
-        if status.item(record.start) != _PASSED:
-            raise record.error(status)
 
 
 def emit(lowering: ProgramLowering, stage: Stage) -> None:
@@ -60,7 +28,7 @@ def emit(lowering: ProgramLowering, stage: Stage) -> None:
         types = [x.aval.with_shape(x.aval.shape[atom.aval.ndim :]) for x in stage.equation.inputs[1:]]
         shape = (*[size for _, size in unit.examples], *atom.aval.shape)
         unit.checks[stage] = Record(stage.equation.primitive, unit.status.size, shape, types)
-        unit.status.size += 1 + sum([aval.size * _word_count(aval) for aval in types])
+        unit.status.size += 1 + sum([aval.size * word_count(aval) for aval in types])
     record = unit.checks[stage]
     first = writer.address(Index(record.start))
 
@@ -72,7 +40,7 @@ def emit(lowering: ProgramLowering, stage: Stage) -> None:
                 start = record.start + 1
                 for source, aval in zip(sources, record.values, strict=True):
                     _store_value(writer, unit.status, start, position, source, point, aval)
-                    start += aval.size * _word_count(aval)
+                    start += aval.size * word_count(aval)
         writer.store(unit.status, first, position, "min", atomic=True)
 
     for point in lowering.part(stage, atom, stage.operand_labels[0]).points():
@@ -83,27 +51,22 @@ def add_status(writer: Writer, status: Buffer, kernel: Kernel) -> list[ArrayType
     """Makes the status the last result of a kernel that has checks, and gives its type."""
     if not status.size:
         return []
-    passed = writer.constant(_PASSED, INT64)
+    passed = writer.constant(PASSED, INT64)
     writer.iterate(writer.whole(status.size), lambda k: writer.store(status, writer.address(k), passed))
     kernel.body.insert(0, kernel.body.pop())
     kernel.results.append(status)
     return [ArrayType((status.size,), INT64)]
 
 
-def _word_count(aval: ArrayType) -> int:
-    """For each element."""
-    return -(-8 * dtypes.storage(aval.dtype).itemsize // _WORD_BITS)
-
-
 def _store_value(
     writer: Writer, status: Buffer, start: int, position: Value, source: Source, example: Point, aval: ArrayType
 ) -> None:
-    tag = writer.compute("shift_left", position, writer.constant(_WORD_BITS, INT64))
+    tag = writer.compute("shift_left", position, writer.constant(WORD_BITS, INT64))
 
     def store(flat: Index) -> None:
         element = source.element((*example, *(unflatten(flat, aval.shape) if aval.ndim else ())))
         for k, word in enumerate(_words(writer, element)):
-            address = writer.address(flat * _word_count(aval) + (start + k))
+            address = writer.address(flat * word_count(aval) + (start + k))
             writer.store(status, address, writer.compute("or", tag, word), "min", atomic=True)
 
     if aval.size > 1:
@@ -118,9 +81,9 @@ def _words(writer: Writer, value: Value) -> list[Value]:
         return [word for part in ("real", "imag") for word in _words(writer, writer.compute(part, value))]
     size = value.dtype.itemsize
     bits = value if value.dtype == dtypes.BOOL else writer.compute("bitcast", value, dtype=np.dtype(f"u{size}"))
-    wide, mask = writer.convert(bits, UINT64), writer.constant(2**_WORD_BITS - 1, UINT64)
+    wide, mask = writer.convert(bits, UINT64), writer.constant(2**WORD_BITS - 1, UINT64)
     shifted = [
         writer.compute("shift_right_logical", wide, writer.constant(shift, UINT64))
-        for shift in range(0, 8 * size, _WORD_BITS)
+        for shift in range(0, 8 * size, WORD_BITS)
     ]
     return [writer.convert(writer.compute("and", word, mask), INT64) for word in shifted]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradix._base import dtypes
-from gradix._compiler.checks import Record, add_status
+from gradix._compiler.checks import add_status
 from gradix._compiler.cost import Context
 from gradix._compiler.epilogues import with_biases
 from gradix._compiler.legalise import legalise
@@ -17,6 +17,7 @@ from gradix._compiler.lowering import ProgramLowering
 from gradix._compiler.result_views import with_rows_as_results
 from gradix._compiler.simplify import simplify
 from gradix._compiler.sources import Memory, Part, copy
+from gradix._compiler.status import Record
 from gradix._compiler.unit import Unit
 from gradix._compiler.writer import Writer
 from gradix._ir.program import Program

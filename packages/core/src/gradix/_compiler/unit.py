@@ -10,11 +10,11 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.source import describe
-from gradix._compiler.checks import Record
 from gradix._compiler.index import Index
 from gradix._compiler.regions import Region
 from gradix._compiler.sources import Memory, Part, Registers, Source
 from gradix._compiler.stages import Kind, Stage
+from gradix._compiler.status import Record
 from gradix._compiler.writer import Writer
 from gradix._ir.program import IMMEDIATE_LIMIT, Literal
 from gradix.backend.kernel import Buffer

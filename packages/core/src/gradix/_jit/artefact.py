@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradix._base import dtypes
-from gradix._compiler.checks import Record
+from gradix._compiler.status import Record
 from gradix._ir.types import ArrayType
 from gradix._primitives.check import Check
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import weakref
 from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
 from gradix._base.config import TRACING_OPTIONS
+from gradix._base.log import warn
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths
 from gradix._base.source import describe, is_internal, user_location
 from gradix._ir.debug_info import DebugInfo
@@ -47,9 +47,7 @@ def explain(info: DebugInfo, key: tuple[Any, ...], earlier: Iterable[tuple[Any, 
     if info.code is not None:
         _seen.add(info.code)
     place = describe(user_location())
-    logging.getLogger("gradix").warning(
-        "TRACING CACHE MISS at %s, of `%s` (%s): %s", place, info.function_name, info.source, reason
-    )
+    warn("TRACING CACHE MISS at %s, of `%s` (%s): %s", place, info.function_name, info.source, reason)
 
 
 def _differences(info: DebugInfo, now: Signature, before: Signature) -> Iterator[str]:

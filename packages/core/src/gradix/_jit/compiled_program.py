@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from gradix._base.source import located
-from gradix._compiler.checks import raise_failed_check
+from gradix._compiler.status import raise_failed_check
 from gradix._ir.program import Atom, Program
 from gradix._jit import code_cache
 from gradix._jit.artefact import Checks

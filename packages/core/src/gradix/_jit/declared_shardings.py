@@ -8,14 +8,20 @@ from typing import Any
 
 from gradix._base.pytree import tree_leaves, tree_map
 from gradix._base.source import located
+from gradix._ir.program import Atom, Program
 from gradix._jit.arguments import Selection
-from gradix._jit.mesh_plan import Argument
 from gradix._jit.sharded_arrays import is_first_device
 from gradix._sharding.constraints import map_shardings, resharded
 from gradix._sharding.reshard import Reshard
 from gradix._sharding.shardings import PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
 from gradix._tracing.cells import Mutable
 from gradix._transforms.flags import merge, partition
+
+
+class Argument(Reshard):
+    """One of `in_shardings`. Where its `jit` is outermost, the argument arrives with this sharding."""
+
+    name = "reshard"
 
 
 def checked_shardings(option: str, prefix: Any) -> Any:
@@ -55,3 +61,18 @@ def with_shardings(function: Callable[..., Any], static: Selection, inputs: Any,
         return laid_out(function(*args, **kwargs), outputs, "out_shardings", Reshard)
 
     return constrained
+
+
+def requested_outputs(program: Program) -> list[Sharding | None]:
+    """The shardings that the program itself gives its results, as the user spelled them."""
+    stated: dict[Atom, Sharding] = {
+        eq.outputs[0]: eq.primitive.sharding for eq in program.equations if isinstance(eq.primitive, Reshard)
+    }
+
+    def requested(atom: Atom) -> Sharding | None:
+        sharding = stated.get(atom)
+        if sharding is None or PartitionSpec.UNCONSTRAINED in sharding.spec.partitions:
+            return None
+        return sharding if sharding.divides(atom.aval.shape) else None
+
+    return list(map(requested, program.outputs))

@@ -1,6 +1,6 @@
 """Operations outside any trace: NumPy runs the small ones, and compiled kernels the rest.
 
-A small operation moves to a kernel once it has run often, but only if that cannot change a bit of its result.
+A small operation moves to a kernel once it is `hot`.
 On a device that is not the host, every operation is a kernel; but small values that start on the host stay there
 until they meet one that does not.
 """
@@ -11,24 +11,23 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.config import PLACING, WATCHING, config
+from gradix._base.lazy import LazyModule
 from gradix._control.programs import avals_of
-from gradix._debug.invalid_values import watched
 from gradix._ir.evaluate import QUIET
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
-from gradix._jit import eager_on_mesh, placement
 from gradix._jit.compiled_program import CompiledProgram, compiled
-from gradix._jit.placement import Placement
+from gradix._jit.hot import Runner, is_exact, until_hot
+from gradix._jit.placement import Placement, default_backend_if_any
 from gradix._primitives import elementwise as ops
 from gradix._primitives import indexing, shape
 from gradix._primitives.dot import Dot
-from gradix._sharding.custom import CustomPartitioned
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import EAGER, buffers_of, evaluate_on_numpy
 from gradix._tracing.primitive import Primitive
@@ -39,7 +38,14 @@ from gradix.backend.interface import Backend
 from gradix.backend.placed import Placed
 from gradix.backend.plugins import get_backend
 
-Runner = Callable[[Sequence[Any]], Any]
+if TYPE_CHECKING:
+    from gradix._debug import invalid_values
+    from gradix._jit import eager_on_mesh
+    from gradix._sharding import custom
+else:
+    invalid_values = LazyModule("gradix._debug.invalid_values")
+    eager_on_mesh = LazyModule("gradix._jit.eager_on_mesh")
+    custom = LazyModule("gradix._sharding.custom")
 
 # From this many elements on, a kernel is two to four times as fast as NumPy, and takes some 10 ms to compile.
 LARGE = 1 << 14
@@ -48,31 +54,21 @@ _RUNNERS_KEPT = 4096
 _COPIES = (shape.Reshape, shape.Slice, shape.Concatenate, shape.Pad, shape.Broadcast)  # NumPy's are as fast as any.
 # The reference takes a hundred NumPy calls, or imports SciPy, which takes longer than compiling.
 _SLOW_ON_NUMPY = (ops.threefry, ops.mulhi, ops.erf, ops.erfc, ops.erf_inv, ops.lgamma, ops.digamma)
-# Correctly rounded or exact, for real operands.
-_EXACT_ROWS = (
-    *(ops.add, ops.sub, ops.mul, ops.div, ops.square, ops.sqrt, ops.neg, ops.abs, ops.select),
-    *(ops.eq, ops.ne, ops.lt, ops.le, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
-)
 # After so many calls, NumPy's overhead has cost about as much as compiling will.
 HOT_CALLS, HOT_INDEXING_CALLS = 2048, 128
 
 _runners: dict[Hashable, Runner] = {}
-clear = _runners.clear
 
 
-def default_backend() -> Backend | None:
-    """None if there is no back end, unless the user has asked for one."""
-    try:
-        return placement.default_backend()
-    except RuntimeError:
-        if config.platforms or config.default_device:
-            raise
-        return None
+def clear() -> None:
+    _runners.clear()
+    if "mesh" in PLACING:
+        eager_on_mesh.clear()
 
 
 def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
     if WATCHING and is_watching() and not watch.is_suspended:
-        return watched(primitive, operands)
+        return invalid_values.watched(primitive, operands)
     if PLACING:
         if "mesh" in PLACING and eager_on_mesh.is_on_mesh(primitive, operands):
             return _execute_on_mesh(primitive, operands)
@@ -93,7 +89,7 @@ def execute(primitive: Primitive, operands: Sequence[Any]) -> Any:
 
 
 def _execute_on_mesh(primitive: Primitive, operands: Sequence[Any]) -> Any:
-    if _is_replayed(primitive) and not isinstance(primitive, CustomPartitioned):
+    if _is_replayed(primitive) and not isinstance(primitive, custom.CustomPartitioned):
         return replay(primitive.program, operands)
     return eager_on_mesh.execute_on_mesh(primitive, operands, _needs_compiling)
 
@@ -153,27 +149,16 @@ def _remembered_runner(key: tuple[Any, ...]) -> Runner:
         return _runner(primitive, avals)
     runner = _runner(primitive, avals)
     if calls := _calls_until_hot(primitive, avals):
-        runner = _compiled_when_hot(key, runner, calls)
+        runner = until_hot(_runners, key, calls, runner, lambda backend, _: _on_backend(primitive, avals, backend))
     return _remember(key, runner)
 
 
 def _calls_until_hot(primitive: Primitive, avals: Sequence[ArrayType]) -> int | None:
-    if isinstance(primitive, indexing.Gather) or (isinstance(primitive, indexing.Scatter) and not primitive.combiner):
+    if primitive is ops.stop_gradient or not is_exact(primitive, avals):
+        return None
+    if isinstance(primitive, (indexing.Gather, indexing.Scatter)):
         return HOT_INDEXING_CALLS
-    is_exact = primitive in _EXACT_ROWS and avals[-1].dtype not in dtypes.COMPLEX
-    return HOT_CALLS if is_exact else None
-
-
-def _compiled_when_hot(key: tuple[Any, ...], runner: Runner, calls: int) -> Runner:
-    counter = itertools.count(1)
-
-    def counting(operands: Sequence[Any]) -> Any:
-        if next(counter) == calls:
-            backend = default_backend()
-            _runners[key] = _on_backend(key[0], key[1:], backend) if backend and backend.on_host else runner
-        return runner(operands)
-
-    return counting
+    return HOT_CALLS if isinstance(primitive, ops.Row) else None
 
 
 def _runner(primitive: Primitive, avals: Sequence[ArrayType]) -> Runner:
@@ -182,7 +167,7 @@ def _runner(primitive: Primitive, avals: Sequence[ArrayType]) -> Runner:
     if _is_replayed(primitive):
         return functools.partial(replay, primitive.program)
     is_large = any(aval.size >= LARGE for aval in results)
-    backend = default_backend() if is_large or _is_worth_compiling(primitive, avals, results) else None
+    backend = default_backend_if_any() if is_large or _is_worth_compiling(primitive, avals, results) else None
     if backend is not None and not backend.on_host:
         return functools.partial(_execute_at, Placement(backend, committed=False), primitive)
     return _bare_runner(primitive, avals, backend)

@@ -9,8 +9,8 @@ from typing import Any
 from gradix._base.config import config
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
-from gradix._jit.mesh_plan import Given, MeshPlan, committed_sharding, meshes_in
-from gradix._jit.sharded_arrays import put, stacking_of
+from gradix._jit.mesh_plan import Given, MeshPlan, meshes_in
+from gradix._jit.sharded_arrays import committed_sharding, put, stacking_of
 from gradix._jit.sharded_program import ShardedProgram
 from gradix._sharding.manual import ShardMap
 from gradix._sharding.mesh import Mesh

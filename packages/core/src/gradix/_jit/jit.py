@@ -7,31 +7,37 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from gradix._base.config import PLACING, config
+from gradix._base.lazy import LazyModule
 from gradix._base.pytree import PyTreeDef, tree_flatten, tree_leaves
 from gradix._base.source import located
 from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import DebugInfo
-from gradix._jit import code_cache, eager, eager_on_mesh, traces
+from gradix._jit import code_cache, eager, traces
 from gradix._jit.arguments import NOTHING, Args, Kwargs, Selection, borrow, mark_static
 from gradix._jit.compiled_program import PlacedProgram, compiled
 from gradix._jit.declared_shardings import checked_shardings, first_device_platform, with_shardings
 from gradix._jit.dispatch import Dispatcher, TreeCall
-from gradix._jit.mesh_plan import Given, MeshPlan, given_shardings, planned
-from gradix._jit.placement import Placement, commitment
+from gradix._jit.placement import Placement, commitment, default_backend_if_any
 from gradix._jit.shapes import ShapeDtypeStruct, typeof
-from gradix._jit.sharded_program import ShardedProgram
 from gradix._jit.stages import Jaxpr, Lowered, Traced
 from gradix._jit.stateful_program import StatefulProgram
 from gradix._jit.static_leaves import ARRAY_TYPES, AllAfter, with_static_leaves
 from gradix._tracing.cells import as_operand, call_discharged, loaded
 from gradix._tracing.core import EAGER, state
+from gradix._tracing.staging import flatten_data
 from gradix._transforms.call import Call
 from gradix._transforms.watch import is_watching
 from gradix.backend.interface import Backend, Device
 from gradix.backend.plugins import get_backend
+
+if TYPE_CHECKING:
+    from gradix._jit import mesh_plan
+    from gradix._jit.mesh_plan import Given, MeshPlan
+else:
+    mesh_plan = LazyModule("gradix._jit.mesh_plan")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Numbers = int | Sequence[int] | None
@@ -62,7 +68,7 @@ class Jitted(Dispatcher):
     def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
         if config.disable_jit:
             return self._function(*args, **kwargs)
-        runs_now = state.trace is EAGER and not (self._options.is_builtin and eager.default_backend() is None)
+        runs_now = state.trace is EAGER and not (self._options.is_builtin and default_backend_if_any() is None)
         leaves, in_tree, arrays = self._flatten(args, kwargs, borrow if runs_now else as_operand)
         trace, captured = self._traces.get(self._function, in_tree, [x.aval for x in arrays], self._options.arrays_only)
         if runs_now and not trace.captures_tracers and not is_watching():
@@ -82,7 +88,7 @@ class Jitted(Dispatcher):
         if self._options.arrays_only:
             array_types = (*ARRAY_TYPES, ShapeDtypeStruct) if convert is typeof else ARRAY_TYPES
             args, kwargs = with_static_leaves((args, kwargs), self._name, array_types)
-        leaves, in_tree = tree_flatten((args, kwargs))
+        leaves, in_tree = (tree_flatten if self._options.is_builtin else flatten_data)((args, kwargs))
         converted = []
         try:
             for leaf in leaves:
@@ -99,7 +105,7 @@ class Jitted(Dispatcher):
         """The back end that the arguments are committed to, unless the options overrule them; or their shardings."""
         if not PLACING or self._options.platform is not None:
             return None
-        given = given_shardings(trace.program, arrays) if "mesh" in PLACING else None
+        given = mesh_plan.given_shardings(trace.program, arrays) if "mesh" in PLACING else None
         return commitment(arrays) if given is None else given
 
     def _compile(self, trace: traces.Trace, owner: Backend | Given | None) -> TreeCall:
@@ -111,7 +117,9 @@ class Jitted(Dispatcher):
             donated = {*trace.written, *[len(cells) + k for k in options.donated.leaves(trace.in_tree)]}
             program: Any
             if isinstance(owner, tuple):
-                program = ShardedProgram(planned(trace.program, owner), self._name, tuple(sorted(donated)))
+                from gradix._jit.sharded_program import ShardedProgram
+
+                program = ShardedProgram(mesh_plan.planned(trace.program, owner), self._name, tuple(sorted(donated)))
             else:
                 placement = Placement.on(get_backend(options.platform) if pinned else owner)
                 bare = compiled(trace.program, placement.backend, self._name, tuple(sorted(donated)))
@@ -130,7 +138,7 @@ class Jitted(Dispatcher):
         owner = self._owner(trace, loaded([*captured, *leaves]) if trace.is_stateful else [*captured, *leaves])
 
         def plan() -> MeshPlan | None:
-            return planned(trace.program, owner) if isinstance(owner, tuple) else None
+            return mesh_plan.planned(trace.program, owner) if isinstance(owner, tuple) else None
 
         def compile_trace() -> Any:
             if trace.captures_tracers:
@@ -296,5 +304,4 @@ def clear_caches() -> None:
         jitted._shortcuts = ()
     traces.clear()
     eager.clear()
-    eager_on_mesh.clear()
     code_cache.clear()

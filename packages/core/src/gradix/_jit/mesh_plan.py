@@ -10,34 +10,19 @@ from gradix._base.config import config
 from gradix._base.source import located
 from gradix._ir.program import Atom, Equation, Literal, Program
 from gradix._ir.types import ArrayType
-from gradix._jit.sharded_arrays import is_first_device, stacking_of
+from gradix._jit.declared_shardings import Argument, requested_outputs
+from gradix._jit.sharded_arrays import committed_sharding, is_first_device, stacking_of
 from gradix._sharding.collectives import AxisIndex, OverNamedAxis, OwnPart
 from gradix._sharding.manual import ShardMap
-from gradix._sharding.mesh import NO_MESH, BaseMesh, Mesh
+from gradix._sharding.mesh import BaseMesh, Mesh
 from gradix._sharding.partition import partitioned
 from gradix._sharding.reshard import Reshard
-from gradix._sharding.shardings import Layout, PartitionSpec, Sharding, SingleDeviceSharding, from_layout, translated
-from gradix._tracing.array import Array, ConcreteArray
+from gradix._sharding.shardings import Layout, Sharding, from_layout, translated
+from gradix._tracing.array import ConcreteArray
 from gradix._tracing.staging import stage_closed
 from gradix.backend.placed import Placed
 
 Given: TypeAlias = tuple[Sharding | None, ...]  # For each argument, the sharding that it is committed to.
-
-
-class Argument(Reshard):
-    """One of `in_shardings`. Where its `jit` is outermost, the argument arrives with this sharding."""
-
-    name = "reshard"
-
-
-def committed_sharding(x: Any) -> Sharding | None:
-    """Of an array, or of a stand-in for one."""
-    if type(x) is not ConcreteArray:
-        sharding = None if isinstance(x, (Array, ArrayType)) else getattr(x, "sharding", None)
-        return sharding if isinstance(sharding, Sharding) and sharding.mesh != NO_MESH else None
-    if type(x.buffer) is not Placed or not x.buffer.committed:
-        return None
-    return x.buffer.stacking.sharding if x.buffer.stacking else SingleDeviceSharding(x.device)
 
 
 def given_shardings(program: Program, arguments: Sequence[Any]) -> Given | None:
@@ -97,21 +82,6 @@ def _common_mesh(program: Program, given: Given) -> Mesh:
     fitting = (m for m in (*arguments, config.mesh, *found.every) if m and m.shape_tuple == axes and not m.manual_axes)
     model = next(fitting, found.mapped or named[0])
     return Mesh(concrete[0].devices.reshape(model.axis_sizes), model.axis_names, model.axis_types)
-
-
-def requested_outputs(program: Program) -> list[Sharding | None]:
-    """The shardings that the program itself gives its results, as the user spelled them."""
-    stated: dict[Atom, Sharding] = {
-        eq.outputs[0]: eq.primitive.sharding for eq in program.equations if isinstance(eq.primitive, Reshard)
-    }
-
-    def requested(atom: Atom) -> Sharding | None:
-        sharding = stated.get(atom)
-        if sharding is None or PartitionSpec.UNCONSTRAINED in sharding.spec.partitions:
-            return None
-        return sharding if sharding.divides(atom.aval.shape) else None
-
-    return list(map(requested, program.outputs))
 
 
 class MeshPlan:

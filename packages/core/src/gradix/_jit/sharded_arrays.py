@@ -15,7 +15,7 @@ from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._jit.placement import Placement, backend_of
 from gradix._sharding.constraints import map_shardings
-from gradix._sharding.mesh import Mesh
+from gradix._sharding.mesh import NO_MESH, Mesh
 from gradix._sharding.shardings import Index, Sharding, SingleDeviceSharding, as_sharding, from_layout
 from gradix._sharding.stacking import Stacking
 from gradix._sharding.types import refined
@@ -29,6 +29,16 @@ def stacking_of(x: Any) -> Stacking | None:
     """For an array that is committed to a mesh, or to any device but its back end's first."""
     buffer = x.buffer if type(x) is ConcreteArray else None
     return buffer.stacking if type(buffer) is Placed and buffer.committed else None
+
+
+def committed_sharding(x: Any) -> Sharding | None:
+    """Of an array, or of a stand-in for one."""
+    if type(x) is not ConcreteArray:
+        sharding = None if isinstance(x, (Array, ArrayType)) else getattr(x, "sharding", None)
+        return sharding if isinstance(sharding, Sharding) and sharding.mesh != NO_MESH else None
+    if type(x.buffer) is not Placed or not x.buffer.committed:
+        return None
+    return x.buffer.stacking.sharding if x.buffer.stacking else SingleDeviceSharding(x.device)
 
 
 def is_first_device(sharding: Sharding) -> bool:

@@ -11,8 +11,9 @@ from gradix._ir.evaluate import evaluate_program
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
 from gradix._jit.compiled_program import CompiledProgram
-from gradix._jit.mesh_plan import MeshPlan, committed_sharding
-from gradix._jit.sharded_arrays import is_first_device, put, stacking_of
+from gradix._jit.mesh_plan import MeshPlan
+from gradix._jit.sharded_arrays import committed_sharding, is_first_device, put, stacking_of
+from gradix._sharding.fused_sums import with_fused_sums
 from gradix._sharding.lowering import for_process
 from gradix._sharding.stacking import Stacking
 from gradix._tracing.array import ConcreteArray
@@ -39,12 +40,13 @@ class ShardedProgram:
         self._outputs = [Stacking.of(sharding, x.shape) for sharding, x in zip(plan.outputs, self._results)]
         self._output_stackings = [None if is_first_device(s.sharding) else s for s in self._outputs]
         self._moves = {k: s for k, s in enumerate(plan.requested) if s is not None and s != plan.outputs[k]}
-        self._stacked = for_process(plan.mesh, plan.mapped.program, plan.mapped.inputs, plan.mapped.outputs)
+        mapped = plan.mapped
+        self._stacked = with_fused_sums(for_process(plan.mesh, mapped.program, mapped.inputs, mapped.outputs))
         self._stack_types = self._stacked.in_avals
-        self.forwarded = frozenset([k for k, var in enumerate(self._stacked.inputs) if var in self._stacked.outputs])
         self._run: Any = self._evaluate
         if not self._backend.on_host or is_worth_compiling(self._stacked):
             self._run = CompiledProgram(self._stacked, self._backend, name, donated)
+            self.forwarded = self._run.forwarded
 
     def _evaluate(self, stacks: Sequence[ConcreteArray]) -> list[ConcreteArray]:
         results = evaluate_program(self._stacked, [x.buffer for x in stacks])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradix._base.pytree import PyTreeDef, tree_flatten
 from gradix._base.source import located
@@ -13,9 +13,9 @@ from gradix._ir.program import Atom, Equation, Program, Var
 from gradix._ir.types import ArrayType
 from gradix._jit.arguments import Args, Kwargs, Static, borrow
 from gradix._jit.compiled_program import AnyProgram
+from gradix._jit.declared_shardings import requested_outputs
 from gradix._jit.dispatch import Dispatcher, TreeCall
 from gradix._jit.memory_analysis import CompiledMemoryStats
-from gradix._jit.mesh_plan import MeshPlan, requested_outputs
 from gradix._jit.placement import default_backend
 from gradix._jit.shapes import ShapeDtypeStruct
 from gradix._jit.static_leaves import with_static_leaves
@@ -23,6 +23,9 @@ from gradix._sharding.shardings import Sharding, SingleDeviceSharding
 from gradix._tracing.core import EAGER, state
 from gradix._transforms.call import Call
 from gradix._transforms.watch import is_watching
+
+if TYPE_CHECKING:
+    from gradix._jit.mesh_plan import MeshPlan
 
 
 class JaxprEquation(NamedTuple):

@@ -12,7 +12,6 @@ from gradix._base.pytree import broadcast_prefix, tree_leaves
 from gradix._base.source import located
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
-from gradix._sharding import refinement  # noqa: F401  # It binds the rules of the types that are made here.
 from gradix._sharding.collectives import bound_axes
 from gradix._sharding.manual import Region, ShardMap
 from gradix._sharding.mesh import BaseMesh, as_axes, with_known_devices

@@ -54,6 +54,8 @@ def refined(aval: ArrayType, mesh: Any, layout: Layout | None, varying: Iterable
         return plain
     key = plain, mesh, layout, varying
     if key not in REFINED:
+        from gradix._sharding import refinement  # noqa: F401  # It binds the rules for such types.
+
         made: Any = object.__new__(ShardedType)
         for name in ArrayType.__slots__:
             setattr(made, name, getattr(plain, name))

@@ -13,6 +13,8 @@ from typing import Any
 import pluggy
 
 from gradix._base.config import config
+from gradix._base.entry_points import entry_points
+from gradix._base.installation import FOLDERS, how_to_install
 from gradix.backend.interface import Backend
 
 # Raised whenever `gradix.backend` changes in a way that breaks a plugin.
@@ -57,6 +59,10 @@ class Registry:
         offers = sorted(manager.hook.gradix_backend(), key=lambda plugin: -plugin.priority)
         self._plugins: dict[str, BackendPlugin] = {plugin.platform: plugin for plugin in offers}
 
+    @property
+    def has_started(self) -> bool:
+        return bool(self._backends)
+
     def first_available(self, platforms: list[str]) -> Backend:
         """The first of `platforms` that starts; with none named, the best that does."""
         candidates = platforms or [*self._plugins, *self._failures]
@@ -64,8 +70,10 @@ class Registry:
             if backend := self._backends.get(platform) or self._start(platform):
                 return backend
         if not candidates:
-            raise RuntimeError("gradix has no back end to compile for. Install one with `pip install gradix-cpu`.")
+            raise RuntimeError(f"gradix has no back end to compile for. {how_to_install('gradix-cpu')}")
         reasons = [f"The back end {name!r} is unavailable: {self._failure(name)}" for name in dict.fromkeys(candidates)]
+        if not platforms and "cpu" not in candidates:
+            reasons.append(f"To run on the CPU instead, add its plugin. {how_to_install('gradix-cpu')}")
         raise RuntimeError("\n".join(reasons))
 
     def available(self, platforms: list[str]) -> list[Backend]:
@@ -80,7 +88,7 @@ class Registry:
         if platform in self._failures:
             return self._failures[platform]
         installed = ", ".join(self._plugins) or "none"
-        advice = f" Run `pip install gradix-{platform}`." if platform in ("cpu", "cuda") else ""
+        advice = f" {how_to_install(f'gradix-{platform}')}" if f"gradix-{platform}" in FOLDERS else ""
         return f"no plugin offers it (installed: {installed}).{advice}"
 
     def _start(self, platform: str) -> Backend | None:
@@ -91,7 +99,7 @@ class Registry:
             if plugin.interface_version != INTERFACE_VERSION:
                 self._failures[platform] = (
                     f"its plugin needs version {plugin.interface_version} of the back-end interface, but this gradix "
-                    f"has version {INTERFACE_VERSION}. Run `pip install --upgrade gradix gradix-{platform}`."
+                    f"has version {INTERFACE_VERSION}. Install a release of the plugin that was made for it."
                 )
                 return None
             try:
@@ -103,9 +111,7 @@ class Registry:
 
 @functools.cache
 def _installed() -> Registry:
-    from importlib.metadata import entry_points  # Slow to import, and not needed until the first compilation.
-
-    return Registry({entry.name: entry.load for entry in entry_points(group=_PROJECT)})
+    return Registry({entry.name: entry.load for entry in entry_points(_PROJECT)})
 
 
 @functools.lru_cache(64)
@@ -116,6 +122,11 @@ def _platform_names(text: str | None) -> list[str]:
 
 def survey() -> dict[str, Backend | str]:
     return _installed().survey()
+
+
+def has_started() -> bool:
+    """Whether some back end has already settled on its devices and threads."""
+    return _installed().has_started
 
 
 def cpu_device_count() -> int:

@@ -1,6 +1,10 @@
 """Features that JAX keeps under this name."""
 
-from gradix._base.lazy import submodule_loader as _submodule_loader
-from gradix._jit.callbacks import io_callback as io_callback
+from typing import TYPE_CHECKING
 
-__getattr__ = _submodule_loader(__name__)
+from gradix._base.lazy import lazy_exports as _lazy_exports
+
+if TYPE_CHECKING:
+    from gradix._jit.callbacks import io_callback as io_callback
+
+__getattr__ = _lazy_exports(__name__)

@@ -1,199 +1,203 @@
 """Primitive operations and control flow."""
 
-from gradix._base.lazy import submodule_loader as _submodule_loader
-from gradix._sharding.constraints import with_sharding_constraint as with_sharding_constraint
-from gradix.lax._addressing import GatherScatterMode as GatherScatterMode
-from gradix.lax._associative_scan import associative_scan as associative_scan
-from gradix.lax._bessel import bessel_i0e as bessel_i0e
-from gradix.lax._bessel import bessel_i1e as bessel_i1e
-from gradix.lax._branches import cond as cond
-from gradix.lax._branches import switch as switch
-from gradix.lax._collectives import all_gather as all_gather
-from gradix.lax._collectives import all_to_all as all_to_all
-from gradix.lax._collectives import axis_index as axis_index
-from gradix.lax._collectives import axis_size as axis_size
-from gradix.lax._collectives import pbroadcast as pbroadcast
-from gradix.lax._collectives import pcast as pcast
-from gradix.lax._collectives import pmax as pmax
-from gradix.lax._collectives import pmean as pmean
-from gradix.lax._collectives import pmin as pmin
-from gradix.lax._collectives import ppermute as ppermute
-from gradix.lax._collectives import pshuffle as pshuffle
-from gradix.lax._collectives import psum as psum
-from gradix.lax._collectives import psum_scatter as psum_scatter
-from gradix.lax._collectives import pswapaxes as pswapaxes
-from gradix.lax._collectives import pvary as pvary
-from gradix.lax._collectives import ragged_all_to_all as ragged_all_to_all
-from gradix.lax._compiler_hints import optimization_barrier as optimization_barrier
-from gradix.lax._compiler_hints import platform_dependent as platform_dependent
-from gradix.lax._conv_geometry import ConvDimensionNumbers as ConvDimensionNumbers
-from gradix.lax._conv_geometry import conv_dimension_numbers as conv_dimension_numbers
-from gradix.lax._conv_geometry import padtype_to_pads as padtype_to_pads
-from gradix.lax._convolution import conv as conv
-from gradix.lax._convolution import conv_general_dilated as conv_general_dilated
-from gradix.lax._convolution import conv_general_dilated_local as conv_general_dilated_local
-from gradix.lax._convolution import conv_general_dilated_patches as conv_general_dilated_patches
-from gradix.lax._convolution import conv_transpose as conv_transpose
-from gradix.lax._convolution import conv_with_general_padding as conv_with_general_padding
-from gradix.lax._elementwise import RoundingMethod as RoundingMethod
-from gradix.lax._elementwise import abs as abs
-from gradix.lax._elementwise import acos as acos
-from gradix.lax._elementwise import acosh as acosh
-from gradix.lax._elementwise import add as add
-from gradix.lax._elementwise import asin as asin
-from gradix.lax._elementwise import asinh as asinh
-from gradix.lax._elementwise import atan as atan
-from gradix.lax._elementwise import atan2 as atan2
-from gradix.lax._elementwise import atanh as atanh
-from gradix.lax._elementwise import bitcast_convert_type as bitcast_convert_type
-from gradix.lax._elementwise import bitwise_and as bitwise_and
-from gradix.lax._elementwise import bitwise_not as bitwise_not
-from gradix.lax._elementwise import bitwise_or as bitwise_or
-from gradix.lax._elementwise import bitwise_xor as bitwise_xor
-from gradix.lax._elementwise import cbrt as cbrt
-from gradix.lax._elementwise import ceil as ceil
-from gradix.lax._elementwise import clamp as clamp
-from gradix.lax._elementwise import clz as clz
-from gradix.lax._elementwise import complex as complex
-from gradix.lax._elementwise import conj as conj
-from gradix.lax._elementwise import convert_element_type as convert_element_type
-from gradix.lax._elementwise import cos as cos
-from gradix.lax._elementwise import cosh as cosh
-from gradix.lax._elementwise import digamma as digamma
-from gradix.lax._elementwise import div as div
-from gradix.lax._elementwise import eq as eq
-from gradix.lax._elementwise import erf as erf
-from gradix.lax._elementwise import erf_inv as erf_inv
-from gradix.lax._elementwise import erfc as erfc
-from gradix.lax._elementwise import exp as exp
-from gradix.lax._elementwise import exp2 as exp2
-from gradix.lax._elementwise import expm1 as expm1
-from gradix.lax._elementwise import floor as floor
-from gradix.lax._elementwise import ge as ge
-from gradix.lax._elementwise import gt as gt
-from gradix.lax._elementwise import imag as imag
-from gradix.lax._elementwise import integer_pow as integer_pow
-from gradix.lax._elementwise import is_finite as is_finite
-from gradix.lax._elementwise import le as le
-from gradix.lax._elementwise import lgamma as lgamma
-from gradix.lax._elementwise import log as log
-from gradix.lax._elementwise import log1p as log1p
-from gradix.lax._elementwise import log2 as log2
-from gradix.lax._elementwise import logistic as logistic
-from gradix.lax._elementwise import lt as lt
-from gradix.lax._elementwise import max as max
-from gradix.lax._elementwise import min as min
-from gradix.lax._elementwise import mul as mul
-from gradix.lax._elementwise import mulhi as mulhi
-from gradix.lax._elementwise import ne as ne
-from gradix.lax._elementwise import neg as neg
-from gradix.lax._elementwise import nextafter as nextafter
-from gradix.lax._elementwise import one_minus_square as one_minus_square
-from gradix.lax._elementwise import population_count as population_count
-from gradix.lax._elementwise import pow as pow
-from gradix.lax._elementwise import real as real
-from gradix.lax._elementwise import reciprocal as reciprocal
-from gradix.lax._elementwise import reduce_precision as reduce_precision
-from gradix.lax._elementwise import rem as rem
-from gradix.lax._elementwise import round as round
-from gradix.lax._elementwise import rsqrt as rsqrt
-from gradix.lax._elementwise import select as select
-from gradix.lax._elementwise import select_n as select_n
-from gradix.lax._elementwise import shift_left as shift_left
-from gradix.lax._elementwise import shift_right_arithmetic as shift_right_arithmetic
-from gradix.lax._elementwise import shift_right_logical as shift_right_logical
-from gradix.lax._elementwise import sign as sign
-from gradix.lax._elementwise import sin as sin
-from gradix.lax._elementwise import sinh as sinh
-from gradix.lax._elementwise import sqrt as sqrt
-from gradix.lax._elementwise import square as square
-from gradix.lax._elementwise import stop_gradient as stop_gradient
-from gradix.lax._elementwise import sub as sub
-from gradix.lax._elementwise import tan as tan
-from gradix.lax._elementwise import tanh as tanh
-from gradix.lax._fft import FftType as FftType
-from gradix.lax._fft import fft as fft
-from gradix.lax._folds import cumlogsumexp as cumlogsumexp
-from gradix.lax._folds import reduce as reduce
-from gradix.lax._folds import reduce_window as reduce_window
-from gradix.lax._gather import GatherDimensionNumbers as GatherDimensionNumbers
-from gradix.lax._gather import ScatterDimensionNumbers as ScatterDimensionNumbers
-from gradix.lax._gather import gather as gather
-from gradix.lax._gather import index_take as index_take
-from gradix.lax._gather import scatter as scatter
-from gradix.lax._gather import scatter_add as scatter_add
-from gradix.lax._gather import scatter_apply as scatter_apply
-from gradix.lax._gather import scatter_max as scatter_max
-from gradix.lax._gather import scatter_min as scatter_min
-from gradix.lax._gather import scatter_mul as scatter_mul
-from gradix.lax._gather import scatter_sub as scatter_sub
-from gradix.lax._implicit import custom_linear_solve as custom_linear_solve
-from gradix.lax._implicit import custom_root as custom_root
-from gradix.lax._incomplete_beta import betainc as betainc
-from gradix.lax._incomplete_gamma import igamma as igamma
-from gradix.lax._incomplete_gamma import igamma_grad_a as igamma_grad_a
-from gradix.lax._incomplete_gamma import igammac as igammac
-from gradix.lax._incomplete_gamma import random_gamma_grad as random_gamma_grad
-from gradix.lax._loops import fori_loop as fori_loop
-from gradix.lax._loops import map as map
-from gradix.lax._loops import scan as scan
-from gradix.lax._loops import while_loop as while_loop
-from gradix.lax._products import Precision as Precision
-from gradix.lax._products import batch_matmul as batch_matmul
-from gradix.lax._products import dot as dot
-from gradix.lax._products import dot_general as dot_general
-from gradix.lax._products import ragged_dot as ragged_dot
-from gradix.lax._reductions import argmax as argmax
-from gradix.lax._reductions import argmin as argmin
-from gradix.lax._reductions import cummax as cummax
-from gradix.lax._reductions import cummin as cummin
-from gradix.lax._reductions import cumprod as cumprod
-from gradix.lax._reductions import cumsum as cumsum
-from gradix.lax._reductions import reduce_and as reduce_and
-from gradix.lax._reductions import reduce_max as reduce_max
-from gradix.lax._reductions import reduce_min as reduce_min
-from gradix.lax._reductions import reduce_or as reduce_or
-from gradix.lax._reductions import reduce_prod as reduce_prod
-from gradix.lax._reductions import reduce_sum as reduce_sum
-from gradix.lax._reductions import reduce_xor as reduce_xor
-from gradix.lax._shapes import broadcast as broadcast
-from gradix.lax._shapes import broadcast_in_dim as broadcast_in_dim
-from gradix.lax._shapes import broadcast_like as broadcast_like
-from gradix.lax._shapes import broadcast_shapes as broadcast_shapes
-from gradix.lax._shapes import broadcast_to_rank as broadcast_to_rank
-from gradix.lax._shapes import broadcasted_iota as broadcasted_iota
-from gradix.lax._shapes import collapse as collapse
-from gradix.lax._shapes import concatenate as concatenate
-from gradix.lax._shapes import dtype as dtype
-from gradix.lax._shapes import empty as empty
-from gradix.lax._shapes import expand_dims as expand_dims
-from gradix.lax._shapes import full as full
-from gradix.lax._shapes import full_like as full_like
-from gradix.lax._shapes import iota as iota
-from gradix.lax._shapes import pad as pad
-from gradix.lax._shapes import reshape as reshape
-from gradix.lax._shapes import rev as rev
-from gradix.lax._shapes import split as split
-from gradix.lax._shapes import squeeze as squeeze
-from gradix.lax._shapes import stack as stack
-from gradix.lax._shapes import tile as tile
-from gradix.lax._shapes import transpose as transpose
-from gradix.lax._shapes import unstack as unstack
-from gradix.lax._slicing import dynamic_index_in_dim as dynamic_index_in_dim
-from gradix.lax._slicing import dynamic_slice as dynamic_slice
-from gradix.lax._slicing import dynamic_slice_in_dim as dynamic_slice_in_dim
-from gradix.lax._slicing import dynamic_update_index_in_dim as dynamic_update_index_in_dim
-from gradix.lax._slicing import dynamic_update_slice as dynamic_update_slice
-from gradix.lax._slicing import dynamic_update_slice_in_dim as dynamic_update_slice_in_dim
-from gradix.lax._slicing import index_in_dim as index_in_dim
-from gradix.lax._slicing import slice as slice
-from gradix.lax._slicing import slice_in_dim as slice_in_dim
-from gradix.lax._sorting import approx_max_k as approx_max_k
-from gradix.lax._sorting import approx_min_k as approx_min_k
-from gradix.lax._sorting import sort as sort
-from gradix.lax._sorting import sort_key_val as sort_key_val
-from gradix.lax._sorting import top_k as top_k
-from gradix.lax._zeta import polygamma as polygamma
-from gradix.lax._zeta import zeta as zeta
+from typing import TYPE_CHECKING
 
-__getattr__ = _submodule_loader(__name__)
+from gradix._base.lazy import lazy_exports as _lazy_exports
+
+if TYPE_CHECKING:
+    from gradix._sharding.constraints import with_sharding_constraint as with_sharding_constraint
+    from gradix.lax._addressing import GatherScatterMode as GatherScatterMode
+    from gradix.lax._associative_scan import associative_scan as associative_scan
+    from gradix.lax._bessel import bessel_i0e as bessel_i0e
+    from gradix.lax._bessel import bessel_i1e as bessel_i1e
+    from gradix.lax._branches import cond as cond
+    from gradix.lax._branches import switch as switch
+    from gradix.lax._collectives import all_gather as all_gather
+    from gradix.lax._collectives import all_to_all as all_to_all
+    from gradix.lax._collectives import axis_index as axis_index
+    from gradix.lax._collectives import axis_size as axis_size
+    from gradix.lax._collectives import pbroadcast as pbroadcast
+    from gradix.lax._collectives import pcast as pcast
+    from gradix.lax._collectives import pmax as pmax
+    from gradix.lax._collectives import pmean as pmean
+    from gradix.lax._collectives import pmin as pmin
+    from gradix.lax._collectives import ppermute as ppermute
+    from gradix.lax._collectives import pshuffle as pshuffle
+    from gradix.lax._collectives import psum as psum
+    from gradix.lax._collectives import psum_scatter as psum_scatter
+    from gradix.lax._collectives import pswapaxes as pswapaxes
+    from gradix.lax._collectives import pvary as pvary
+    from gradix.lax._collectives import ragged_all_to_all as ragged_all_to_all
+    from gradix.lax._compiler_hints import optimization_barrier as optimization_barrier
+    from gradix.lax._compiler_hints import platform_dependent as platform_dependent
+    from gradix.lax._conv_geometry import ConvDimensionNumbers as ConvDimensionNumbers
+    from gradix.lax._conv_geometry import conv_dimension_numbers as conv_dimension_numbers
+    from gradix.lax._conv_geometry import padtype_to_pads as padtype_to_pads
+    from gradix.lax._convolution import conv as conv
+    from gradix.lax._convolution import conv_general_dilated as conv_general_dilated
+    from gradix.lax._convolution import conv_general_dilated_local as conv_general_dilated_local
+    from gradix.lax._convolution import conv_general_dilated_patches as conv_general_dilated_patches
+    from gradix.lax._convolution import conv_transpose as conv_transpose
+    from gradix.lax._convolution import conv_with_general_padding as conv_with_general_padding
+    from gradix.lax._elementwise import RoundingMethod as RoundingMethod
+    from gradix.lax._elementwise import abs as abs
+    from gradix.lax._elementwise import acos as acos
+    from gradix.lax._elementwise import acosh as acosh
+    from gradix.lax._elementwise import add as add
+    from gradix.lax._elementwise import asin as asin
+    from gradix.lax._elementwise import asinh as asinh
+    from gradix.lax._elementwise import atan as atan
+    from gradix.lax._elementwise import atan2 as atan2
+    from gradix.lax._elementwise import atanh as atanh
+    from gradix.lax._elementwise import bitcast_convert_type as bitcast_convert_type
+    from gradix.lax._elementwise import bitwise_and as bitwise_and
+    from gradix.lax._elementwise import bitwise_not as bitwise_not
+    from gradix.lax._elementwise import bitwise_or as bitwise_or
+    from gradix.lax._elementwise import bitwise_xor as bitwise_xor
+    from gradix.lax._elementwise import cbrt as cbrt
+    from gradix.lax._elementwise import ceil as ceil
+    from gradix.lax._elementwise import clamp as clamp
+    from gradix.lax._elementwise import clz as clz
+    from gradix.lax._elementwise import complex as complex
+    from gradix.lax._elementwise import conj as conj
+    from gradix.lax._elementwise import convert_element_type as convert_element_type
+    from gradix.lax._elementwise import cos as cos
+    from gradix.lax._elementwise import cosh as cosh
+    from gradix.lax._elementwise import digamma as digamma
+    from gradix.lax._elementwise import div as div
+    from gradix.lax._elementwise import eq as eq
+    from gradix.lax._elementwise import erf as erf
+    from gradix.lax._elementwise import erf_inv as erf_inv
+    from gradix.lax._elementwise import erfc as erfc
+    from gradix.lax._elementwise import exp as exp
+    from gradix.lax._elementwise import exp2 as exp2
+    from gradix.lax._elementwise import expm1 as expm1
+    from gradix.lax._elementwise import floor as floor
+    from gradix.lax._elementwise import ge as ge
+    from gradix.lax._elementwise import gt as gt
+    from gradix.lax._elementwise import imag as imag
+    from gradix.lax._elementwise import integer_pow as integer_pow
+    from gradix.lax._elementwise import is_finite as is_finite
+    from gradix.lax._elementwise import le as le
+    from gradix.lax._elementwise import lgamma as lgamma
+    from gradix.lax._elementwise import log as log
+    from gradix.lax._elementwise import log1p as log1p
+    from gradix.lax._elementwise import log2 as log2
+    from gradix.lax._elementwise import logistic as logistic
+    from gradix.lax._elementwise import lt as lt
+    from gradix.lax._elementwise import max as max
+    from gradix.lax._elementwise import min as min
+    from gradix.lax._elementwise import mul as mul
+    from gradix.lax._elementwise import mulhi as mulhi
+    from gradix.lax._elementwise import ne as ne
+    from gradix.lax._elementwise import neg as neg
+    from gradix.lax._elementwise import nextafter as nextafter
+    from gradix.lax._elementwise import one_minus_square as one_minus_square
+    from gradix.lax._elementwise import population_count as population_count
+    from gradix.lax._elementwise import pow as pow
+    from gradix.lax._elementwise import real as real
+    from gradix.lax._elementwise import reciprocal as reciprocal
+    from gradix.lax._elementwise import reduce_precision as reduce_precision
+    from gradix.lax._elementwise import rem as rem
+    from gradix.lax._elementwise import round as round
+    from gradix.lax._elementwise import rsqrt as rsqrt
+    from gradix.lax._elementwise import select as select
+    from gradix.lax._elementwise import select_n as select_n
+    from gradix.lax._elementwise import shift_left as shift_left
+    from gradix.lax._elementwise import shift_right_arithmetic as shift_right_arithmetic
+    from gradix.lax._elementwise import shift_right_logical as shift_right_logical
+    from gradix.lax._elementwise import sign as sign
+    from gradix.lax._elementwise import sin as sin
+    from gradix.lax._elementwise import sinh as sinh
+    from gradix.lax._elementwise import sqrt as sqrt
+    from gradix.lax._elementwise import square as square
+    from gradix.lax._elementwise import stop_gradient as stop_gradient
+    from gradix.lax._elementwise import sub as sub
+    from gradix.lax._elementwise import tan as tan
+    from gradix.lax._elementwise import tanh as tanh
+    from gradix.lax._fft import FftType as FftType
+    from gradix.lax._fft import fft as fft
+    from gradix.lax._folds import cumlogsumexp as cumlogsumexp
+    from gradix.lax._folds import reduce as reduce
+    from gradix.lax._folds import reduce_window as reduce_window
+    from gradix.lax._gather import GatherDimensionNumbers as GatherDimensionNumbers
+    from gradix.lax._gather import ScatterDimensionNumbers as ScatterDimensionNumbers
+    from gradix.lax._gather import gather as gather
+    from gradix.lax._gather import index_take as index_take
+    from gradix.lax._gather import scatter as scatter
+    from gradix.lax._gather import scatter_add as scatter_add
+    from gradix.lax._gather import scatter_apply as scatter_apply
+    from gradix.lax._gather import scatter_max as scatter_max
+    from gradix.lax._gather import scatter_min as scatter_min
+    from gradix.lax._gather import scatter_mul as scatter_mul
+    from gradix.lax._gather import scatter_sub as scatter_sub
+    from gradix.lax._implicit import custom_linear_solve as custom_linear_solve
+    from gradix.lax._implicit import custom_root as custom_root
+    from gradix.lax._incomplete_beta import betainc as betainc
+    from gradix.lax._incomplete_gamma import igamma as igamma
+    from gradix.lax._incomplete_gamma import igamma_grad_a as igamma_grad_a
+    from gradix.lax._incomplete_gamma import igammac as igammac
+    from gradix.lax._incomplete_gamma import random_gamma_grad as random_gamma_grad
+    from gradix.lax._loops import fori_loop as fori_loop
+    from gradix.lax._loops import map as map
+    from gradix.lax._loops import scan as scan
+    from gradix.lax._loops import while_loop as while_loop
+    from gradix.lax._products import Precision as Precision
+    from gradix.lax._products import batch_matmul as batch_matmul
+    from gradix.lax._products import dot as dot
+    from gradix.lax._products import dot_general as dot_general
+    from gradix.lax._products import ragged_dot as ragged_dot
+    from gradix.lax._reductions import argmax as argmax
+    from gradix.lax._reductions import argmin as argmin
+    from gradix.lax._reductions import cummax as cummax
+    from gradix.lax._reductions import cummin as cummin
+    from gradix.lax._reductions import cumprod as cumprod
+    from gradix.lax._reductions import cumsum as cumsum
+    from gradix.lax._reductions import reduce_and as reduce_and
+    from gradix.lax._reductions import reduce_max as reduce_max
+    from gradix.lax._reductions import reduce_min as reduce_min
+    from gradix.lax._reductions import reduce_or as reduce_or
+    from gradix.lax._reductions import reduce_prod as reduce_prod
+    from gradix.lax._reductions import reduce_sum as reduce_sum
+    from gradix.lax._reductions import reduce_xor as reduce_xor
+    from gradix.lax._shapes import broadcast as broadcast
+    from gradix.lax._shapes import broadcast_in_dim as broadcast_in_dim
+    from gradix.lax._shapes import broadcast_like as broadcast_like
+    from gradix.lax._shapes import broadcast_shapes as broadcast_shapes
+    from gradix.lax._shapes import broadcast_to_rank as broadcast_to_rank
+    from gradix.lax._shapes import broadcasted_iota as broadcasted_iota
+    from gradix.lax._shapes import collapse as collapse
+    from gradix.lax._shapes import concatenate as concatenate
+    from gradix.lax._shapes import dtype as dtype
+    from gradix.lax._shapes import empty as empty
+    from gradix.lax._shapes import expand_dims as expand_dims
+    from gradix.lax._shapes import full as full
+    from gradix.lax._shapes import full_like as full_like
+    from gradix.lax._shapes import iota as iota
+    from gradix.lax._shapes import pad as pad
+    from gradix.lax._shapes import reshape as reshape
+    from gradix.lax._shapes import rev as rev
+    from gradix.lax._shapes import split as split
+    from gradix.lax._shapes import squeeze as squeeze
+    from gradix.lax._shapes import stack as stack
+    from gradix.lax._shapes import tile as tile
+    from gradix.lax._shapes import transpose as transpose
+    from gradix.lax._shapes import unstack as unstack
+    from gradix.lax._slicing import dynamic_index_in_dim as dynamic_index_in_dim
+    from gradix.lax._slicing import dynamic_slice as dynamic_slice
+    from gradix.lax._slicing import dynamic_slice_in_dim as dynamic_slice_in_dim
+    from gradix.lax._slicing import dynamic_update_index_in_dim as dynamic_update_index_in_dim
+    from gradix.lax._slicing import dynamic_update_slice as dynamic_update_slice
+    from gradix.lax._slicing import dynamic_update_slice_in_dim as dynamic_update_slice_in_dim
+    from gradix.lax._slicing import index_in_dim as index_in_dim
+    from gradix.lax._slicing import slice as slice
+    from gradix.lax._slicing import slice_in_dim as slice_in_dim
+    from gradix.lax._sorting import approx_max_k as approx_max_k
+    from gradix.lax._sorting import approx_min_k as approx_min_k
+    from gradix.lax._sorting import sort as sort
+    from gradix.lax._sorting import sort_key_val as sort_key_val
+    from gradix.lax._sorting import top_k as top_k
+    from gradix.lax._zeta import polygamma as polygamma
+    from gradix.lax._zeta import zeta as zeta
+
+__getattr__ = _lazy_exports(__name__)

@@ -1,415 +1,420 @@
 """NumPy's functions on gradix arrays. Importing this package gives `Array` its operators and methods."""
 
-from numpy import array_repr as array_repr
-from numpy import array_str as array_str
-from numpy import can_cast as can_cast
-from numpy import character as character
-from numpy import complexfloating as complexfloating
-from numpy import dtype as dtype
-from numpy import e as e
-from numpy import euler_gamma as euler_gamma
-from numpy import flexible as flexible
-from numpy import floating as floating
-from numpy import generic as generic
-from numpy import get_printoptions as get_printoptions
-from numpy import index_exp as index_exp
-from numpy import inexact as inexact
-from numpy import inf as inf
-from numpy import integer as integer
-from numpy import iterable as iterable
-from numpy import nan as nan
-from numpy import newaxis as newaxis
-from numpy import number as number
-from numpy import object_ as object_
-from numpy import pi as pi
-from numpy import printoptions as printoptions
-from numpy import s_ as s_
-from numpy import save as save
-from numpy import savez as savez
-from numpy import set_printoptions as set_printoptions
-from numpy import signedinteger as signedinteger
-from numpy import unsignedinteger as unsignedinteger
-from numpy.exceptions import ComplexWarning as ComplexWarning
+from typing import TYPE_CHECKING
 
-from gradix._base.lazy import submodule_loader as _submodule_loader
-from gradix._jit.dlpack import from_dlpack as from_dlpack
-from gradix._tracing.array import Array as _Array
-from gradix.lax._shapes import broadcast_shapes as broadcast_shapes
-from gradix.numpy._calculus import diff as diff
-from gradix.numpy._calculus import ediff1d as ediff1d
-from gradix.numpy._calculus import gradient as gradient
-from gradix.numpy._calculus import interp as interp
-from gradix.numpy._calculus import trapezoid as trapezoid
-from gradix.numpy._calculus import unwrap as unwrap
-from gradix.numpy._conversion import array as array
-from gradix.numpy._conversion import asarray as asarray
-from gradix.numpy._conversion import astype as astype
-from gradix.numpy._conversion import copy as copy
-from gradix.numpy._conversion import frombuffer as frombuffer
-from gradix.numpy._conversion import fromfile as fromfile
-from gradix.numpy._conversion import fromiter as fromiter
-from gradix.numpy._conversion import fromstring as fromstring
-from gradix.numpy._conversion import load as load
-from gradix.numpy._creation import arange as arange
-from gradix.numpy._creation import empty as empty
-from gradix.numpy._creation import empty_like as empty_like
-from gradix.numpy._creation import eye as eye
-from gradix.numpy._creation import full as full
-from gradix.numpy._creation import full_like as full_like
-from gradix.numpy._creation import geomspace as geomspace
-from gradix.numpy._creation import identity as identity
-from gradix.numpy._creation import indices as indices
-from gradix.numpy._creation import ix_ as ix_
-from gradix.numpy._creation import linspace as linspace
-from gradix.numpy._creation import logspace as logspace
-from gradix.numpy._creation import meshgrid as meshgrid
-from gradix.numpy._creation import ones as ones
-from gradix.numpy._creation import ones_like as ones_like
-from gradix.numpy._creation import tri as tri
-from gradix.numpy._creation import zeros as zeros
-from gradix.numpy._creation import zeros_like as zeros_like
-from gradix.numpy._dtypes import bfloat16 as bfloat16
-from gradix.numpy._dtypes import bool as bool
-from gradix.numpy._dtypes import bool_ as bool_
-from gradix.numpy._dtypes import cdouble as cdouble
-from gradix.numpy._dtypes import complex64 as complex64
-from gradix.numpy._dtypes import complex128 as complex128
-from gradix.numpy._dtypes import complex_ as complex_
-from gradix.numpy._dtypes import csingle as csingle
-from gradix.numpy._dtypes import double as double
-from gradix.numpy._dtypes import finfo as finfo
-from gradix.numpy._dtypes import float8_e4m3fn as float8_e4m3fn
-from gradix.numpy._dtypes import float8_e5m2 as float8_e5m2
-from gradix.numpy._dtypes import float16 as float16
-from gradix.numpy._dtypes import float32 as float32
-from gradix.numpy._dtypes import float64 as float64
-from gradix.numpy._dtypes import float_ as float_
-from gradix.numpy._dtypes import iinfo as iinfo
-from gradix.numpy._dtypes import int8 as int8
-from gradix.numpy._dtypes import int16 as int16
-from gradix.numpy._dtypes import int32 as int32
-from gradix.numpy._dtypes import int64 as int64
-from gradix.numpy._dtypes import int_ as int_
-from gradix.numpy._dtypes import isdtype as isdtype
-from gradix.numpy._dtypes import issubdtype as issubdtype
-from gradix.numpy._dtypes import promote_types as promote_types
-from gradix.numpy._dtypes import result_type as result_type
-from gradix.numpy._dtypes import single as single
-from gradix.numpy._dtypes import uint as uint
-from gradix.numpy._dtypes import uint8 as uint8
-from gradix.numpy._dtypes import uint16 as uint16
-from gradix.numpy._dtypes import uint32 as uint32
-from gradix.numpy._dtypes import uint64 as uint64
-from gradix.numpy._editing import delete as delete
-from gradix.numpy._editing import insert as insert
-from gradix.numpy._editing import place as place
-from gradix.numpy._editing import put as put
-from gradix.numpy._editing import trim_zeros as trim_zeros
-from gradix.numpy._einsum import einsum as einsum
-from gradix.numpy._einsum import einsum_path as einsum_path
-from gradix.numpy._fitting import polyfit as polyfit
-from gradix.numpy._fitting import roots as roots
-from gradix.numpy._floats import around as around
-from gradix.numpy._floats import copysign as copysign
-from gradix.numpy._floats import frexp as frexp
-from gradix.numpy._floats import ldexp as ldexp
-from gradix.numpy._floats import modf as modf
-from gradix.numpy._floats import nan_to_num as nan_to_num
-from gradix.numpy._floats import nextafter as nextafter
-from gradix.numpy._floats import rint as rint
-from gradix.numpy._floats import round as round
-from gradix.numpy._floats import signbit as signbit
-from gradix.numpy._floats import spacing as spacing
-from gradix.numpy._floats import trunc as trunc
-from gradix.numpy._functional import apply_along_axis as apply_along_axis
-from gradix.numpy._functional import apply_over_axes as apply_over_axes
-from gradix.numpy._functional import fromfunction as fromfunction
-from gradix.numpy._functional import piecewise as piecewise
-from gradix.numpy._functional import vectorize as vectorize
-from gradix.numpy._grids import c_ as c_
-from gradix.numpy._grids import mgrid as mgrid
-from gradix.numpy._grids import ogrid as ogrid
-from gradix.numpy._grids import r_ as r_
-from gradix.numpy._indexing import put_along_axis as put_along_axis
-from gradix.numpy._indexing import take as take
-from gradix.numpy._indexing import take_along_axis as take_along_axis
-from gradix.numpy._integers import gcd as gcd
-from gradix.numpy._integers import lcm as lcm
-from gradix.numpy._integers import packbits as packbits
-from gradix.numpy._integers import unpackbits as unpackbits
-from gradix.numpy._joining import append as append
-from gradix.numpy._joining import array_split as array_split
-from gradix.numpy._joining import block as block
-from gradix.numpy._joining import column_stack as column_stack
-from gradix.numpy._joining import concat as concat
-from gradix.numpy._joining import concatenate as concatenate
-from gradix.numpy._joining import dsplit as dsplit
-from gradix.numpy._joining import dstack as dstack
-from gradix.numpy._joining import hsplit as hsplit
-from gradix.numpy._joining import hstack as hstack
-from gradix.numpy._joining import repeat as repeat
-from gradix.numpy._joining import resize as resize
-from gradix.numpy._joining import roll as roll
-from gradix.numpy._joining import split as split
-from gradix.numpy._joining import stack as stack
-from gradix.numpy._joining import tile as tile
-from gradix.numpy._joining import unstack as unstack
-from gradix.numpy._joining import vsplit as vsplit
-from gradix.numpy._joining import vstack as vstack
-from gradix.numpy._logic import bitwise_count as bitwise_count
-from gradix.numpy._logic import bitwise_invert as bitwise_invert
-from gradix.numpy._logic import bitwise_left_shift as bitwise_left_shift
-from gradix.numpy._logic import bitwise_not as bitwise_not
-from gradix.numpy._logic import bitwise_right_shift as bitwise_right_shift
-from gradix.numpy._logic import equal as equal
-from gradix.numpy._logic import greater as greater
-from gradix.numpy._logic import greater_equal as greater_equal
-from gradix.numpy._logic import invert as invert
-from gradix.numpy._logic import isclose as isclose
-from gradix.numpy._logic import iscomplex as iscomplex
-from gradix.numpy._logic import iscomplexobj as iscomplexobj
-from gradix.numpy._logic import isfinite as isfinite
-from gradix.numpy._logic import isinf as isinf
-from gradix.numpy._logic import isnan as isnan
-from gradix.numpy._logic import isneginf as isneginf
-from gradix.numpy._logic import isposinf as isposinf
-from gradix.numpy._logic import isreal as isreal
-from gradix.numpy._logic import isrealobj as isrealobj
-from gradix.numpy._logic import left_shift as left_shift
-from gradix.numpy._logic import less as less
-from gradix.numpy._logic import less_equal as less_equal
-from gradix.numpy._logic import logical_not as logical_not
-from gradix.numpy._logic import not_equal as not_equal
-from gradix.numpy._logic import right_shift as right_shift
-from gradix.numpy._logic import select as select
-from gradix.numpy._logic import where as where
-from gradix.numpy._math import abs as abs
-from gradix.numpy._math import absolute as absolute
-from gradix.numpy._math import acos as acos
-from gradix.numpy._math import acosh as acosh
-from gradix.numpy._math import angle as angle
-from gradix.numpy._math import arccos as arccos
-from gradix.numpy._math import arccosh as arccosh
-from gradix.numpy._math import arcsin as arcsin
-from gradix.numpy._math import arcsinh as arcsinh
-from gradix.numpy._math import arctan as arctan
-from gradix.numpy._math import arctan2 as arctan2
-from gradix.numpy._math import arctanh as arctanh
-from gradix.numpy._math import asin as asin
-from gradix.numpy._math import asinh as asinh
-from gradix.numpy._math import atan as atan
-from gradix.numpy._math import atan2 as atan2
-from gradix.numpy._math import atanh as atanh
-from gradix.numpy._math import cbrt as cbrt
-from gradix.numpy._math import ceil as ceil
-from gradix.numpy._math import clip as clip
-from gradix.numpy._math import conj as conj
-from gradix.numpy._math import conjugate as conjugate
-from gradix.numpy._math import cos as cos
-from gradix.numpy._math import cosh as cosh
-from gradix.numpy._math import deg2rad as deg2rad
-from gradix.numpy._math import degrees as degrees
-from gradix.numpy._math import divide as divide
-from gradix.numpy._math import divmod as divmod
-from gradix.numpy._math import exp as exp
-from gradix.numpy._math import exp2 as exp2
-from gradix.numpy._math import expm1 as expm1
-from gradix.numpy._math import fabs as fabs
-from gradix.numpy._math import float_power as float_power
-from gradix.numpy._math import floor as floor
-from gradix.numpy._math import floor_divide as floor_divide
-from gradix.numpy._math import fmax as fmax
-from gradix.numpy._math import fmin as fmin
-from gradix.numpy._math import fmod as fmod
-from gradix.numpy._math import heaviside as heaviside
-from gradix.numpy._math import hypot as hypot
-from gradix.numpy._math import imag as imag
-from gradix.numpy._math import log as log
-from gradix.numpy._math import log1p as log1p
-from gradix.numpy._math import log2 as log2
-from gradix.numpy._math import log10 as log10
-from gradix.numpy._math import mod as mod
-from gradix.numpy._math import positive as positive
-from gradix.numpy._math import pow as pow
-from gradix.numpy._math import power as power
-from gradix.numpy._math import rad2deg as rad2deg
-from gradix.numpy._math import radians as radians
-from gradix.numpy._math import real as real
-from gradix.numpy._math import reciprocal as reciprocal
-from gradix.numpy._math import remainder as remainder
-from gradix.numpy._math import sign as sign
-from gradix.numpy._math import sin as sin
-from gradix.numpy._math import sinc as sinc
-from gradix.numpy._math import sinh as sinh
-from gradix.numpy._math import sqrt as sqrt
-from gradix.numpy._math import square as square
-from gradix.numpy._math import tan as tan
-from gradix.numpy._math import tanh as tanh
-from gradix.numpy._math import true_divide as true_divide
-from gradix.numpy._matrices import diag as diag
-from gradix.numpy._matrices import diag_indices as diag_indices
-from gradix.numpy._matrices import diag_indices_from as diag_indices_from
-from gradix.numpy._matrices import diagflat as diagflat
-from gradix.numpy._matrices import diagonal as diagonal
-from gradix.numpy._matrices import fill_diagonal as fill_diagonal
-from gradix.numpy._matrices import trace as trace
-from gradix.numpy._matrices import tril as tril
-from gradix.numpy._matrices import tril_indices as tril_indices
-from gradix.numpy._matrices import tril_indices_from as tril_indices_from
-from gradix.numpy._matrices import triu as triu
-from gradix.numpy._matrices import triu_indices as triu_indices
-from gradix.numpy._matrices import triu_indices_from as triu_indices_from
+from gradix._base.lazy import lazy_exports as _lazy_exports
 from gradix.numpy._methods import bind_methods as _bind_methods
-from gradix.numpy._namespace import API_VERSION as _API_VERSION
-from gradix.numpy._namespace import NamespaceInfo as _NamespaceInfo
-from gradix.numpy._nan import nanargmax as nanargmax
-from gradix.numpy._nan import nanargmin as nanargmin
-from gradix.numpy._nan import nancumprod as nancumprod
-from gradix.numpy._nan import nancumsum as nancumsum
-from gradix.numpy._nan import nanmax as nanmax
-from gradix.numpy._nan import nanmean as nanmean
-from gradix.numpy._nan import nanmin as nanmin
-from gradix.numpy._nan import nanprod as nanprod
-from gradix.numpy._nan import nanstd as nanstd
-from gradix.numpy._nan import nansum as nansum
-from gradix.numpy._nan import nanvar as nanvar
-from gradix.numpy._padding import pad as pad
-from gradix.numpy._polynomials import poly as poly
-from gradix.numpy._polynomials import polyadd as polyadd
-from gradix.numpy._polynomials import polyder as polyder
-from gradix.numpy._polynomials import polydiv as polydiv
-from gradix.numpy._polynomials import polyint as polyint
-from gradix.numpy._polynomials import polymul as polymul
-from gradix.numpy._polynomials import polysub as polysub
-from gradix.numpy._polynomials import polyval as polyval
-from gradix.numpy._polynomials import vander as vander
-from gradix.numpy._products import cross as cross
-from gradix.numpy._products import dot as dot
-from gradix.numpy._products import inner as inner
-from gradix.numpy._products import kron as kron
-from gradix.numpy._products import matmul as matmul
-from gradix.numpy._products import matvec as matvec
-from gradix.numpy._products import outer as outer
-from gradix.numpy._products import tensordot as tensordot
-from gradix.numpy._products import vdot as vdot
-from gradix.numpy._products import vecdot as vecdot
-from gradix.numpy._products import vecmat as vecmat
-from gradix.numpy._reductions import all as all
-from gradix.numpy._reductions import allclose as allclose
-from gradix.numpy._reductions import amax as amax
-from gradix.numpy._reductions import amin as amin
-from gradix.numpy._reductions import any as any
-from gradix.numpy._reductions import argmax as argmax
-from gradix.numpy._reductions import argmin as argmin
-from gradix.numpy._reductions import array_equal as array_equal
-from gradix.numpy._reductions import array_equiv as array_equiv
-from gradix.numpy._reductions import count_nonzero as count_nonzero
-from gradix.numpy._reductions import cumprod as cumprod
-from gradix.numpy._reductions import cumsum as cumsum
-from gradix.numpy._reductions import cumulative_prod as cumulative_prod
-from gradix.numpy._reductions import cumulative_sum as cumulative_sum
-from gradix.numpy._reductions import max as max
-from gradix.numpy._reductions import mean as mean
-from gradix.numpy._reductions import min as min
-from gradix.numpy._reductions import minmax as minmax
-from gradix.numpy._reductions import prod as prod
-from gradix.numpy._reductions import ptp as ptp
-from gradix.numpy._reductions import std as std
-from gradix.numpy._reductions import sum as sum
-from gradix.numpy._reductions import var as var
-from gradix.numpy._searching import argwhere as argwhere
-from gradix.numpy._searching import choose as choose
-from gradix.numpy._searching import compress as compress
-from gradix.numpy._searching import digitize as digitize
-from gradix.numpy._searching import extract as extract
-from gradix.numpy._searching import flatnonzero as flatnonzero
-from gradix.numpy._searching import mask_indices as mask_indices
-from gradix.numpy._searching import nonzero as nonzero
-from gradix.numpy._searching import ravel_multi_index as ravel_multi_index
-from gradix.numpy._searching import searchsorted as searchsorted
-from gradix.numpy._searching import unravel_index as unravel_index
-from gradix.numpy._sets import intersect1d as intersect1d
-from gradix.numpy._sets import isin as isin
-from gradix.numpy._sets import setdiff1d as setdiff1d
-from gradix.numpy._sets import setxor1d as setxor1d
-from gradix.numpy._sets import union1d as union1d
-from gradix.numpy._sets import unique as unique
-from gradix.numpy._sets import unique_all as unique_all
-from gradix.numpy._sets import unique_counts as unique_counts
-from gradix.numpy._sets import unique_inverse as unique_inverse
-from gradix.numpy._sets import unique_values as unique_values
-from gradix.numpy._shapes import atleast_1d as atleast_1d
-from gradix.numpy._shapes import atleast_2d as atleast_2d
-from gradix.numpy._shapes import atleast_3d as atleast_3d
-from gradix.numpy._shapes import broadcast_arrays as broadcast_arrays
-from gradix.numpy._shapes import broadcast_to as broadcast_to
-from gradix.numpy._shapes import expand_dims as expand_dims
-from gradix.numpy._shapes import flip as flip
-from gradix.numpy._shapes import fliplr as fliplr
-from gradix.numpy._shapes import flipud as flipud
-from gradix.numpy._shapes import isscalar as isscalar
-from gradix.numpy._shapes import matrix_transpose as matrix_transpose
-from gradix.numpy._shapes import moveaxis as moveaxis
-from gradix.numpy._shapes import ndim as ndim
-from gradix.numpy._shapes import permute_dims as permute_dims
-from gradix.numpy._shapes import ravel as ravel
-from gradix.numpy._shapes import reshape as reshape
-from gradix.numpy._shapes import rollaxis as rollaxis
-from gradix.numpy._shapes import rot90 as rot90
-from gradix.numpy._shapes import shape as shape
-from gradix.numpy._shapes import size as size
-from gradix.numpy._shapes import squeeze as squeeze
-from gradix.numpy._shapes import swapaxes as swapaxes
-from gradix.numpy._shapes import transpose as transpose
-from gradix.numpy._signal import bartlett as bartlett
-from gradix.numpy._signal import blackman as blackman
-from gradix.numpy._signal import convolve as convolve
-from gradix.numpy._signal import correlate as correlate
-from gradix.numpy._signal import hamming as hamming
-from gradix.numpy._signal import hanning as hanning
-from gradix.numpy._signal import i0 as i0
-from gradix.numpy._signal import kaiser as kaiser
-from gradix.numpy._sorting import argpartition as argpartition
-from gradix.numpy._sorting import argsort as argsort
-from gradix.numpy._sorting import lexsort as lexsort
-from gradix.numpy._sorting import median as median
-from gradix.numpy._sorting import nanmedian as nanmedian
-from gradix.numpy._sorting import nanpercentile as nanpercentile
-from gradix.numpy._sorting import nanquantile as nanquantile
-from gradix.numpy._sorting import partition as partition
-from gradix.numpy._sorting import percentile as percentile
-from gradix.numpy._sorting import quantile as quantile
-from gradix.numpy._sorting import sort as sort
-from gradix.numpy._sorting import sort_complex as sort_complex
-from gradix.numpy._sorting import top_k as top_k
-from gradix.numpy._statistics import average as average
-from gradix.numpy._statistics import bincount as bincount
-from gradix.numpy._statistics import corrcoef as corrcoef
-from gradix.numpy._statistics import cov as cov
-from gradix.numpy._statistics import histogram as histogram
-from gradix.numpy._statistics import histogram2d as histogram2d
-from gradix.numpy._statistics import histogram_bin_edges as histogram_bin_edges
-from gradix.numpy._statistics import histogramdd as histogramdd
-from gradix.numpy._ufunc import add as add
-from gradix.numpy._ufunc import bitwise_and as bitwise_and
-from gradix.numpy._ufunc import bitwise_or as bitwise_or
-from gradix.numpy._ufunc import bitwise_xor as bitwise_xor
-from gradix.numpy._ufunc import frompyfunc as frompyfunc
-from gradix.numpy._ufunc import logaddexp as logaddexp
-from gradix.numpy._ufunc import logaddexp2 as logaddexp2
-from gradix.numpy._ufunc import logical_and as logical_and
-from gradix.numpy._ufunc import logical_or as logical_or
-from gradix.numpy._ufunc import logical_xor as logical_xor
-from gradix.numpy._ufunc import maximum as maximum
-from gradix.numpy._ufunc import minimum as minimum
-from gradix.numpy._ufunc import multiply as multiply
-from gradix.numpy._ufunc import negative as negative
-from gradix.numpy._ufunc import subtract as subtract
-from gradix.numpy._ufunc import ufunc as ufunc
 
-ndarray = _Array
-__array_api_version__ = _API_VERSION
-__array_namespace_info__ = _NamespaceInfo
+if TYPE_CHECKING:
+    from numpy import array_repr as array_repr
+    from numpy import array_str as array_str
+    from numpy import can_cast as can_cast
+    from numpy import character as character
+    from numpy import complexfloating as complexfloating
+    from numpy import dtype as dtype
+    from numpy import e as e
+    from numpy import euler_gamma as euler_gamma
+    from numpy import flexible as flexible
+    from numpy import floating as floating
+    from numpy import generic as generic
+    from numpy import get_printoptions as get_printoptions
+    from numpy import index_exp as index_exp
+    from numpy import inexact as inexact
+    from numpy import inf as inf
+    from numpy import integer as integer
+    from numpy import iterable as iterable
+    from numpy import nan as nan
+    from numpy import newaxis as newaxis
+    from numpy import number as number
+    from numpy import object_ as object_
+    from numpy import pi as pi
+    from numpy import printoptions as printoptions
+    from numpy import s_ as s_
+    from numpy import save as save
+    from numpy import savez as savez
+    from numpy import set_printoptions as set_printoptions
+    from numpy import signedinteger as signedinteger
+    from numpy import unsignedinteger as unsignedinteger
+    from numpy.exceptions import ComplexWarning as ComplexWarning
+
+    from gradix._jit.dlpack import from_dlpack as from_dlpack
+    from gradix._tracing.array import Array as _Array
+    from gradix.lax._shapes import broadcast_shapes as broadcast_shapes
+    from gradix.numpy._calculus import diff as diff
+    from gradix.numpy._calculus import ediff1d as ediff1d
+    from gradix.numpy._calculus import gradient as gradient
+    from gradix.numpy._calculus import interp as interp
+    from gradix.numpy._calculus import trapezoid as trapezoid
+    from gradix.numpy._calculus import unwrap as unwrap
+    from gradix.numpy._conversion import array as array
+    from gradix.numpy._conversion import asarray as asarray
+    from gradix.numpy._conversion import astype as astype
+    from gradix.numpy._conversion import copy as copy
+    from gradix.numpy._conversion import frombuffer as frombuffer
+    from gradix.numpy._conversion import fromfile as fromfile
+    from gradix.numpy._conversion import fromiter as fromiter
+    from gradix.numpy._conversion import fromstring as fromstring
+    from gradix.numpy._conversion import load as load
+    from gradix.numpy._creation import arange as arange
+    from gradix.numpy._creation import empty as empty
+    from gradix.numpy._creation import empty_like as empty_like
+    from gradix.numpy._creation import eye as eye
+    from gradix.numpy._creation import full as full
+    from gradix.numpy._creation import full_like as full_like
+    from gradix.numpy._creation import geomspace as geomspace
+    from gradix.numpy._creation import identity as identity
+    from gradix.numpy._creation import indices as indices
+    from gradix.numpy._creation import ix_ as ix_
+    from gradix.numpy._creation import linspace as linspace
+    from gradix.numpy._creation import logspace as logspace
+    from gradix.numpy._creation import meshgrid as meshgrid
+    from gradix.numpy._creation import ones as ones
+    from gradix.numpy._creation import ones_like as ones_like
+    from gradix.numpy._creation import tri as tri
+    from gradix.numpy._creation import zeros as zeros
+    from gradix.numpy._creation import zeros_like as zeros_like
+    from gradix.numpy._dtypes import bfloat16 as bfloat16
+    from gradix.numpy._dtypes import bool as bool
+    from gradix.numpy._dtypes import bool_ as bool_
+    from gradix.numpy._dtypes import cdouble as cdouble
+    from gradix.numpy._dtypes import complex64 as complex64
+    from gradix.numpy._dtypes import complex128 as complex128
+    from gradix.numpy._dtypes import complex_ as complex_
+    from gradix.numpy._dtypes import csingle as csingle
+    from gradix.numpy._dtypes import double as double
+    from gradix.numpy._dtypes import finfo as finfo
+    from gradix.numpy._dtypes import float8_e4m3fn as float8_e4m3fn
+    from gradix.numpy._dtypes import float8_e5m2 as float8_e5m2
+    from gradix.numpy._dtypes import float16 as float16
+    from gradix.numpy._dtypes import float32 as float32
+    from gradix.numpy._dtypes import float64 as float64
+    from gradix.numpy._dtypes import float_ as float_
+    from gradix.numpy._dtypes import iinfo as iinfo
+    from gradix.numpy._dtypes import int8 as int8
+    from gradix.numpy._dtypes import int16 as int16
+    from gradix.numpy._dtypes import int32 as int32
+    from gradix.numpy._dtypes import int64 as int64
+    from gradix.numpy._dtypes import int_ as int_
+    from gradix.numpy._dtypes import isdtype as isdtype
+    from gradix.numpy._dtypes import issubdtype as issubdtype
+    from gradix.numpy._dtypes import promote_types as promote_types
+    from gradix.numpy._dtypes import result_type as result_type
+    from gradix.numpy._dtypes import single as single
+    from gradix.numpy._dtypes import uint as uint
+    from gradix.numpy._dtypes import uint8 as uint8
+    from gradix.numpy._dtypes import uint16 as uint16
+    from gradix.numpy._dtypes import uint32 as uint32
+    from gradix.numpy._dtypes import uint64 as uint64
+    from gradix.numpy._editing import delete as delete
+    from gradix.numpy._editing import insert as insert
+    from gradix.numpy._editing import place as place
+    from gradix.numpy._editing import put as put
+    from gradix.numpy._editing import trim_zeros as trim_zeros
+    from gradix.numpy._einsum import einsum as einsum
+    from gradix.numpy._einsum import einsum_path as einsum_path
+    from gradix.numpy._fitting import polyfit as polyfit
+    from gradix.numpy._fitting import roots as roots
+    from gradix.numpy._floats import around as around
+    from gradix.numpy._floats import copysign as copysign
+    from gradix.numpy._floats import frexp as frexp
+    from gradix.numpy._floats import ldexp as ldexp
+    from gradix.numpy._floats import modf as modf
+    from gradix.numpy._floats import nan_to_num as nan_to_num
+    from gradix.numpy._floats import nextafter as nextafter
+    from gradix.numpy._floats import rint as rint
+    from gradix.numpy._floats import round as round
+    from gradix.numpy._floats import signbit as signbit
+    from gradix.numpy._floats import spacing as spacing
+    from gradix.numpy._floats import trunc as trunc
+    from gradix.numpy._functional import apply_along_axis as apply_along_axis
+    from gradix.numpy._functional import apply_over_axes as apply_over_axes
+    from gradix.numpy._functional import fromfunction as fromfunction
+    from gradix.numpy._functional import piecewise as piecewise
+    from gradix.numpy._functional import vectorize as vectorize
+    from gradix.numpy._grids import c_ as c_
+    from gradix.numpy._grids import mgrid as mgrid
+    from gradix.numpy._grids import ogrid as ogrid
+    from gradix.numpy._grids import r_ as r_
+    from gradix.numpy._indexing import put_along_axis as put_along_axis
+    from gradix.numpy._indexing import take as take
+    from gradix.numpy._indexing import take_along_axis as take_along_axis
+    from gradix.numpy._integers import gcd as gcd
+    from gradix.numpy._integers import lcm as lcm
+    from gradix.numpy._integers import packbits as packbits
+    from gradix.numpy._integers import unpackbits as unpackbits
+    from gradix.numpy._joining import append as append
+    from gradix.numpy._joining import array_split as array_split
+    from gradix.numpy._joining import block as block
+    from gradix.numpy._joining import column_stack as column_stack
+    from gradix.numpy._joining import concat as concat
+    from gradix.numpy._joining import concatenate as concatenate
+    from gradix.numpy._joining import dsplit as dsplit
+    from gradix.numpy._joining import dstack as dstack
+    from gradix.numpy._joining import hsplit as hsplit
+    from gradix.numpy._joining import hstack as hstack
+    from gradix.numpy._joining import repeat as repeat
+    from gradix.numpy._joining import resize as resize
+    from gradix.numpy._joining import roll as roll
+    from gradix.numpy._joining import split as split
+    from gradix.numpy._joining import stack as stack
+    from gradix.numpy._joining import tile as tile
+    from gradix.numpy._joining import unstack as unstack
+    from gradix.numpy._joining import vsplit as vsplit
+    from gradix.numpy._joining import vstack as vstack
+    from gradix.numpy._logic import bitwise_count as bitwise_count
+    from gradix.numpy._logic import bitwise_invert as bitwise_invert
+    from gradix.numpy._logic import bitwise_left_shift as bitwise_left_shift
+    from gradix.numpy._logic import bitwise_not as bitwise_not
+    from gradix.numpy._logic import bitwise_right_shift as bitwise_right_shift
+    from gradix.numpy._logic import equal as equal
+    from gradix.numpy._logic import greater as greater
+    from gradix.numpy._logic import greater_equal as greater_equal
+    from gradix.numpy._logic import invert as invert
+    from gradix.numpy._logic import isclose as isclose
+    from gradix.numpy._logic import iscomplex as iscomplex
+    from gradix.numpy._logic import iscomplexobj as iscomplexobj
+    from gradix.numpy._logic import isfinite as isfinite
+    from gradix.numpy._logic import isinf as isinf
+    from gradix.numpy._logic import isnan as isnan
+    from gradix.numpy._logic import isneginf as isneginf
+    from gradix.numpy._logic import isposinf as isposinf
+    from gradix.numpy._logic import isreal as isreal
+    from gradix.numpy._logic import isrealobj as isrealobj
+    from gradix.numpy._logic import left_shift as left_shift
+    from gradix.numpy._logic import less as less
+    from gradix.numpy._logic import less_equal as less_equal
+    from gradix.numpy._logic import logical_not as logical_not
+    from gradix.numpy._logic import not_equal as not_equal
+    from gradix.numpy._logic import right_shift as right_shift
+    from gradix.numpy._logic import select as select
+    from gradix.numpy._logic import where as where
+    from gradix.numpy._math import abs as abs
+    from gradix.numpy._math import absolute as absolute
+    from gradix.numpy._math import acos as acos
+    from gradix.numpy._math import acosh as acosh
+    from gradix.numpy._math import angle as angle
+    from gradix.numpy._math import arccos as arccos
+    from gradix.numpy._math import arccosh as arccosh
+    from gradix.numpy._math import arcsin as arcsin
+    from gradix.numpy._math import arcsinh as arcsinh
+    from gradix.numpy._math import arctan as arctan
+    from gradix.numpy._math import arctan2 as arctan2
+    from gradix.numpy._math import arctanh as arctanh
+    from gradix.numpy._math import asin as asin
+    from gradix.numpy._math import asinh as asinh
+    from gradix.numpy._math import atan as atan
+    from gradix.numpy._math import atan2 as atan2
+    from gradix.numpy._math import atanh as atanh
+    from gradix.numpy._math import cbrt as cbrt
+    from gradix.numpy._math import ceil as ceil
+    from gradix.numpy._math import clip as clip
+    from gradix.numpy._math import conj as conj
+    from gradix.numpy._math import conjugate as conjugate
+    from gradix.numpy._math import cos as cos
+    from gradix.numpy._math import cosh as cosh
+    from gradix.numpy._math import deg2rad as deg2rad
+    from gradix.numpy._math import degrees as degrees
+    from gradix.numpy._math import divide as divide
+    from gradix.numpy._math import divmod as divmod
+    from gradix.numpy._math import exp as exp
+    from gradix.numpy._math import exp2 as exp2
+    from gradix.numpy._math import expm1 as expm1
+    from gradix.numpy._math import fabs as fabs
+    from gradix.numpy._math import float_power as float_power
+    from gradix.numpy._math import floor as floor
+    from gradix.numpy._math import floor_divide as floor_divide
+    from gradix.numpy._math import fmax as fmax
+    from gradix.numpy._math import fmin as fmin
+    from gradix.numpy._math import fmod as fmod
+    from gradix.numpy._math import heaviside as heaviside
+    from gradix.numpy._math import hypot as hypot
+    from gradix.numpy._math import imag as imag
+    from gradix.numpy._math import log as log
+    from gradix.numpy._math import log1p as log1p
+    from gradix.numpy._math import log2 as log2
+    from gradix.numpy._math import log10 as log10
+    from gradix.numpy._math import mod as mod
+    from gradix.numpy._math import positive as positive
+    from gradix.numpy._math import pow as pow
+    from gradix.numpy._math import power as power
+    from gradix.numpy._math import rad2deg as rad2deg
+    from gradix.numpy._math import radians as radians
+    from gradix.numpy._math import real as real
+    from gradix.numpy._math import reciprocal as reciprocal
+    from gradix.numpy._math import remainder as remainder
+    from gradix.numpy._math import sign as sign
+    from gradix.numpy._math import sin as sin
+    from gradix.numpy._math import sinc as sinc
+    from gradix.numpy._math import sinh as sinh
+    from gradix.numpy._math import sqrt as sqrt
+    from gradix.numpy._math import square as square
+    from gradix.numpy._math import tan as tan
+    from gradix.numpy._math import tanh as tanh
+    from gradix.numpy._math import true_divide as true_divide
+    from gradix.numpy._matrices import diag as diag
+    from gradix.numpy._matrices import diag_indices as diag_indices
+    from gradix.numpy._matrices import diag_indices_from as diag_indices_from
+    from gradix.numpy._matrices import diagflat as diagflat
+    from gradix.numpy._matrices import diagonal as diagonal
+    from gradix.numpy._matrices import fill_diagonal as fill_diagonal
+    from gradix.numpy._matrices import trace as trace
+    from gradix.numpy._matrices import tril as tril
+    from gradix.numpy._matrices import tril_indices as tril_indices
+    from gradix.numpy._matrices import tril_indices_from as tril_indices_from
+    from gradix.numpy._matrices import triu as triu
+    from gradix.numpy._matrices import triu_indices as triu_indices
+    from gradix.numpy._matrices import triu_indices_from as triu_indices_from
+    from gradix.numpy._namespace import API_VERSION as _API_VERSION
+    from gradix.numpy._namespace import NamespaceInfo as _NamespaceInfo
+    from gradix.numpy._nan import nanargmax as nanargmax
+    from gradix.numpy._nan import nanargmin as nanargmin
+    from gradix.numpy._nan import nancumprod as nancumprod
+    from gradix.numpy._nan import nancumsum as nancumsum
+    from gradix.numpy._nan import nanmax as nanmax
+    from gradix.numpy._nan import nanmean as nanmean
+    from gradix.numpy._nan import nanmin as nanmin
+    from gradix.numpy._nan import nanprod as nanprod
+    from gradix.numpy._nan import nanstd as nanstd
+    from gradix.numpy._nan import nansum as nansum
+    from gradix.numpy._nan import nanvar as nanvar
+    from gradix.numpy._padding import pad as pad
+    from gradix.numpy._polynomials import poly as poly
+    from gradix.numpy._polynomials import polyadd as polyadd
+    from gradix.numpy._polynomials import polyder as polyder
+    from gradix.numpy._polynomials import polydiv as polydiv
+    from gradix.numpy._polynomials import polyint as polyint
+    from gradix.numpy._polynomials import polymul as polymul
+    from gradix.numpy._polynomials import polysub as polysub
+    from gradix.numpy._polynomials import polyval as polyval
+    from gradix.numpy._polynomials import vander as vander
+    from gradix.numpy._products import cross as cross
+    from gradix.numpy._products import dot as dot
+    from gradix.numpy._products import inner as inner
+    from gradix.numpy._products import kron as kron
+    from gradix.numpy._products import matmul as matmul
+    from gradix.numpy._products import matvec as matvec
+    from gradix.numpy._products import outer as outer
+    from gradix.numpy._products import tensordot as tensordot
+    from gradix.numpy._products import vdot as vdot
+    from gradix.numpy._products import vecdot as vecdot
+    from gradix.numpy._products import vecmat as vecmat
+    from gradix.numpy._reductions import all as all
+    from gradix.numpy._reductions import allclose as allclose
+    from gradix.numpy._reductions import amax as amax
+    from gradix.numpy._reductions import amin as amin
+    from gradix.numpy._reductions import any as any
+    from gradix.numpy._reductions import argmax as argmax
+    from gradix.numpy._reductions import argmin as argmin
+    from gradix.numpy._reductions import array_equal as array_equal
+    from gradix.numpy._reductions import array_equiv as array_equiv
+    from gradix.numpy._reductions import count_nonzero as count_nonzero
+    from gradix.numpy._reductions import cumprod as cumprod
+    from gradix.numpy._reductions import cumsum as cumsum
+    from gradix.numpy._reductions import cumulative_prod as cumulative_prod
+    from gradix.numpy._reductions import cumulative_sum as cumulative_sum
+    from gradix.numpy._reductions import max as max
+    from gradix.numpy._reductions import mean as mean
+    from gradix.numpy._reductions import min as min
+    from gradix.numpy._reductions import minmax as minmax
+    from gradix.numpy._reductions import prod as prod
+    from gradix.numpy._reductions import ptp as ptp
+    from gradix.numpy._reductions import std as std
+    from gradix.numpy._reductions import sum as sum
+    from gradix.numpy._reductions import var as var
+    from gradix.numpy._searching import argwhere as argwhere
+    from gradix.numpy._searching import choose as choose
+    from gradix.numpy._searching import compress as compress
+    from gradix.numpy._searching import digitize as digitize
+    from gradix.numpy._searching import extract as extract
+    from gradix.numpy._searching import flatnonzero as flatnonzero
+    from gradix.numpy._searching import mask_indices as mask_indices
+    from gradix.numpy._searching import nonzero as nonzero
+    from gradix.numpy._searching import ravel_multi_index as ravel_multi_index
+    from gradix.numpy._searching import searchsorted as searchsorted
+    from gradix.numpy._searching import unravel_index as unravel_index
+    from gradix.numpy._sets import intersect1d as intersect1d
+    from gradix.numpy._sets import isin as isin
+    from gradix.numpy._sets import setdiff1d as setdiff1d
+    from gradix.numpy._sets import setxor1d as setxor1d
+    from gradix.numpy._sets import union1d as union1d
+    from gradix.numpy._sets import unique as unique
+    from gradix.numpy._sets import unique_all as unique_all
+    from gradix.numpy._sets import unique_counts as unique_counts
+    from gradix.numpy._sets import unique_inverse as unique_inverse
+    from gradix.numpy._sets import unique_values as unique_values
+    from gradix.numpy._shapes import atleast_1d as atleast_1d
+    from gradix.numpy._shapes import atleast_2d as atleast_2d
+    from gradix.numpy._shapes import atleast_3d as atleast_3d
+    from gradix.numpy._shapes import broadcast_arrays as broadcast_arrays
+    from gradix.numpy._shapes import broadcast_to as broadcast_to
+    from gradix.numpy._shapes import expand_dims as expand_dims
+    from gradix.numpy._shapes import flip as flip
+    from gradix.numpy._shapes import fliplr as fliplr
+    from gradix.numpy._shapes import flipud as flipud
+    from gradix.numpy._shapes import isscalar as isscalar
+    from gradix.numpy._shapes import matrix_transpose as matrix_transpose
+    from gradix.numpy._shapes import moveaxis as moveaxis
+    from gradix.numpy._shapes import ndim as ndim
+    from gradix.numpy._shapes import permute_dims as permute_dims
+    from gradix.numpy._shapes import ravel as ravel
+    from gradix.numpy._shapes import reshape as reshape
+    from gradix.numpy._shapes import rollaxis as rollaxis
+    from gradix.numpy._shapes import rot90 as rot90
+    from gradix.numpy._shapes import shape as shape
+    from gradix.numpy._shapes import size as size
+    from gradix.numpy._shapes import squeeze as squeeze
+    from gradix.numpy._shapes import swapaxes as swapaxes
+    from gradix.numpy._shapes import transpose as transpose
+    from gradix.numpy._signal import bartlett as bartlett
+    from gradix.numpy._signal import blackman as blackman
+    from gradix.numpy._signal import convolve as convolve
+    from gradix.numpy._signal import correlate as correlate
+    from gradix.numpy._signal import hamming as hamming
+    from gradix.numpy._signal import hanning as hanning
+    from gradix.numpy._signal import i0 as i0
+    from gradix.numpy._signal import kaiser as kaiser
+    from gradix.numpy._sorting import argpartition as argpartition
+    from gradix.numpy._sorting import argsort as argsort
+    from gradix.numpy._sorting import lexsort as lexsort
+    from gradix.numpy._sorting import median as median
+    from gradix.numpy._sorting import nanmedian as nanmedian
+    from gradix.numpy._sorting import nanpercentile as nanpercentile
+    from gradix.numpy._sorting import nanquantile as nanquantile
+    from gradix.numpy._sorting import partition as partition
+    from gradix.numpy._sorting import percentile as percentile
+    from gradix.numpy._sorting import quantile as quantile
+    from gradix.numpy._sorting import sort as sort
+    from gradix.numpy._sorting import sort_complex as sort_complex
+    from gradix.numpy._sorting import top_k as top_k
+    from gradix.numpy._statistics import average as average
+    from gradix.numpy._statistics import bincount as bincount
+    from gradix.numpy._statistics import corrcoef as corrcoef
+    from gradix.numpy._statistics import cov as cov
+    from gradix.numpy._statistics import histogram as histogram
+    from gradix.numpy._statistics import histogram2d as histogram2d
+    from gradix.numpy._statistics import histogram_bin_edges as histogram_bin_edges
+    from gradix.numpy._statistics import histogramdd as histogramdd
+    from gradix.numpy._ufunc import add as add
+    from gradix.numpy._ufunc import bitwise_and as bitwise_and
+    from gradix.numpy._ufunc import bitwise_or as bitwise_or
+    from gradix.numpy._ufunc import bitwise_xor as bitwise_xor
+    from gradix.numpy._ufunc import frompyfunc as frompyfunc
+    from gradix.numpy._ufunc import logaddexp as logaddexp
+    from gradix.numpy._ufunc import logaddexp2 as logaddexp2
+    from gradix.numpy._ufunc import logical_and as logical_and
+    from gradix.numpy._ufunc import logical_or as logical_or
+    from gradix.numpy._ufunc import logical_xor as logical_xor
+    from gradix.numpy._ufunc import maximum as maximum
+    from gradix.numpy._ufunc import minimum as minimum
+    from gradix.numpy._ufunc import multiply as multiply
+    from gradix.numpy._ufunc import negative as negative
+    from gradix.numpy._ufunc import subtract as subtract
+    from gradix.numpy._ufunc import ufunc as ufunc
+
+    ndarray = _Array
+    __array_api_version__ = _API_VERSION
+    __array_namespace_info__ = _NamespaceInfo
+
+__getattr__ = _lazy_exports(__name__)
+
 _bind_methods()
-
-__getattr__ = _submodule_loader(__name__)

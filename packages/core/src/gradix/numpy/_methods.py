@@ -13,8 +13,7 @@ from gradix._base.source import located
 from gradix._base.tracebacks import hide_own_frames
 from gradix._jit import dlpack
 from gradix._jit.devices import on_device
-from gradix._jit.mesh_plan import committed_sharding
-from gradix._jit.sharded_arrays import addressable_shards, global_shards, sharding_of
+from gradix._jit.sharded_arrays import addressable_shards, committed_sharding, global_shards, sharding_of
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array

@@ -1,5 +1,5 @@
 """SciPy's functions, traceable and differentiable."""
 
-from gradix._base.lazy import submodule_loader
+from gradix._base.lazy import lazy_exports
 
-__getattr__ = submodule_loader(__name__)
+__getattr__ = lazy_exports(__name__)

@@ -26,14 +26,12 @@ from gradix_cpu import routines, runtime
 from gradix_cpu.emit.frame import Frame, Subroutines
 from gradix_cpu.emit.function import I1, I8, I32, I64, METADATA, POINTER, Operand, Type, scalar_type
 from gradix_cpu.emit.lanes import emit_lanes
-from gradix_cpu.emit.statements import StatementEmitter
-from gradix_cpu.emit.summary import Summaries
+from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
+from gradix_cpu.emit.summary import Summaries, call_work
 from gradix_cpu.emit.widths import LanePlan, plan_lanes
 from gradix_cpu.routines.interface import Routine, RoutineContext
 from gradix_cpu.runtime.signals import OUT_OF_MEMORY
 from gradix_cpu.target import Target
-
-ENTRY = "gradix_entry"
 
 _LARGEST_STACK_ARENA = 16 << 10
 _MOST_WORK_UNDER_THE_GIL = 20_000  # A few microseconds.
@@ -41,6 +39,7 @@ _MOST_WORK_UNDER_THE_GIL = 20_000  # A few microseconds.
 # repeated layers do, or if the kernel has so many loops that LLVM's superlinear passes would show.
 _MOST_INLINE_LOOPS = 100
 _LEAST_OUTLINED_WORK = 128
+_LEAST_INTERRUPTIBLE_WORK = LONGEST_UNPOLLED_WORK >> 3  # The work of a routine is only a guess.
 
 _PYTHON_DECLARATIONS = (
     "declare ptr @PyEval_SaveThread()",
@@ -55,7 +54,7 @@ _UNWIND = "unwind"
 
 @dataclass(frozen=True)
 class Module:
-    """LLVM IR that defines `i32 ENTRY(ptr table)`; see `CpuExecutable.entry`."""
+    """LLVM IR that defines `i32 runtime.ENTRY(ptr table)`; see `CpuExecutable.entry`."""
 
     ir: str
     imports: tuple[str, ...]  # The symbols to be found in the runtime or by `routines.resolve_symbol`.
@@ -84,7 +83,8 @@ class _ModuleEmitter:
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.target, self.summaries, self.subroutines = target, Summaries(), Subroutines()
-        self.is_large = self.summaries.of_block(kernel.body).loops > _MOST_INLINE_LOOPS
+        whole = self.summaries.of_block(kernel.body)
+        self.is_large, self.releases_gil = whole.loops > _MOST_INLINE_LOOPS, whole.work > _MOST_WORK_UNDER_THE_GIL
         self.definitions: dict[str, str] = {}
         self.declarations = dict.fromkeys(_PYTHON_DECLARATIONS)
         self._lane_plans: dict[Lanes, LanePlan] = {}
@@ -105,7 +105,8 @@ class _ModuleEmitter:
         key = call.routine, frozenset(call.parameters.items()), tuple(views), in_task
         if key not in self._routines:
             name, target = f"routine{len(self._routines)}_", self.target
-            context = RoutineContext(name, target.vector_bytes, target.vector_registers, target.has_fma, not in_task)
+            vectors = target.vector_bytes, target.vector_registers, target.has_fma
+            context = RoutineContext(name, *vectors, not in_task, call_work(call) > _LEAST_INTERRUPTIBLE_WORK)
             routine = routines.generator(call.routine)(call, context)
             self._routines[key] = name, routine
             self.definitions |= {name: routine.definitions, **dict(routine.shared)}
@@ -125,15 +126,23 @@ class _Frame(Frame):
         self._preamble: list[str] = []
         self._fetched: dict[object, Operand] = {}
 
-    def emit(self, block: Block, emitter: StatementEmitter) -> None:
+    def emit(self, block: Block, emitter: StatementEmitter, polls_first: bool = False) -> None:
         """Emits the function's own block. Each loop fetches afresh what it needs, which keeps live ranges short."""
-        fresh = True
+        if polls_first:
+            self._preamble = self.function.gap()
+            self.poll()
+        fresh, unpolled = True, 0.0
         for statement in block:
             is_compound = bool(inner_blocks(statement))
             if fresh or is_compound:
                 self._preamble, self._fetched = self.function.gap(), {}
             emitter.statement(statement)
             fresh = is_compound or isinstance(statement, Call)
+            if is_compound:  # Loops that are each too short to poll can add up.
+                unpolled += self.summaries.of(statement).work
+                if unpolled > LONGEST_UNPOLLED_WORK:
+                    self.poll()
+                    unpolled = 0
 
     def _fetch(self, key: object, type: Type, instruction: str) -> Operand:
         if key not in self._fetched:
@@ -195,14 +204,13 @@ class _EntryFrame(_Frame):
     def definition(self) -> str:
         f, size = self.function, self.memory.size
         on_heap = size > _LARGEST_STACK_ARENA
-        releases_gil = self.summaries.of_block(self._body).work > _MOST_WORK_UNDER_THE_GIL
         if on_heap:
             self.scratch = f.emit(POINTER, f"call ptr @gradix_acquire(i64 {size})")
             f.branch(f.emit(I1, f"icmp eq {self.scratch}, null"), "exhausted", "ready")
             f.start("ready")
         elif size:
             self.scratch = f.slot("arena", size)
-        thread = f.emit(POINTER, "call ptr @PyEval_SaveThread()") if releases_gil else None
+        thread = f.emit(POINTER, "call ptr @PyEval_SaveThread()") if self.module.releases_gil else None
         opening = f.gap()
         self.emit(self._body, _PlanEmitter(self))
         f.jump(_UNWIND)
@@ -227,7 +235,7 @@ class _EntryFrame(_Frame):
             error = f.emit(POINTER, "load ptr, ptr @PyExc_MemoryError")
             f.do(f"call ptr (ptr, ptr, ...) @PyErr_Format({error}, ptr @exhausted, i64 {size})")
             f.do(f"ret i32 {OUT_OF_MEMORY}")
-        return f"define i32 @{ENTRY}(ptr %table) nounwind {{\n{f.text()}\n}}"
+        return f"define i32 @{runtime.ENTRY}(ptr %table) nounwind {{\n{f.text()}\n}}"
 
 
 class _PlanEmitter(StatementEmitter):
@@ -260,9 +268,9 @@ class _PlanEmitter(StatementEmitter):
             and not (summary.assigned or summary.read)
         )
 
-    def _define(self, inner: _Frame, block: Block) -> tuple[str, Operand]:
+    def _define(self, inner: _Frame, block: Block, polls_first: bool = False) -> tuple[str, Operand]:
         """Emits a function and fills its table. Returns its name and the table."""
-        inner.emit(block, _PlanEmitter(inner))
+        inner.emit(block, _PlanEmitter(inner), polls_first)
         inner.function.do(f"br label %{_UNWIND}\n{_UNWIND}:\nret void")
         table = self.f.slot("table", 8 << len(inner.slots).bit_length())
         for key, slot in inner.slots.items():
@@ -287,15 +295,21 @@ class _PlanEmitter(StatementEmitter):
         inner = _Frame(self._module, self._module.memory_plan(loop.body, in_task=True), in_task=True)
         inner.counters[loop.index] = _INDEX
         inner.values[loop.index] = inner.function.cast("trunc", _INDEX, scalar_type(loop.index.dtype))
-        name, table = self._define(inner, loop.body)
+        name, table = self._define(inner, loop.body, self.summaries.of(loop).work > LONGEST_UNPOLLED_WORK)
         arguments = f"ptr {name}, {table}, i64 {loop.count}, i64 {inner.memory.size}, {self._frame.record()}"
         self._frame.unwind_on(self.f.emit(I32, f"call i32 @gradix_launch({arguments})"))
 
     def _call(self, call: Call) -> None:
         name, routine = self._module.routine(call, self._frame.in_task)
         views = [self.element_pointer(view.buffer, view.start) for view in call.operands + call.results]
+        if routine.is_interruptible:
+            self.f.store(self._frame.record(), self._frame.pointer(call))
         self.f.do(f"call void @{name}({', '.join(map(str, [self._frame.pointer(call), *views]))})")
+        if routine.is_interruptible:
+            self._frame.unwind_on(self.f.load(I32, self._frame.record()))
         if routine.reports_status:
             self._frame.unwind_on(self.f.load(I32, self._frame.pointer(call)))
         if "gradix_parallel" in routine.definitions:
             self._frame.unwind_on(self.f.emit(I32, "call i32 @gradix_parallel_status()"))
+        if self._module.releases_gil:  # A routine may take far longer than its size suggests.
+            self._frame.poll()

@@ -13,6 +13,7 @@ from gradix_cpu.routines.interface import RUNTIME_DECLARATIONS
 from gradix_cpu.runtime import arenas, pool, signals, threads
 from gradix_cpu.target import Target, host_target
 
+ENTRY = "gradix_entry"  # The function that the code of every kernel exports.
 DECLARATIONS = {
     "gradix_parallel": RUNTIME_DECLARATIONS,
     "gradix_parallel_status": "declare i32 @gradix_parallel_status()",

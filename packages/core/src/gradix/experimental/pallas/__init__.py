@@ -1,6 +1,6 @@
 """A language for kernels that work on blocks of arrays, compiled for every back end."""
 
-from gradix._base.lazy import submodule_loader as _submodule_loader
+from gradix._base.lazy import lazy_exports as _lazy_exports
 from gradix._pallas.call import pallas_call as pallas_call
 from gradix._pallas.language import cdiv as cdiv
 from gradix._pallas.language import debug_check as debug_check
@@ -34,4 +34,4 @@ ANY = MemorySpace.ANY
 ds = dslice
 squeezed = Squeezed()
 
-__getattr__ = _submodule_loader(__name__)
+__getattr__ = _lazy_exports(__name__)
