@@ -22,7 +22,7 @@ from gradix_nn.optim._numerics import (
     update_moment,
     update_moment_per_elem_norm,
 )
-from gradix_nn.optim._tree_math import tree_cast, tree_cast_like, tree_full_like, tree_real, tree_zeros_like
+from gradix_nn.optim._tree_math import tree_cast, tree_cast_like, tree_full_like, tree_zeros_like
 
 
 class ScaleByAdamState(NamedTuple):
@@ -58,7 +58,7 @@ class ScaleByLionState(NamedTuple):
 
 
 def _at_rest(params: Params, mu_dtype: Any = None) -> ScaleByAdamState:
-    return ScaleByAdamState(zero_count(), tree_zeros_like(params, mu_dtype), tree_zeros_like(tree_real(params)))
+    return ScaleByAdamState(zero_count(), tree_zeros_like(params, mu_dtype), tree_zeros_like(params))
 
 
 def _advanced(state: Any, updates: Updates, b1: Scalar, b2: Scalar) -> ScaleByAdamState:
@@ -108,7 +108,7 @@ def scale_by_amsgrad(
     """Like `scale_by_adam`, but divides by the largest second moment so far."""
 
     def init(params: Params) -> ScaleByAmsgradState:
-        return ScaleByAmsgradState(*_at_rest(params, mu_dtype), tree_zeros_like(tree_real(params)))
+        return ScaleByAmsgradState(*_at_rest(params, mu_dtype), tree_zeros_like(params))
 
     def update(updates: Updates, state: ScaleByAmsgradState, params: Params = None) -> Any:
         count, mu, nu = _advanced(state, updates, b1, b2)
@@ -180,7 +180,7 @@ def scale_by_yogi(
     """Like `scale_by_adam`, but the second moment moves towards each square by a step proportional to that square."""
 
     def init(params: Params) -> ScaleByAdamState:
-        mu, nu = (tree_full_like(tree, initial_accumulator_value) for tree in (params, tree_real(params)))
+        mu, nu = (tree_full_like(params, initial_accumulator_value) for _ in range(2))
         return ScaleByAdamState(zero_count(), mu, nu)
 
     def update(updates: Updates, state: ScaleByAdamState, params: Params = None) -> Any:

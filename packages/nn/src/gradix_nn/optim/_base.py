@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -115,7 +116,7 @@ def chain(*args: GradientTransformation) -> GradientTransformationExtraArgs:
 
 
 def named_chain(*args: tuple[str, GradientTransformation]) -> GradientTransformationExtraArgs:
-    """Like `chain` for pairs `(name, transformation)`. The state is a dict by name."""
+    """Like `chain` for pairs `(name, transformation)`. The state is an ordered dict by name."""
     names = [name for name, _ in args]
     if len(set(names)) != len(names):
         raise ValueError(f"named_chain needs unique names, but got {names}.")
@@ -123,9 +124,9 @@ def named_chain(*args: tuple[str, GradientTransformation]) -> GradientTransforma
 
     def update(updates: Updates, state: OptState, params: Params | None = None, **extra_args: Any) -> Any:
         updates, states = inner.update(updates, [state[name] for name in names], params, **extra_args)
-        return updates, dict(zip(names, states))
+        return updates, OrderedDict(zip(names, states))
 
-    return GradientTransformationExtraArgs(lambda params: dict(zip(names, inner.init(params))), update)
+    return GradientTransformationExtraArgs(lambda params: OrderedDict(zip(names, inner.init(params))), update)
 
 
 def apply_updates(params: Params, updates: Updates) -> Params:

@@ -144,7 +144,7 @@ def inject_hyperparams(
         }
 
         def make(**values: Any) -> GradientTransformation:
-            call = inspect.BoundArguments(signature, bound.arguments | values)  # type: ignore[arg-type]
+            call = inspect.BoundArguments(signature, bound.arguments | values)
             return inner_factory(*call.args, **call.kwargs)
 
         return _injected(make, numbers, schedules, hyperparam_dtype)

@@ -92,9 +92,16 @@ def sigmoid_focal_loss(logits: Any, labels: Any, *, alpha: Scalar | None = None,
     return loss if alpha is None else (alpha * labels + (1 - alpha) * (1 - labels)) * loss
 
 
+def _for_each_class(where: Any, logits: Any, axis: Axis) -> Any:
+    """A mask that has no axis for the classes chooses whole examples."""
+    is_by_example = where is not None and axis is not None and gnp.ndim(where) != gnp.ndim(logits)
+    return gnp.expand_dims(where, axis) if is_by_example else where
+
+
 def softmax_cross_entropy(logits: Any, labels: Any, axis: Axis = -1, where: Any = None) -> gx.Array:
     """The cross entropy of `softmax(logits)` against distributions `labels`."""
     check_dtype("softmax_cross_entropy", gnp.floating, logits=logits)
+    where = _for_each_class(where, logits, axis)
     return -gnp.sum(labels * nn.log_softmax(logits, axis, where), axis, where=where)
 
 
@@ -111,8 +118,7 @@ def softmax_cross_entropy_with_integer_labels(
     name = "softmax_cross_entropy_with_integer_labels"
     check_dtype(name, gnp.floating, logits=logits)
     check_dtype(name, gnp.integer, labels=labels)
-    if where is not None and gnp.ndim(where) != gnp.ndim(logits) and isinstance(axis, int):
-        where = gnp.expand_dims(where, axis)
+    where = _for_each_class(where, logits, axis)
     axes = np.lib.array_utils.normalize_axis_tuple(axis, gnp.ndim(logits))
     classes = gnp.moveaxis(logits, axes, range(-len(axes), 0))
     classes = classes.reshape(*classes.shape[: -len(axes)], int(np.prod(classes.shape[-len(axes) :])))

@@ -94,9 +94,9 @@ def partition(
 
     def update(updates: Updates, state: PartitionState, params: Params = None, **extra_args: Any) -> Any:
         updates, states = by_label(updates).update(updates, state.inner_states, params, **extra_args)
-        return updates, PartitionState(states)
+        return updates, PartitionState(dict(states))
 
-    return GradientTransformationExtraArgs(lambda params: PartitionState(by_label(params).init(params)), update)
+    return GradientTransformationExtraArgs(lambda params: PartitionState(dict(by_label(params).init(params))), update)
 
 
 def freeze(mask: MaskOrFn) -> GradientTransformationExtraArgs:

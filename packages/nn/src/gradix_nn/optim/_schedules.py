@@ -94,7 +94,7 @@ def _levels(init_value: Scalar, boundaries_and_scales: Mapping[int, float] | Non
     pairs = sorted((boundaries_and_scales or {}).items())
     if any(scale < 0 for _, scale in pairs):
         raise ValueError(f"The scales of a piecewise schedule cannot be negative, but got {boundaries_and_scales}.")
-    levels = itertools.accumulate([scale for _, scale in pairs], lambda x, scale: x * scale, initial=init_value)
+    levels = itertools.accumulate([scale for _, scale in pairs], lambda x, scale: x * scale, initial=1.0 * init_value)
     return [boundary for boundary, _ in pairs], list(levels)
 
 

@@ -104,7 +104,7 @@ class MultiSteps:
 
     def init(self, params: Params) -> MultiStepsState:
         """The state before the first call."""
-        zeros = tree_zeros_like(params, self._dtype)
+        zeros = gx.tree.map(lambda x: gnp.zeros_like(x, None if gnp.iscomplexobj(x) else self._dtype), params)
         _, skip_state = self._should_skip(zeros, zero_count(), params)
         return MultiStepsState(zero_count(), zero_count(), self.inner_opt.init(params), zeros, skip_state)
 

@@ -154,9 +154,8 @@ def tree_split_key_like(rng_key: gx.Array, target_tree: Any) -> Any:
 
 
 def tree_random_like(
-    rng_key: gx.Array, target_tree: Any, sampler: Callable[..., Any] | None = None, dtype: Any = None
+    rng_key: gx.Array, target_tree: Any, sampler: Callable[..., Any] = gx.random.normal, dtype: Any = None
 ) -> Any:
     """A tree of samples `sampler(key, shape, dtype)`, by default standard normal ones."""
-    draw = sampler or gx.random.normal
     keys = tree_split_key_like(rng_key, target_tree)
-    return gx.tree.map(lambda x, key: draw(key, x.shape, x.dtype if dtype is None else dtype), target_tree, keys)
+    return gx.tree.map(lambda x, key: sampler(key, x.shape, x.dtype if dtype is None else dtype), target_tree, keys)
