@@ -94,8 +94,9 @@ def sigmoid_focal_loss(logits: Any, labels: Any, *, alpha: Scalar | None = None,
 
 def _for_each_class(where: Any, logits: Any, axis: Axis) -> Any:
     """A mask that has no axis for the classes chooses whole examples."""
-    is_by_example = where is not None and axis is not None and gnp.ndim(where) != gnp.ndim(logits)
-    return gnp.expand_dims(where, axis) if is_by_example else where
+    if where is None or axis is None or gnp.ndim(where) == gnp.ndim(logits):
+        return where
+    return gnp.expand_dims(where, axis)
 
 
 def softmax_cross_entropy(logits: Any, labels: Any, axis: Axis = -1, where: Any = None) -> gx.Array:
