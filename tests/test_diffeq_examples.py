@@ -42,3 +42,11 @@ def test_the_guide_to_stochastic_equations_runs():
     blocks = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
     assert len(blocks) > 5
     exec("\n".join(blocks), {})  # The blocks assert what the text says of them.
+
+
+def test_the_guide_to_differential_equations_runs(capsys):
+    guide = (ROOT / "docs" / "differential_equations.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), {})
+    printed = capsys.readouterr().out
+    assert "[ True False  True]" in printed
+    assert re.search(r"got to t = 0\.25.*probably blows up there.*\(at index 1\)", printed)

@@ -102,6 +102,14 @@ def test_times_set_the_least_precision_of_the_state():
         assert (mixed.ts.dtype, mixed.ys.dtype) == (single, np.float64)
 
 
+@pytest.mark.parametrize(("solver", "controller"), [(dq.Tsit5(), dq.ConstantStepSize()), (dq.Kvaerno3(), PID)])
+def test_solves_work_under_strict_promotion(solver, controller):
+    options = dict(saveat=dq.SaveAt(ts=[0.5], steps=True, dense=True), stepsize_controller=controller, max_steps=64)
+    with gx.numpy_dtype_promotion("strict"), gx.numpy_rank_promotion("raise"):
+        solution = dq.diffeqsolve(DECAY, solver, gnp.array(0.0), 1, 0.1, gnp.ones(2), **options)
+        np.testing.assert_allclose(solution.evaluate(1.0), np.exp(-1), rtol=1e-4)
+
+
 # Steps
 
 
@@ -269,6 +277,14 @@ def test_the_earliest_of_the_events_in_one_step_wins():
 def test_events_see_true_time_and_keep_to_their_direction(direction, end):
     event = dq.Event(lambda t, y, args, **_: (t + 0.5) * (t + 1.5), FINDER, direction)
     np.testing.assert_allclose(drop(event, -4, -0.2).ts, [end], rtol=1e-5)
+
+
+def test_an_event_is_found_where_newtons_method_cycles():
+    def end(centre):
+        event = dq.Event(lambda t, y, args, **_: gnp.arctan(50 * (t - centre)), FINDER)
+        return drop(event).ts[0]
+
+    np.testing.assert_allclose(gx.value_and_grad(end)(1.2), [1.2, 1], rtol=1e-5)
 
 
 def test_events_that_never_occur_or_hold_at_the_start():

@@ -73,7 +73,8 @@ class ImplicitAdjoint(AbstractAdjoint):
         solution = _constant(integrate(_constant(problem)))
         t, y = trees.row((solution.ts, solution.ys), 0)
         field = lambda y: problem.solver.func(problem.terms, t, y, problem.args)
-        steady, _ = roots.ImplicitAdjoint().apply(lambda root, _: (root, None), field, y)
+        already_found: Any = lambda root, _: (root, None)
+        steady, _ = roots.ImplicitAdjoint().apply(already_found, field, y)
         return tree_at(lambda solution: solution.ys, solution, trees.stack([steady]))
 
 

@@ -29,11 +29,11 @@ class DenseInterpolation(AbstractGlobalInterpolation):
     y0_if_trivial: PyTree
 
     @property
-    def t0(self) -> Array:  # type: ignore[override]
+    def t0(self) -> Array:
         return self.ts[0] * self.direction
 
     @property
-    def t1(self) -> Array:  # type: ignore[override]
+    def t1(self) -> Array:
         return self.ts[self.ts_size - 1] * self.direction
 
     def evaluate(self, t0: Scalar, t1: Scalar | None = None, left: bool = True) -> PyTree:

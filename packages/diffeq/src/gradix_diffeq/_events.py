@@ -13,9 +13,9 @@ from gradix import Array
 from gradix.struct import Module
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._controllers.base import AbstractAdaptiveStepSizeController
-from gradix_diffeq._solution import RESULTS, first_failure
+from gradix_diffeq._solution import RESULTS, first_failure, is_successful
 from gradix_diffeq._trees import PyTree, Scalar
-from gradix_diffeq.roots import AbstractRootFinder, root_find
+from gradix_diffeq.roots import AbstractRootFinder, Bisection, root_find
 
 
 class Event(Module):
@@ -67,17 +67,12 @@ class Watcher:
     ) -> tuple[Array, list[Array], Any]:
         """The earliest root in the last step, from `t0` to `t1`; the conditions met there; and a `RESULTS`."""
 
-        def search(condition: Callable[..., Any]) -> tuple[Array, Any]:
-            assert self.root_finder is not None
+        def root_of(condition: Callable[..., Any], value: Array, hit: Array) -> tuple[Array, Any]:
             function = lambda t, _: self._value(condition, t, within(t))
-            found = root_find(function, self.root_finder, t1, options=dict(lower=t0, upper=t1), throw=False)
-            return found.value, RESULTS.promote(found.result)
+            search = lambda: _bracketed_root(function, self.root_finder, t0, t1)
+            return trees.updated_if(value.dtype != gnp.bool_ and hit, (t1, RESULTS.successful), search)
 
-        outcomes = [
-            trees.updated_if(value.dtype != gnp.bool_ and hit, (t1, RESULTS.successful), lambda: search(condition))  # noqa: B023
-            for condition, value, hit in zip(self.conditions, values, fired)
-        ]
-        times, results = zip(*outcomes)
+        times, results = zip(*map(root_of, self.conditions, values, fired))
         earliest = functools.reduce(lambda a, b: gnp.where(b < a, b, a), times)
         first = [hit & (time == earliest) for hit, time in zip(fired, times)]
         return earliest, first, functools.reduce(first_failure, results)
@@ -94,6 +89,18 @@ class Watcher:
         if value.dtype != gnp.bool_ and not gnp.issubdtype(value.dtype, gnp.floating):
             raise ValueError(f"Event: a condition must return a boolean or a float, but one returned {value.dtype}.")
         return value
+
+
+def _bracketed_root(function: Callable[..., Array], finder: Any, lower: Array, upper: Array) -> tuple[Array, Any]:
+    """A root, and a `RESULTS`. Newton's method can cycle between the ends, so bisection stands behind it."""
+
+    def search(finder: AbstractRootFinder) -> tuple[Array, Any]:
+        found = root_find(function, finder, upper, options=dict(lower=lower, upper=upper), throw=False)
+        return found.value, RESULTS.promote(found.result)
+
+    root, result = search(finder)
+    has_failed = not isinstance(finder, Bisection) and ~is_successful(result)
+    return trees.updated_if(has_failed, (root, result), lambda: search(Bisection(finder.rtol, finder.atol)))
 
 
 def any_of(flags: list[Array]) -> Array:

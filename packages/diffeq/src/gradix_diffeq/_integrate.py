@@ -159,7 +159,7 @@ class _Integration:
             controller_state=controller_state,
             result=first_failure(solver_result, controller_result),
             steps=state.steps + 1,
-            accepted=state.accepted + keep,
+            accepted=trees.where(keep, state.accepted + 1, state.accepted),
         )
         if state.made_jump is not None:
             new = new._replace(made_jump=gnp.where(keep, jumped, state.made_jump))
@@ -179,7 +179,8 @@ class _Integration:
         state = state._replace(records=records, last_step=step if self.locates_event else None)
         if state.dense is not None:  # A rejected step writes the row that the next one overwrites.
             ts = trees.with_row(state.dense[0], state.accepted, state.t)
-            state = state._replace(dense=(ts, trees.with_row(state.dense[1], state.accepted - keep, step.dense_info)))
+            row = trees.where(keep, state.accepted - 1, state.accepted)
+            state = state._replace(dense=(ts, trees.with_row(state.dense[1], row, step.dense_info)))
         if self.watcher is not None:
             values = self.watcher.values(state.t, state.y)
             fired = [keep & hit for hit in self.watcher.fired(state.event_values, values)]

@@ -24,7 +24,11 @@ from gradix_diffeq._trees import PyTree, Scalar
 
 
 class Problem(Module):
-    """All that `diffeqsolve` was given, but for the adjoint. `direction` is 1 or -1, or None until it is computed."""
+    """All that `diffeqsolve` was given, but for the adjoint.
+
+    `direction` is 1 or -1: None until `prepare` has computed it, and a Python integer only if no saved times can lie
+    in an empty interval.
+    """
 
     terms: PyTree
     solver: AbstractSolver

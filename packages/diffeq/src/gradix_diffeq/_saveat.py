@@ -90,7 +90,7 @@ class Record(NamedTuple):
 
     ts: Array
     ys: PyTree
-    count: Array
+    filled: Array  # How many rows are in use.
     passed: Array  # How many of the requested times have been saved.
 
 
@@ -112,7 +112,7 @@ class Recorder:
         if self.requested and is_empty is not False:
             count = gnp.int32(self.sub.t0 + self.requested)
             ts, ys = _fill((record.ts, record.ys), is_empty & (gnp.arange(size) < count), (t0, first))
-            record = Record(ts, ys, gnp.where(is_empty, count, record.count), record.passed)
+            record = Record(ts, ys, gnp.where(is_empty, count, record.filled), record.passed)
         return record
 
     def after_step(
@@ -136,10 +136,10 @@ class Recorder:
         has_last_step = self.sub.steps > 0 and (accepted > 0) & self._is_saved_step(accepted)
         wants_end = self.sub.t1 and (has_last_step is False or ~has_last_step)
         if is_cut_short and (self.requested or self.sub.steps):
-            is_late = (record.ts > t) & (gnp.arange(len(record.ts)) < record.count)
+            is_late = (record.ts > t) & (gnp.arange(len(record.ts)) < record.filled)
             padding = gx.tree.map(lambda leaf: _padding(leaf.dtype), (record.ts, record.ys))
             ts, ys = _fill((record.ts, record.ys), is_late, padding)
-            record = Record(ts, ys, record.count - is_late.sum(dtype=gnp.int32), record.passed)
+            record = Record(ts, ys, record.filled - is_late.sum(dtype=gnp.int32), record.passed)
             wants_end |= has_last_step & is_late.any()
         record = self._append_if(wants_end, record, t, y)
         if trees.is_known(self.direction, 1):
@@ -167,13 +167,17 @@ class Recorder:
 def _append(record: Record, t: Array, value: PyTree) -> Record:
     if not len(record.ts):
         return record
-    ts, ys = trees.with_row((record.ts, record.ys), record.count, (t, value))
-    return Record(ts, ys, record.count + 1, record.passed)
+    ts, ys = trees.with_row((record.ts, record.ys), record.filled, (t, value))
+    return Record(ts, ys, record.filled + 1, record.passed)
 
 
 def _fill(buffers: PyTree, rows: Array, values: PyTree) -> PyTree:
     """Puts `values` in the rows that the mask `rows` marks."""
-    return gx.tree.map(lambda leaf, x: gnp.where(rows.reshape(-1, *[1] * (leaf.ndim - 1)), x, leaf), buffers, values)
+
+    def fill(buffer: Array, value: Scalar) -> Array:
+        return gnp.where(lax.broadcast_in_dim(rows, buffer.shape, (0,)), gnp.broadcast_to(value, buffer.shape), buffer)
+
+    return gx.tree.map(fill, buffers, values)
 
 
 def _padding(dtype: Any) -> Any:

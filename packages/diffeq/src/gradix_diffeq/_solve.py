@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,7 @@ def diffeqsolve(
     `solver_state`, `controller_state` and `made_jump` carry on from an earlier solve that saved them. The call is
     compiled, and cached by its functions and by the types of its arrays, times and initial state.
     """
-    are_known = all(isinstance(t, int | float | np.floating | np.integer) for t in (t0, t1))
-    direction = (1 if t0 < t1 else -1) if are_known and t0 != t1 else None
+    direction = _known_direction(t0, t1)
     t0, t1, dt0, y0 = gx.tree.map(_as_array, (t0, t1, dt0, y0))
     max_steps = int(max_steps) if isinstance(max_steps, np.integer) else max_steps
     problem = Problem(
@@ -66,6 +66,14 @@ def diffeqsolve(
         solver_state, controller_state, made_jump, direction,
     )  # fmt: skip
     return _solve(problem, adjoint)
+
+
+def _known_direction(t0: Scalar, t1: Scalar) -> int | None:
+    """1 or -1 if the times are plain numbers that stay apart in float32, and otherwise None."""
+    are_known = all(isinstance(t, int | float | np.floating | np.integer) for t in (t0, t1))
+    if not are_known or math.isclose(t0, t1, rel_tol=1e-6, abs_tol=1e-37):
+        return None
+    return 1 if t0 < t1 else -1
 
 
 def _as_array(leaf: Any) -> Any:

@@ -45,11 +45,11 @@ class ClipStepSizeController(AbstractAdaptiveStepSizeController):
             raise ValueError("ClipStepSizeController: `store_rejected_steps` must be None or positive.")
 
     @property
-    def rtol(self) -> Scalar:  # type: ignore[override]
+    def rtol(self) -> Scalar:
         return self.controller.rtol
 
     @property
-    def atol(self) -> Scalar:  # type: ignore[override]
+    def atol(self) -> Scalar:
         return self.controller.atol
 
     @property
@@ -137,4 +137,4 @@ def _update(rejected: Stack, keep: Scalar, start: Scalar, end: Scalar) -> Stack:
     top = trees.row(times, count - 1)
     is_new = ~gnp.asarray(keep) & (end < top)
     times = gnp.where(is_new & (gnp.arange(len(times)) == count), lax.stop_gradient(end), times)
-    return times, count + is_new - (start >= top)
+    return times, count + gnp.where(is_new, 1, gnp.where(start >= top, -1, 0))

@@ -53,7 +53,7 @@ class ConstantStepSize(AbstractStepSizeController):
         controller_state: PyTree,
     ) -> Decision:
         steps, start, span, count = controller_state
-        end = start + span * ((steps + 1) / count)
+        end = start + span * ((steps + 1).astype(count.dtype) / count)
         return True, t1, end, False, (steps + 1, start, span, count), RESULTS.successful
 
 

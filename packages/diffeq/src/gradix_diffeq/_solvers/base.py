@@ -95,15 +95,15 @@ class HalfSolver(AbstractAdaptiveSolver[State], AbstractWrappedSolver[State]):
     solver: AbstractSolver
 
     @property
-    def term_structure(self) -> Any:  # type: ignore[override]
+    def term_structure(self) -> Any:
         return self.solver.term_structure
 
     @property
-    def interpolation_cls(self) -> Any:  # type: ignore[override]
+    def interpolation_cls(self) -> Any:
         return self.solver.interpolation_cls
 
     @property
-    def term_compatible_contr_kwargs(self) -> Any:  # type: ignore[override]
+    def term_compatible_contr_kwargs(self) -> Any:
         return self.solver.term_compatible_contr_kwargs
 
     def order(self, terms: PyTree) -> int | None:

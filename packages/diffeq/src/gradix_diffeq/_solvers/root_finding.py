@@ -63,7 +63,9 @@ def with_stepsize_controller_tols(cls: Callable[..., Any]) -> Callable[..., Any]
 def borrow_tolerances(tree: PyTree, controller: Any) -> PyTree:
     """Fills in the settings that the root finders in `tree` have left to the controller."""
     is_adaptive = isinstance(controller, AbstractAdaptiveStepSizeController)
-    is_undecided = lambda node: isinstance(node, VeryChord) and node.patient is None
+
+    def is_undecided(node: Any) -> bool:
+        return isinstance(node, VeryChord) and node.patient is None
 
     def borrow(leaf: Any) -> Any:
         if is_undecided(leaf):

@@ -44,8 +44,8 @@ class _Part:
     def time(self, stage: Scalar) -> Scalar:
         # The end of the step must be exact, since the field may jump right after it.
         if isinstance(stage, int):
-            fraction = float(self.tableau.times[stage])
-            return self.t1 if fraction == 1 else trees.combine([fraction], [self.t1 - self.t0], self.t0)
+            known = self.tableau.times[stage]
+            return self.t1 if known == 1 else trees.combine([known], [self.t1 - self.t0], self.t0)
         fraction = gnp.asarray(self.tableau.times, gnp.result_type(self.t0, self.t1, float))[stage]
         return gnp.where(fraction == 1, self.t1, self.t0 + fraction * (self.t1 - self.t0))
 
@@ -65,7 +65,8 @@ Stages = tuple[Increments, list[PyTree] | None, Any]  # Also the last slope of e
 
 def _weigh(rows: Sequence[np.ndarray], increments: Increments, start: PyTree = None) -> PyTree:
     """The sum of the increments so far, each part's weighted by its row."""
-    return trees.combine(*zip(*(pair for row, k in zip(rows, increments) for pair in zip(row, k))), start=start)
+    weights = np.concatenate([row[: len(k)] for row, k in zip(rows, increments)])
+    return trees.combine(weights, [stage for k in increments for stage in k], start)
 
 
 def _explicit_stages(parts: list[_Part], y0: PyTree, first: list[PyTree] | None) -> Stages:
