@@ -6,7 +6,7 @@ import ctypes
 import json
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from gradix.backend import (
     CallPlan,
     Device,
     Executable,
-    Kernel,
     Machine,
     cpu_device_count,
     current_job,
@@ -28,6 +27,9 @@ from gradix_cpu import fastcall, host, llvm, perf_map, routines, runtime
 from gradix_cpu.routines.interface import panel_bytes
 from gradix_cpu.runtime import ENTRY
 from gradix_cpu.target import Target, current_target
+
+if TYPE_CHECKING:
+    from gradix.backend import Kernel
 
 hide_frames(os.path.dirname(__file__))
 

@@ -7,8 +7,9 @@ import itertools
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from gradix._base.records import dataclass
 
 _BOOLEAN_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
 
@@ -37,6 +38,12 @@ OPTIONS = {
     # Programs name these to be sure of their random streams. There is only one kind.
     "default_prng_impl": Option("threefry2x32", ("threefry2x32",)),
     "threefry_partitionable": Option(True, (True,)),
+    "legacy_prng_key": Option("allow", ("allow",)),
+    "transfer_guard": Option("allow", ("allow",)),
+    "cpu_enable_async_dispatch": Option(False, (False, True)),  # A permission: a call on the CPU is always finished.
+    # Code that is dearer or larger than these is to be cached on disk. All code is.
+    "persistent_cache_min_compile_time_secs": Option(0),
+    "persistent_cache_min_entry_size_bytes": Option(0),
     "platforms": Option(None),
     "default_device": Option(None, affects_tracing=True),  # So that each device has its own compiled calls.
     "num_cpu_devices": Option(None),
@@ -45,6 +52,7 @@ OPTIONS = {
     "use_shardy_partitioner": Option(True, (False, True), affects_tracing=True),  # See `custom_partitioning`.
     "cache_dir": Option(None),
     "enable_compilation_cache": Option(True, (False, True)),
+    "write_reproducers": Option(True, (False, True)),
 }
 _SYNONYMS = {"platform_name": "platforms", "compilation_cache_dir": "cache_dir"}
 
@@ -110,8 +118,18 @@ class Config(threading.local):
     use_shardy_partitioner: bool
     cache_dir: str | None
     enable_compilation_cache: bool
+    write_reproducers: bool
     # `tracing_key()` in one read, for the call path; None while this thread overrides an option.
     process_key: tuple[Any, ...] | None
+
+    @property
+    def x64_enabled(self) -> bool:
+        return self.enable_x64
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Every option's value in this thread, by JAX's name for it."""
+        return {f"jax_{name}": getattr(self, name) for name in OPTIONS}
 
     def update(self, name: str, value: Any) -> None:
         """Sets an option for the process. Its name may start with `gradix_` or `jax_`."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from gradix._base.records import dataclass
 
 
 @dataclass(frozen=True, slots=True)

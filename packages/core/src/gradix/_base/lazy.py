@@ -55,3 +55,15 @@ class LazyModule:
 
     def __getattr__(self, name: str) -> Any:
         return vars(self).setdefault(name, getattr(importlib.import_module(self.__name__), name))
+
+
+class LazyMethod:
+    """Stands for a method of a class until it is first looked up, and then puts what `make` gives in its own place."""
+
+    def __init__(self, cls: type, name: str, make: Callable[[], Any]) -> None:
+        self._class, self._name, self._make = cls, name, make
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        method = self._make()
+        setattr(self._class, self._name, method)
+        return method.__get__(instance, owner)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.dtypes import BOOL, DType
+from gradix._base.records import dataclass
 from gradix._ir.evaluate import QUIET
 from gradix._ir.types import ArrayType
 from gradix._primitives import reference

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gradix._base.records import dataclass
 from gradix.backend.interface import Machine
 
 _SERIES = (

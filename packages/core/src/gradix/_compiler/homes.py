@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from gradix._base.records import dataclass
 from gradix._compiler.regions import Node, Region
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._compiler.updates import updated_operands

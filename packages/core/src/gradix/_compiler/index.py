@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from gradix._base.records import dataclass
 from gradix.backend.kernel import Value
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
+from gradix._base.records import dataclass
 from gradix._compiler.loop_axes import is_large_product
 from gradix._compiler.rewrites import Lookup, Producer
 from gradix._ir.types import ArrayType

@@ -5,10 +5,11 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from gradix._base import dtypes
+from gradix._base.records import dataclass
 from gradix._compiler.cost import REGISTER_LIMIT
 from gradix._control.callback import calls_back
 from gradix._control.cond import Cond

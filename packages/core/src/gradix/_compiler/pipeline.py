@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.records import dataclass
+from gradix._base.source import located
 from gradix._compiler.checks import add_status
 from gradix._compiler.cost import Context
 from gradix._compiler.epilogues import with_biases
@@ -24,6 +25,8 @@ from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
 from gradix.backend.interface import Machine
 from gradix.backend.kernel import Buffer, Kernel
+
+_MOST_ELEMENTS = 2**56  # So that no address overflows.
 
 
 @dataclass
@@ -52,7 +55,10 @@ def lower_program(
     program = simplify(program, machine)
     if machine.library:
         program = with_biases(program, machine.library)
-    is_huge = max(_sizes(program), default=0) >= 2**30
+    largest = max(_sizes(program), default=0)
+    if largest >= _MOST_ELEMENTS:
+        raise MemoryError(located(f"`{name}` needs an array of {largest} elements, which no memory can hold."))
+    is_huge = largest >= 2**30
     unit = Unit(Writer(Context(machine), dtypes.INT64 if is_huge else dtypes.INT32), external)
     arguments = [_whole_buffer(unit.writer, aval) for aval in program.in_avals]
     results = [_whole_buffer(unit.writer, aval) for aval in program.out_avals]

@@ -8,9 +8,10 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeAlias
 
+from gradix._base.records import dataclass
 from gradix._compiler import cost
 from gradix._compiler.cost import Context
 from gradix._compiler.estimate import (

@@ -5,8 +5,9 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gradix._base.records import dataclass
 from gradix._compiler.index import Index, Point, row_major_strides, unflatten, weighted_sum
 from gradix._compiler.sources import Memory, Part
 from gradix._control.scan import Scan

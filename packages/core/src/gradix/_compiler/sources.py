@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gradix._base import dtypes
+from gradix._base.records import dataclass
 from gradix._compiler.cost import SERIAL_STEPS
 from gradix._compiler.index import ZERO, Index, Point, Symbol, row_major_strides, unflatten, weighted_sum
 from gradix._compiler.writer import Writer, constant_points

@@ -6,10 +6,11 @@ import collections
 import enum
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from gradix._base.dtypes import INEXACT
+from gradix._base.records import dataclass
 from gradix._compiler import cost
 from gradix._compiler.elements import is_single_update, is_view, is_window
 from gradix._compiler.loop_axes import CONTROL, Classes, LoopAxis, axis_rule, calls_matmul, carries, loop_axes

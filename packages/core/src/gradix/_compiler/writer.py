@@ -7,9 +7,9 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from gradix._base.dtypes import BOOL, DType
+from gradix._base.records import dataclass
 from gradix._compiler.builder import Builder
 from gradix._compiler.cost import MIN_LANES, OPERATION_COSTS, Context
 from gradix._compiler.index import ZERO, Index, Point, Symbol, Term, unflatten

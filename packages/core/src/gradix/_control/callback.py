@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._control.scan import map_examples
 from gradix._ir.program import NO_EFFECTS, Effects, Program
@@ -85,8 +86,10 @@ class Callback(LibraryPrimitive):
 
 
 def calls_back(program: Program) -> bool:
+    """Whether it runs Python, as an exchange between processes does too."""
+
     def search() -> bool:
         primitives = [equation.primitive for equation in program.equations]
         return any(isinstance(p, Callback) or any(map(calls_back, p.programs)) for p in primitives)
 
-    return program.derived("calls_back", search)
+    return "exchange" in program.effects or program.derived("calls_back", search)

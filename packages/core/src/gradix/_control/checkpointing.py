@@ -9,10 +9,10 @@ while passing over none more than `r` times. The expansion holds one copy of eac
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradix._base.dtypes import FLOAT32, INT32
+from gradix._base.records import dataclass
 from gradix._control import while_loop
 from gradix._control.loop import Residuals
 from gradix._control.min_cut import size_in_bytes

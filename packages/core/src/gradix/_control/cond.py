@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from gradix._base.dtypes import INT32
+from gradix._base.records import dataclass
 from gradix._control import divergence
 from gradix._control.min_cut import cheapest_residuals, size_in_bytes
 from gradix._control.programs import avals_of, check_signature, cut, either, kept, linear_operands

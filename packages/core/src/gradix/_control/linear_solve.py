@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._control.programs import check_signature, cut, linear_operands
 from gradix._ir.evaluate import evaluate_program

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from gradix._base.dtypes import storage
+from gradix._base.records import dataclass
 from gradix._control.loop import Loop, Residuals, TransposedStep, as_program
 from gradix._control.programs import (
     avals_of,

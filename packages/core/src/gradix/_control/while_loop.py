@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from gradix._base.dtypes import BOOL, INT32
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._control import checkpointing, divergence
 from gradix._control.loop import Loop, TransposedStep, batching

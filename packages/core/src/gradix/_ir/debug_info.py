@@ -6,11 +6,11 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_structure
+from gradix._base.records import dataclass
 
 _NO_ARGUMENTS = tree_structure(((), {}))
 

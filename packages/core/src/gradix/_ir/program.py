@@ -6,12 +6,12 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from gradix._base.dtypes import storage
+from gradix._base.records import dataclass
 from gradix._base.source import Location
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.types import ArrayType

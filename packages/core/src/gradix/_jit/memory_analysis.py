@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gradix._base.records import dataclass
 from gradix.backend.interface import Backend
-from gradix.backend.kernel import Buffer
 
 if TYPE_CHECKING:
     from gradix._compiler.pipeline import Lowering
+    from gradix.backend.kernel import Buffer
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._base.pytree import tree_map
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._jit.placement import Placement, backend_of

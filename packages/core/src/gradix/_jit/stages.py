@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradix._base.pytree import PyTreeDef, tree_flatten
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.printer import format_program
 from gradix._ir.program import Atom, Equation, Program, Var
@@ -20,7 +20,9 @@ from gradix._jit.placement import default_backend
 from gradix._jit.shapes import ShapeDtypeStruct
 from gradix._jit.static_leaves import with_static_leaves
 from gradix._sharding.shardings import Sharding, SingleDeviceSharding
+from gradix._tracing.array import Array, as_array
 from gradix._tracing.core import EAGER, state
+from gradix._tracing.staging import replay
 from gradix._transforms.call import Call
 from gradix._transforms.watch import is_watching
 
@@ -50,7 +52,7 @@ class JaxprEquation(NamedTuple):
 class Jaxpr:
     """A traced program, with JAX's names for its parts. Constants stand in the equations, so it is always closed."""
 
-    consts = constvars = ()
+    consts = constvars = literals = ()
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -71,6 +73,15 @@ class Jaxpr:
 
     def __repr__(self) -> str:
         return self.pretty_print()
+
+
+def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any, propagate_source_info: bool = True) -> list[Array]:
+    """Applies a traced program to the leaves of its arguments, under any transformation. It has no `consts`."""
+    arguments = [as_array(x) for x in (*consts, *args)]
+    if len(arguments) != len(jaxpr.in_avals) or not all(x.aval.matches(a) for x, a in zip(arguments, jaxpr.in_avals)):
+        given, needed = (", ".join(map(str, avals)) for avals in ([x.aval for x in arguments], jaxpr.in_avals))
+        raise TypeError(located(f"eval_jaxpr needs arguments of the types ({needed}), but got ({given})."))
+    return replay(jaxpr.program, arguments, propagate_source_info)
 
 
 @dataclass(frozen=True, eq=False)

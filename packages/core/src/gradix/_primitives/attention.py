@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any, ClassVar, NoReturn
 
@@ -16,6 +15,8 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
+from gradix._base.errors import deliberate
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
@@ -88,7 +89,7 @@ class AttentionPrimitive(LibraryPrimitive):
     @staticmethod
     def refuse(reason: str) -> NoReturn:
         problem = f"dot_product_attention: implementation='cudnn' cannot be used, as {reason}"
-        raise NotImplementedError(located(f"{problem}. Leave `implementation` out to let gradix choose."))
+        raise deliberate(NotImplementedError(located(f"{problem}. Leave `implementation` out to let gradix choose.")))
 
     @property
     def _options(self) -> tuple[float, bool, bool, bool]:

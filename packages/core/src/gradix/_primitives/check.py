@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.errors import JaxRuntimeError
+from gradix._base.records import dataclass
 from gradix._base.source import describe, located, user_location
 from gradix._ir.program import Effects
 from gradix._ir.types import ArrayType

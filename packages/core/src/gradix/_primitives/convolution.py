@@ -14,12 +14,13 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise, reference, shape

@@ -7,13 +7,13 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.dtypes import ALL, BOOL, BOOLEAN, COMPLEX, FLOAT, INEXACT, INTEGER, NUMBER, NUMBER_OR_BOOL, DType
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives import reference, shape
@@ -23,6 +23,7 @@ from gradix._tracing.primitive import AxisRule, BatchAxis, Primitive, Tangent
 
 Rule = Callable[..., Any]
 ELEMENTWISE: dict[str, Row] = {}
+_TYPES_KEPT = 512  # By each row.
 
 
 class Elementwise(Primitive):
@@ -81,6 +82,8 @@ class Row(Elementwise):
     def infer(self, *operands: ArrayType) -> ArrayType:
         found = self._types.get(operands)
         if found is None:
+            if len(self._types) >= _TYPES_KEPT:
+                self._types.clear()
             found = self._types[operands] = self._infer(operands, operands)
         return found
 
@@ -357,7 +360,7 @@ make_complex = Row("complex", reference.make_complex, frozenset(_COMPLEX_OF),
                    [lambda ct, x, y: real(ct), lambda ct, x, y: neg(imag(ct))], _COMPLEX_OF.get)
 
 sqrt = Row("sqrt", np.sqrt, INEXACT, _slope(lambda out, x: div(0.5, out)))
-rsqrt = Row("rsqrt", lambda x: 1 / np.sqrt(x), INEXACT, _slope(lambda out, x: mul(mul(-0.5, out), square(out))))
+rsqrt = Row("rsqrt", reference.rsqrt, INEXACT, _slope(lambda out, x: mul(mul(-0.5, out), square(out))))
 cbrt = Row("cbrt", np.cbrt, FLOAT, _slope(lambda out, x: div(1 / 3, square(out))))
 exp = Row("exp", np.exp, INEXACT, _slope(lambda out, x: out))
 exp2 = Row("exp2", reference.exp2, INEXACT, _slope(lambda out, x: mul(out, _LOG_2)))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops

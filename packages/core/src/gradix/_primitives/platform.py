@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.errors import deliberate
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._tracing.primitive import Primitive
@@ -23,7 +23,7 @@ class PlatformIndex(Primitive):
             if name in (platform, None):
                 return position
         problem = f"platform_dependent has branches for {', '.join(map(str, self.platforms))}, but runs on {platform}"
-        raise NotImplementedError(located(f"{problem}. Give it a `default`."))
+        raise deliberate(NotImplementedError(located(f"{problem}. Give it a `default`.")))
 
     def infer(self) -> ArrayType:
         return ArrayType((), dtypes.INT32)

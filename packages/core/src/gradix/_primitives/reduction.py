@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise, reference, shape

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops

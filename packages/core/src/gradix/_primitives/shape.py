@@ -6,13 +6,14 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from gradix._base.dtypes import DType, storage
 from gradix._base.errors import BroadcastError
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._tracing.array import Array, scalar

@@ -1,26 +1,29 @@
 """The primitives that work across a named axis, of a `vmap` or of a mesh.
 
 Batching over the axis replaces each with ordinary primitives on the stacked operands. That one rule serves `vmap`
-and the devices of one process alike.
+and the devices of one process alike. Where the axis runs on through other processes, a second rule adds exchanges.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.config import config
+from gradix._base.errors import deliberate
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._primitives.indexing import Gather, Indexing
 from gradix._primitives.reduction import Reduce
+from gradix._sharding.exchange import SpreadAxis
 from gradix._sharding.types import with_varying
 from gradix._tracing.array import Array, from_numpy
 from gradix._tracing.primitive import AxisRule, BatchAxis, LinearPrimitive, Tangent
@@ -38,7 +41,7 @@ def bound_axes() -> dict[Hashable, int]:
 def raise_unbound(name: Hashable) -> NoReturn:
     known = f" The names in scope are {list(bound_axes())}." if bound_axes() else ""
     fix = "Give it to an enclosing `vmap` or `pmap` as its axis_name, or use a `shard_map` over that mesh axis."
-    raise NameError(located(f"unbound axis name: {name}. {fix}{known}"))
+    raise deliberate(NameError(located(f"unbound axis name: {name}. {fix}{known}")))
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,15 @@ class OverNamedAxis(Collective):
         """The result from the operands of all the examples, and whether it differs between them."""
         raise NotImplementedError
 
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        """Like `across`, for the examples of one process among several."""
+        raise NotImplementedError
+
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Array, bool] | None:
-        return self.across(axis.size, *stack_all(operands, batched, axis.size)) if axis.name == self.axis_name else None
+        if axis.name != self.axis_name:
+            return None
+        stacked = stack_all(operands, batched, axis.size)
+        return self.between(axis, *stacked) if isinstance(axis, SpreadAxis) else self.across(axis.size, *stacked)
 
     def with_batch_axis(self, size: int) -> Self:
         return self
@@ -105,6 +115,9 @@ class AxisIndex(OverNamedAxis):
 
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:
         return shape.Iota((size,), dtypes.INT32)(), True
+
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        return axis.positions(), True
 
 
 @dataclass(frozen=True)
@@ -125,6 +138,9 @@ class AllReduce(OverNamedAxis):
 
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:
         return Reduce(self.combiner, (0,))(*stacked), False
+
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        return axis.combined(self.combiner, Reduce(self.combiner, (0,))(*stacked)), False
 
     def tangent(self, result: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
         total = replace(self, combiner="add")
@@ -154,6 +170,13 @@ class Permute(OverNamedAxis, LinearPrimitive):
         moved = Gather(Indexing((0,), (None,)))(stacked[0], sources)
         if None in self.sources:
             moved = ops.select(shape.pad_rank(ops.lt(sources, 0), moved.ndim, at=1), 0, moved)
+        return moved, True
+
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        moved = axis.exchanged(stacked[0], tuple([k if s is None else s for k, s in enumerate(self.sources)]))
+        if None in self.sources:
+            is_unfed = Gather(Indexing((0,), (None,)))(from_numpy(np.equal(self.sources, None)), axis.positions())
+            moved = ops.select(shape.pad_rank(is_unfed, moved.ndim, at=1), 0, moved)
         return moved, True
 
     def transpose(self, cotangent: Array, x: ArrayType) -> list[Tangent]:
@@ -192,6 +215,9 @@ class AllGather(_AlongDimension):
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:
         return shape.move_axis(stacked[0], 0, self.position), False
 
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        return self.across(self.size, merge_dimensions(axis.gathered(stacked[0]), 0))
+
     def transpose(self, cotangent: Array, x: ArrayType) -> list[Tangent]:
         return [(OwnPart if self.invariant else ReduceScatter)(self.axis_name, self.size, self.position)(cotangent)]
 
@@ -205,6 +231,9 @@ class ReduceScatter(_AlongDimension):
 
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:
         return shape.move_axis(shape.sum_over(stacked[0], [0]), self.position, 0), True
+
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        return axis.scattered("add", split_dimension(self.across(axis.size, *stacked)[0], 0, axis.processes)), True
 
     def transpose(self, cotangent: Array, x: ArrayType) -> list[Tangent]:
         return [AllGather(self.axis_name, self.size, self.position)(cotangent)]
@@ -221,6 +250,11 @@ class AllToAll(_AlongDimension):
         order[0], order[self.position + 1] = self.position + 1, 0
         return shape.transpose(stacked[0], order), True
 
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        by_target = split_dimension(self.across(axis.size, *stacked)[0], 0, axis.processes)
+        by_source = shape.move_axis(axis.exchanged(by_target, "transpose"), 0, self.position + 1)
+        return merge_dimensions(by_source, self.position + 1), True
+
     def transpose(self, cotangent: Array, x: ArrayType) -> list[Tangent]:
         return [self(cotangent)]
 
@@ -233,11 +267,15 @@ class OwnPart(_AlongDimension):
 
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Array, bool] | None:
         if axis.name == self.axis_name and not batched[0]:
-            return shape.move_axis(operands[0], self.position, 0), True
+            parts = shape.move_axis(operands[0], self.position, 0)
+            return Gather(Indexing((0,), (None,)))(parts, axis.positions()) if isinstance(axis, SpreadAxis) else parts, True
         return super().batch(axis, operands, batched)
 
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:
         return Gather(Indexing((self.position + 1,), (None,), 1))(stacked[0], shape.Iota((size,), dtypes.INT32)()), True
+
+    def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
+        return Gather(Indexing((self.position + 1,), (None,), 1))(stacked[0], axis.positions()), True
 
     def transpose(self, cotangent: Array, x: ArrayType) -> list[Tangent]:
         return [AllGather(self.axis_name, self.size, self.position, invariant=True)(cotangent)]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.program import Effects, Program
 from gradix._ir.types import ArrayType

@@ -6,9 +6,10 @@ A `shard_map` is inlined too, between an `Enter` for each operand and a `Leave` 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from gradix._base.records import dataclass
 from gradix._control.callback import Callback, HostFunction
 from gradix._control.cond import Cond
 from gradix._control.scan import Scan
@@ -59,12 +60,6 @@ class Leave(Boundary):
         return x.with_shape(whole_shape(self.region.mesh, self.layout, x.shape))
 
 
-class ExampleMap(Scan):
-    """A loop or a branch for each example of a `vmap`. The devices divide the examples, and not what is inside."""
-
-    name = "scan"
-
-
 def flattened(program: Program, mesh: BaseMesh, finish: Callable[[list[Array]], list[Array]]) -> Program:
     """With plain types, and layouts on this mesh. `finish` is applied to the results."""
 
@@ -73,13 +68,6 @@ def flattened(program: Program, mesh: BaseMesh, finish: Callable[[list[Array]], 
             return trace.constants(finish(replay(prune(program)[0], inputs)))
 
     return prune(stage_closed(run, [aval.plain for aval in program.in_avals]))[0]
-
-
-def needs_mesh(primitive: Any) -> bool:
-    def search(program: Program) -> bool:
-        return program.derived("needs mesh", lambda: any(needs_mesh(eq.primitive) for eq in program.equations))
-
-    return isinstance(primitive, (Reshard, ShardMap, CustomPartitioned)) or any(map(search, primitive.programs))
 
 
 class _Flattening(Trace):
@@ -97,9 +85,8 @@ class _Flattening(Trace):
         """Every device has the whole of a constant. Its sharding only says how to work on it."""
         if type(x.buffer) is not Placed or not x.buffer.is_sharded:
             return ConcreteArray(x.aval.plain, x.buffer)
-        return self._constrained(
-            ConcreteArray(x.aval.plain, x.buffer.fetch()), x.buffer.stacking.sharding, is_hint=True
-        )
+        whole = ConcreteArray(x.aval.plain, x.buffer.fetch())
+        return self._constrained(whole, x.buffer.stacking.sharding, is_hint=True)
 
     def _constrained(self, x: Array, sharding: Sharding, is_hint: bool = False) -> Array:
         layout = translated(sharding, self.mesh, x.ndim)
@@ -128,8 +115,6 @@ class _Flattening(Trace):
                 return self._inlined(primitive, operands)
             if isinstance(primitive, Callback) and self.manual:
                 return _on_each_device(primitive, self.manual, operands)
-            if isinstance(primitive, Scan) and primitive.is_example_map and not needs_mesh(primitive):
-                primitive = ExampleMap(**primitive.parameters)
             return primitive.with_programs(list(map(self._inner, primitive.programs)))(*operands)
 
     def _inlined(self, mapped: ShardMap, operands: Sequence[Array]) -> list[Array]:

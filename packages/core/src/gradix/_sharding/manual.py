@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._control.programs import avals_of, check_signature, cut, kept, linear_operands
 from gradix._ir.evaluate import evaluate_program
@@ -113,7 +114,8 @@ class ShardMap(Retyped):
             return shape.reshape(shape.transpose(x, order), whole_shape(mesh, layout, part.shape))
 
         sizes = {name: mesh.shape[name] for name in self.region.axes}
-        results = over_devices(self.program, sizes, list(map(stacked, operands, self.inputs)), *self.named_axes())
+        axes = [BatchAxis(size, name) for name, size in sizes.items()]
+        results = over_devices(self.program, axes, list(map(stacked, operands, self.inputs)), *self.named_axes())
         return list(map(joined, results, self.outputs, self.program.out_avals))
 
     def named_axes(self) -> tuple[list[Axes], list[Axes]]:

@@ -8,10 +8,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from gradix._base import dtypes
+from gradix._base.records import dataclass
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape

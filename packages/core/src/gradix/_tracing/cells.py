@@ -8,11 +8,12 @@ are therefore pure, their data dependencies keep accesses in order, and no trans
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 from gradix._base.dtypes import DType
 from gradix._base.errors import UnexpectedTracerError
+from gradix._base.records import dataclass
 from gradix._base.source import describe, located, user_location
 from gradix._ir.types import ArrayType, Shape
 from gradix._tracing.array import Array, ConcreteArray, as_array

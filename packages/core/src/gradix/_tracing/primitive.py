@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
+from gradix._base.records import dataclass
 from gradix._ir.program import Operation
 from gradix._ir.types import ArrayType
 from gradix._tracing.array import Array
@@ -44,6 +44,10 @@ class BatchAxis:
     size: int
     name: Hashable = None
     mesh_axes: tuple[Hashable, ...] = ()  # Those that split it.
+
+    def anywhere(self, holds_here: Array) -> Array:
+        """Whether a scalar holds in any of the processes that share the examples."""
+        return holds_here
 
 
 class Primitive(Operation):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.evaluate import evaluate_program
 from gradix._ir.program import Atom, Literal, Program

@@ -10,13 +10,13 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any, ClassVar, TypeAlias
 
 from gradix._base.dtypes import FLOAT0, INEXACT, DType
 from gradix._base.errors import UnexpectedTracerError
 from gradix._base.pytree import tree_flatten, tree_leaves
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import positional_names

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any, ClassVar, NoReturn
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from gradix._base.dtypes import INEXACT
 from gradix._base.pytree import PyTreeDef, broadcast_prefix, tree_flatten, tree_map
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives.check import check

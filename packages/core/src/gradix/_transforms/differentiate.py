@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from gradix._base.dtypes import INEXACT
 from gradix._base.pytree import PyTreeDef, keystr, leaf_paths, tree_flatten
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._base.tracebacks import boundary
 from gradix._base.tree_nodes import Partial

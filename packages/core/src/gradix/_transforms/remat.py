@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradix._base.pytree import tree_map
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.debug_info import positional_names
 from gradix._ir.program import Equation, Program

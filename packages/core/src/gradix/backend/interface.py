@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gradix._base.records import dataclass
 from gradix._ir.types import ArrayType
-from gradix.backend.kernel import Kernel
-from gradix.backend.memory import plan_memory
 from gradix.backend.placed import Placed
+
+if TYPE_CHECKING:
+    from gradix.backend.kernel import Kernel
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ class Backend(ABC):
     on_host: bool = True  # Whether its storage is NumPy arrays. Any other kind is opaque to gradix.
 
     @abstractmethod
-    def devices(self) -> Sequence[Device]: ...
+    def devices(self) -> Sequence[Device]:
+        """Those of this process, as `current_job().devices` numbers them. The first is the default."""
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -143,10 +146,16 @@ class Backend(ABC):
 
     def working_memory(self, kernel: Kernel) -> tuple[int, int]:
         """The bytes of temporaries that a call needs, and those that each thread needs besides."""
+        from gradix.backend.memory import plan_memory
+
         return plan_memory(kernel.body, lambda lanes: 1, lambda call: 0).size, 0
 
     def wait(self, storage: Any) -> None:  # noqa: B027
         """Returns once the storage has its value. Only a back end whose calls return early needs to do anything."""
+
+    def is_ready(self, storage: Any) -> bool:
+        """True only if `wait` would return at once."""
+        return True
 
     def to_dlpack(self, storage: Any) -> Any | None:
         """An object with DLPack's two methods that shares the storage and keeps it from being overwritten.

@@ -8,10 +8,12 @@ is the plan of the whole program: its `Parallel` loops and `Call`s are the launc
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+
+from gradix._base.records import dataclass
 
 # The operations that every back end implements, on bool, integers, float32 and float64. Operands
 # share one dtype unless stated. None traps, whatever its operands.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from gradix._base.records import dataclass
 from gradix.backend.kernel import Allocate, Block, Buffer, Call, Lanes, Load, Parallel, Statement, Store, inner_blocks
 
 ALIGNMENT = 64

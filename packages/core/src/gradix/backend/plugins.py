@@ -7,7 +7,6 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pluggy
@@ -15,6 +14,7 @@ import pluggy
 from gradix._base.config import config
 from gradix._base.entry_points import entry_points
 from gradix._base.installation import FOLDERS, how_to_install
+from gradix._base.records import dataclass
 from gradix.backend.interface import Backend
 
 # Raised whenever `gradix.backend` changes in a way that breaks a plugin.

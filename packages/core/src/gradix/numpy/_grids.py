@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.lazy import LazyMethod
 from gradix._base.source import located
 from gradix._base.tracebacks import hide_own_frames
 from gradix._jit import dlpack
@@ -19,21 +21,7 @@ from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.lax._arguments import as_axis, as_dtype, known, named
 from gradix.lax._elementwise import bitcast_convert_type
-from gradix.numpy import (
-    _conversion,
-    _floats,
-    _indexing,
-    _joining,
-    _logic,
-    _math,
-    _matrices,
-    _namespace,
-    _products,
-    _reductions,
-    _searching,
-    _shapes,
-    _sorting,
-)
+from gradix.numpy import _conversion, _indexing, _joining, _logic, _math, _namespace, _products, _shapes
 from gradix.typing import DTypeLike
 
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, complex)
@@ -61,18 +49,18 @@ _COMPARISONS = {
     "gt": _logic.greater,
     "ge": _logic.greater_equal,
 }
-# Functions whose first argument is the array, by the module that has them.
+# Functions whose first argument is the array, by the module that has them. It loads when one is used.
 _FORWARDED = {
-    _conversion: "copy",
-    _floats: "round",
-    _joining: "repeat",
-    _math: "clip conj conjugate",
-    _matrices: "diagonal trace",
-    _products: "dot",
-    _reductions: "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
-    _searching: "choose nonzero searchsorted",
-    _shapes: "ravel squeeze swapaxes",
-    _sorting: "argpartition argsort sort",
+    "_conversion": "copy",
+    "_floats": "round",
+    "_joining": "repeat",
+    "_math": "clip conj conjugate",
+    "_matrices": "diagonal trace",
+    "_products": "dot",
+    "_reductions": "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
+    "_searching": "choose nonzero searchsorted",
+    "_shapes": "ravel squeeze swapaxes",
+    "_sorting": "argpartition argsort sort",
 }
 
 
@@ -113,7 +101,7 @@ def _iterate(self: Array) -> Iterator[Array]:
 
 
 def _contains(self: Array, value: Any) -> bool:
-    return bool(_reductions.any(_logic.equal(self, value)))
+    return bool(_logic.equal(self, value).any())
 
 
 def _refuse_assignment(self: Array, index: Any, value: Any) -> None:
@@ -122,7 +110,7 @@ def _refuse_assignment(self: Array, index: Any, value: Any) -> None:
 
 
 def _round(self: Array, ndigits: int | None = None) -> Array:
-    return _floats.round(self).astype(int) if ndigits is None else _floats.round(self, ndigits)
+    return self.round().astype(int) if ndigits is None else self.round(ndigits)
 
 
 def astype(self: Array, dtype: DTypeLike | None, copy: bool = False, device: Any = None) -> Array:
@@ -149,6 +137,8 @@ def transpose(self: Array, *axes: Any) -> Array:
 
 def compress(self: Array, condition: Any, axis: int | None = None, **options: Any) -> Array:
     """The slices along an axis for which a vector of conditions holds."""
+    from gradix.numpy import _searching
+
     return _searching.compress(condition, self, axis, **options)
 
 
@@ -191,6 +181,10 @@ def _on_host(name: str, doc: str) -> Callable[..., Any]:
     return named(method, name, doc)
 
 
+def _forwarded(module: str, name: str) -> LazyMethod:
+    return LazyMethod(Array, name, lambda: getattr(importlib.import_module(f"gradix.numpy.{module}"), name))
+
+
 def bind_methods() -> None:
     members: dict[str, Any] = {
         "__getitem__": _indexing.getitem,
@@ -225,7 +219,7 @@ def bind_methods() -> None:
         "tobytes": _on_host("tobytes", "The raw bytes of the elements."),
     }
     members |= {method.__name__: method for method in (astype, compress, reshape, take, to_device, transpose, view)}
-    members |= {name: getattr(module, name) for module, names in _FORWARDED.items() for name in names.split()}
+    members |= {name: _forwarded(module, name) for module, names in _FORWARDED.items() for name in names.split()}
     members |= {f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()}
     members |= {f"__r{name}__": _reflected(name, function) for name, function in _ARITHMETIC.items()}
     for name, member in members.items():

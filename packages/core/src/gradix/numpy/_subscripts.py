@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.errors import BroadcastError, NonConcreteBooleanIndexError
+from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from gradix.backend import Call
+if TYPE_CHECKING:
+    from gradix.backend import Call
 
 # The runtime defines these, and the emitter declares them in every module.
 #
@@ -23,6 +25,8 @@ class RoutineContext:
     vector_registers: int
     has_fma: bool
     may_fork: bool  # False inside a task, where the routine runs on its own thread alone.
+    # If so, `scratch` starts with a pointer to the call record, and the routine returns early once that has a status.
+    is_interruptible: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,10 @@ class Routine:
     # use, as (name, IR) pairs; a module holds each once.
     shared: tuple[tuple[str, str], ...] = ()
     reports_status: bool = False  # Whether it leaves the runtime's status, an `i32`, at the start of `scratch`.
+    is_interruptible: bool = False  # See `RoutineContext`.
 
 
-RoutineGenerator = Callable[[Call, RoutineContext], Routine]
+RoutineGenerator = Callable[["Call", RoutineContext], Routine]
 
 
 def panel_bytes(vector_bytes: int, vector_registers: int) -> int:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
+from gradix._base.records import dataclass
 from gradix._compiler.elementary import exponential, floats, logarithm, trigonometric
 from gradix._compiler.elementary.coefficients import LN2
 from gradix._compiler.elementary.floats import at_least, at_most, flip_sign, is_finite, is_nan
@@ -118,6 +118,7 @@ def modulus(z: Complex) -> Scalar:
 
 def sign(z: Complex) -> Complex:
     w, length, _ = _balanced(z)
+    length = select(abs(z.real).eq(math.inf) & abs(z.imag).eq(math.inf), math.nan, length)  # It has no direction.
     return where(length.eq(0), z, Complex(_direction(w.real, length), _direction(w.imag, length)))
 
 
@@ -135,7 +136,8 @@ def sqrt(z: Complex) -> Complex:
 
 
 def rsqrt(z: Complex) -> Complex:
-    return z.like(1) / sqrt(z)
+    zero = z.real.like(0)
+    return where(_is_infinite(z), Complex(zero, flip_sign(-zero, z.imag)), z.like(1) / sqrt(z))
 
 
 def _rotated(x: Scalar, cosine_factor: Scalar, sine_factor: Scalar, angle: Scalar) -> Complex:
