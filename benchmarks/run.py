@@ -4,9 +4,13 @@
     python benchmarks/run.py --peer-python PEER loops fused.gelu    groups or single workloads
     python benchmarks/run.py --peer-python PEER --only jax          JAX's own times
     python benchmarks/run.py --only gradix                          gradix's own times
+    python benchmarks/run.py --peer-python PEER --warm-start        from a new process to its first result
 
 PEER is a Python that has benchmarks/peer-requirements.txt installed. Each side runs in its own process, with an empty
 compilation cache, and the two take turns. Ratios are JAX's figure over gradix's: above 1, gradix is ahead.
+
+A warm start includes the interpreter, the imports, making the inputs and one call. An earlier process has filled the
+disk cache of each side; that of JAX is set to keep everything.
 """
 
 import argparse
@@ -18,6 +22,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +31,7 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 GROUP_PACKAGES = {"diffeq": "gradix_diffeq", "nn": "gradix_nn"}  # What a group needs besides core.
+FIGURES = {"run_s": "run", "first_s": "first call", "start_s": "warm start"}  # Those of which means are taken.
 
 Row = dict[str, Any]
 
@@ -33,7 +39,9 @@ Row = dict[str, Any]
 class Side:
     """One worker process, which holds one warmed-up workload."""
 
-    def __init__(self, python: str, side: str, file: Path, name: str, size: str, scratch: Path) -> None:
+    def __init__(
+        self, python: str, side: str, file: Path, name: str, size: str, scratch: Path, from_start: bool = False
+    ) -> None:
         self.outputs = scratch / f"{side}.npz"
         self.log = scratch / f"{side}.log"
         env = os.environ | {
@@ -43,12 +51,22 @@ class Side:
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
         env.pop("OPENBLAS_CORETYPE", None)  # A forced older core type would halve either side's BLAS.
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # Else a side that was installed from source is parsed every time.
         command = [python, HERE / "worker.py", side, file, name, size, self.outputs]
+        if from_start:
+            command.append("--from-start")
+            env |= {
+                "JAX_COMPILATION_CACHE_DIR": str(scratch / "jax"),
+                "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+                "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "0",
+            }
+        start = time.perf_counter()
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True, env=env
             )
         self.facts = self.reply()
+        self.ready_s = time.perf_counter() - start
         self.times: list[float] = []
 
     def reply(self) -> Any:
@@ -94,6 +112,19 @@ def measure(file: Path, name: str, pythons: dict[str, str], size: str, rounds: i
     return {side: worker.facts | {"run_s": statistics.median(worker.times)} for side, worker in sides.items()}
 
 
+def measure_warm_start(file: Path, name: str, pythons: dict[str, str], size: str, rounds: int) -> Row:
+    def started(side: str, scratch: str) -> Side:
+        worker = Side(pythons[side], side, file, name, size, Path(scratch), from_start=True)
+        worker.process.communicate()
+        return worker
+
+    with tempfile.TemporaryDirectory() as scratch:
+        _cold, *warm = [{side: started(side, scratch) for side in pythons} for _ in range(1 + rounds)]
+        if len(pythons) == 2:
+            check_agreement(warm[-1]["gradix"].outputs, warm[-1]["jax"].outputs, warm[-1]["jax"].facts["tolerance"])
+    return {side: {"start_s": statistics.median(sides[side].ready_s for sides in warm)} for side in pythons}
+
+
 def workloads(folder: Path) -> Iterator[tuple[Path, str]]:
     """Finds the workloads without importing their files, which need one side's libraries."""
     for file in sorted(folder.glob("[a-z]*.py")):
@@ -114,8 +145,9 @@ def run_workload(file: Path, name: str, pythons: dict[str, str], options: argpar
     package = GROUP_PACKAGES.get(file.stem)
     if package and "gradix" in pythons and not has_package(pythons["gradix"], package):
         return {"missing": package}
+    method = measure_warm_start if options.warm_start else measure
     try:
-        return measure(file, name, pythons, options.size, options.rounds)
+        return method(file, name, pythons, options.size, options.rounds)
     except RuntimeError as error:
         return {"error": str(error)}
 
@@ -130,6 +162,9 @@ def describe(row: Row) -> str:
     if "missing" in row:
         return f"not available: needs the package {row['missing']}"
     side, facts = next(iter(row.items()))
+    if "start_s" in facts:
+        text = f"{side} {facts['start_s'] * 1e3:6.0f} ms"
+        return f"{text} | warm start {ratio(row, 'start_s'):5.2f}x" if len(row) == 2 else text
     text = f"{side} {facts['run_s'] * 1e3:10.4f} ms, first call {facts['first_s'] * 1e3:6.0f} ms"
     if len(row) == 2:
         text += f" | run {ratio(row, 'run_s'):6.2f}x  first call {ratio(row, 'first_s'):5.2f}x"
@@ -139,10 +174,18 @@ def describe(row: Row) -> str:
 
 def print_means(rows: dict[str, Row]) -> None:
     compared = {name: row for name, row in rows.items() if "jax" in row and "gradix" in row}
-    for group in sorted({name.split(".")[0] for name in compared}):
-        members = [row for name, row in compared.items() if name.startswith(group + ".")]
-        run, first = (statistics.geometric_mean(ratio(r, f) for r in members) for f in ("run_s", "first_s"))
-        print(f"geometric mean, {group:16} run {run:6.2f}x  first call {first:5.2f}x")
+    groups: dict[str, list[Row]] = {}
+    for name, row in sorted(compared.items()):
+        groups.setdefault(name.split(".")[0], []).append(row)
+    if len(groups) > 1:
+        groups["all workloads"] = list(compared.values())
+    for group, members in groups.items():
+        means = [
+            f"{label} {statistics.geometric_mean(ratio(row, figure) for row in members):6.2f}x"
+            for figure, label in FIGURES.items()
+            if figure in members[0]["gradix"]
+        ]
+        print(f"geometric mean, {group:16} {'  '.join(means)}")
 
 
 def command_line() -> argparse.ArgumentParser:
@@ -154,6 +197,7 @@ def command_line() -> argparse.ArgumentParser:
     parser.add_argument("--only", choices=["jax", "gradix"], help="time one side, with no comparison")
     parser.add_argument("--workloads", type=Path, default=HERE / "workloads", help="folder with a file for each group")
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds, of which the median is reported")
+    parser.add_argument("--warm-start", action="store_true", help="time new processes that have a warm disk cache")
     parser.add_argument("--json", type=Path, help="file to write all figures to")
     return parser
 

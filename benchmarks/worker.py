@@ -1,4 +1,7 @@
-"""One side of one workload: reports the first call, then times a round for each line that it reads."""
+"""One side of one workload: reports the first call, then times a round for each line that it reads.
+
+With `--from-start`, it does nothing but reach the first result, and says so at once.
+"""
 
 import json
 import os
@@ -24,7 +27,7 @@ def sample(leaf: Any) -> np.ndarray:
     return values.astype(np.complex128 if np.iscomplexobj(values) else np.float64)
 
 
-def serve(file: str, name: str, size: str, outputs: str, reply: Callable[[Any], None]) -> None:
+def serve(file: str, name: str, size: str, outputs: str, from_start: bool, reply: Callable[[Any], None]) -> None:
     import jax  # Which library this is depends on the side, so it cannot be imported sooner.
 
     build = runpy.run_path(file)[name]
@@ -34,7 +37,8 @@ def serve(file: str, name: str, size: str, outputs: str, reply: Callable[[Any], 
     else:
         sizes, x64, tolerance = build.sizes[size], build.x64, build.tolerance
     jax.config.update("jax_enable_x64", x64)
-    jax.block_until_ready(jax.jit(lambda x: x * 3)(np.ones(3, np.float32)))  # Starts the back end.
+    if not from_start:
+        jax.block_until_ready(jax.jit(lambda x: x * 3)(np.ones(3, np.float32)))  # Starts the back end.
     fn, args = build(**sizes)
     jax.block_until_ready(args)
 
@@ -46,7 +50,11 @@ def serve(file: str, name: str, size: str, outputs: str, reply: Callable[[Any], 
         return (time.perf_counter() - start) / calls, result
 
     first_s, result = timed(1)
+    if from_start:
+        reply({"tolerance": tolerance})
     np.savez(outputs, *map(sample, jax.tree.leaves(result)))
+    if from_start:
+        return
     del result
     timed(1)
     calls = max(1, int(ROUND_S / timed(2)[0]))
@@ -56,14 +64,15 @@ def serve(file: str, name: str, size: str, outputs: str, reply: Callable[[Any], 
         reply(timed(calls)[0])
 
 
-def main(side: str, file: str, name: str, size: str, outputs: str) -> None:
+def main(side: str, file: str, name: str, size: str, outputs: str, *flags: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Whatever a workload prints must not be taken for a reply.
     if side == "gradix":
         import gradix.compat
 
         gradix.compat.install()
-    serve(file, name, size, outputs, lambda value: print(json.dumps(value), file=replies, flush=True))
+    from_start = "--from-start" in flags
+    serve(file, name, size, outputs, from_start, lambda value: print(json.dumps(value), file=replies, flush=True))
 
 
 if __name__ == "__main__":

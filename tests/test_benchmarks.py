@@ -17,6 +17,12 @@ def test_a_workload_written_for_jax_is_timed_on_gradix(tmp_path):
     assert json.loads((tmp_path / "figures.json").read_text())["ensembles.escape_time"]["gradix"]["run_s"] > 0
 
 
+def test_a_warm_start_is_timed(tmp_path):
+    result = run("fused.gelu", "--warm-start", "--json", tmp_path / "figures.json")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert json.loads((tmp_path / "figures.json").read_text())["fused.gelu"]["gradix"]["start_s"] > 0
+
+
 def test_a_misspelt_workload_is_refused():
     result = run("loops.rk5")
     assert result.returncode == 2 and "no group or workload loops.rk5" in result.stderr
