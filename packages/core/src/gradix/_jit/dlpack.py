@@ -9,9 +9,8 @@ import numpy as np
 from gradix._base import dlpack, dtypes
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
-from gradix._jit import eager
 from gradix._jit.devices import on_default_device, on_device
-from gradix._jit.placement import Placement, default_backend
+from gradix._jit.placement import Placement, default_backend, default_backend_if_any
 from gradix._tracing.array import Array, ConcreteArray, from_numpy
 from gradix.backend.placed import Placed
 from gradix.backend.plugins import get_backend
@@ -26,7 +25,7 @@ def _placed(x: Array) -> Placed | None:
 
 
 def _on_its_device(x: Array) -> Any | None:
-    if type(x) is ConcreteArray and type(x.buffer) is np.ndarray and eager.default_backend():
+    if type(x) is ConcreteArray and type(x.buffer) is np.ndarray and default_backend_if_any():
         x = Placement(get_backend(), committed=False).put(x)  # A small value may not yet have reached its device.
     placed = _placed(x)
     if placed is None or placed.stacking is not None or x.dtype is dtypes.KEY:

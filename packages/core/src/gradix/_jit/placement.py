@@ -21,7 +21,7 @@ from gradix.backend.plugins import get_backend, is_only_backend
 def backend_of(device: Any, what: str) -> Backend:
     backend = get_backend(device.platform) if isinstance(device, Device) else None
     if backend is None or device not in backend.devices():
-        raise ValueError(located(f"{what} must be one of `gradix.devices(...)`, but got {device!r}."))
+        raise ValueError(located(f"{what} must be one of `gradix.local_devices(...)`, but got {device!r}."))
     return backend
 
 
@@ -30,6 +30,16 @@ def default_backend() -> Backend:
     if device is None or isinstance(device, str):
         return get_backend(device)
     return backend_of(device, "The default device")
+
+
+def default_backend_if_any() -> Backend | None:
+    """None if there is no back end, unless the user has asked for one."""
+    try:
+        return default_backend()
+    except RuntimeError:
+        if config.platforms or config.default_device:
+            raise
+        return None
 
 
 def commitment(arrays: Sequence[Any]) -> Backend | None:

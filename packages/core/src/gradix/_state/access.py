@@ -11,6 +11,7 @@ from gradix._base.source import located
 from gradix._ir.types import ArrayType, Shape
 from gradix._jit import eager
 from gradix._jit.jit import jit
+from gradix._jit.placement import default_backend_if_any
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Indexing
@@ -82,7 +83,7 @@ def _absorbs(aval: ArrayType, x: Array) -> bool:
 
 def updated(x: Array, part: Subscripts, values: Array, combiner: str | None) -> Array:
     """The array with a part replaced or added to. Outside any trace this may delete `x`, to update it in place."""
-    if state.trace is EAGER and x.size >= eager.LARGE and 0 not in part.shape and eager.default_backend():
+    if state.trace is EAGER and x.size >= eager.LARGE and 0 not in part.shape and default_backend_if_any():
         selection = select(part, x.shape)
         if selection.pieces.indices:
             return _scatter_in_place(x, selection.to_pieces(values), *selection.pieces, combiner)
