@@ -36,6 +36,7 @@ DTYPES = {
     "index": ["int32", "int32", "int8", "uint8"],
     "count": ["int32", "int32", "uint8"],
 }
+WIDER = {"float32": "float64", "int32": "int64", "uint32": "uint64", "complex64": "complex128"}
 WITH_SPECIAL_VALUES = ("any", "real", "inexact", "float", "complex")
 SPECIAL_VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5]
 SHAPES = [(3, 4), (3, 4), (3, 4), (5,), (5,), (2, 3, 4), (1, 3), (), (0,), (3, 0)]
@@ -85,8 +86,8 @@ def elements(rng: np.random.Generator, kind: str, dtype: np.dtype, shape: tuple[
 class Draw:
     """One call in the making. With `sizes` it is the typical call at those sizes."""
 
-    def __init__(self, function: str, seed: int, sizes: dict[str, int] | None = None) -> None:
-        self.call, self.typical = Call(function), sizes is not None
+    def __init__(self, function: str, seed: int, sizes: dict[str, int] | None = None, x64: bool = False) -> None:
+        self.call, self.typical, self.x64 = Call(function), sizes is not None, x64
         self.random = random.Random(f"{function} {seed}")
         self.sizes = sizes or {name: self.choose([3, 4, 2, 3, 4, 5, 1, 3, 4, 0]) for name in SMALL}
         self.shape = (self.sizes["n"], self.sizes["m"]) if sizes else self.choose(SHAPES)
@@ -111,6 +112,8 @@ class Draw:
     def array(self, kind: str, sizes: str | None) -> str:
         if kind != "same":
             self.kind, self.dtype = kind, self.choose(DTYPES[kind])
+            if self.x64 and self.chance(0.5):
+                self.dtype = WIDER.get(self.dtype, self.dtype)
         dtype = np.dtype(getattr(ml_dtypes, self.dtype, self.dtype))
         if sizes is None:
             shape = self.shape

@@ -1,6 +1,6 @@
 """Holds the array functions against JAX's, over generated arguments, and fails on an undocumented difference.
 
-python tools/differential/run.py --peer-python PYTHON_WITH_JAX [--timing] [PATTERN]
+python tools/differential/run.py --peer-python PYTHON_WITH_JAX [--x64] [--timing] [PATTERN]
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import collections
 import hashlib
+import os
 import pickle
 import re
 import subprocess
@@ -86,7 +87,8 @@ def compare(gradix: Worker, peer: Worker, functions: list[str], options: argpars
 
     for difference in compare_signatures(gradix, peer, options.pattern):
         report(difference)
-    calls = (Draw(name, seed).fill(TEMPLATES[name]) for seed in range(*options.seeds) for name in functions)
+    draws = (Draw(name, seed, x64=options.x64) for seed in range(*options.seeds) for name in functions)
+    calls = (draw.fill(TEMPLATES[draw.call.function]) for draw in draws)
     for call in calls:
         ours, theirs = gradix.outcome(call), peer.outcome(call)
         counts["calls"] += 1
@@ -124,11 +126,14 @@ def main() -> None:
     parser.add_argument("--seeds", default="0:8", type=lambda text: [*map(int, text.split(":"))], help="START:STOP")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the outcomes of one version of JAX")
     parser.add_argument("--all", action="store_true", help="list the documented differences too")
+    parser.add_argument("--x64", action="store_true", help="in 64-bit mode, with 64-bit arrays among the arguments")
     parser.add_argument("--timing", action="store_true", help="compare speed instead")
     options = parser.parse_args()
     if missing := undocumented():
         sys.exit(f"The documentation does not give the reason for {missing}.")
-    gradix, peer = Worker(sys.executable, "-m", "gradix.compat"), Worker(options.peer_python, cache=options.cache)
+    os.environ["JAX_ENABLE_X64"] = str(int(options.x64))
+    cache = options.cache / "x64" if options.cache and options.x64 else options.cache
+    gradix, peer = Worker(sys.executable, "-m", "gradix.compat"), Worker(options.peer_python, cache=cache)
     functions = [name for name in TEMPLATES if re.search(options.pattern, name)]
     with np.errstate(all="ignore"):
         failures = time_all(gradix, peer, functions) if options.timing else compare(gradix, peer, functions, options)

@@ -78,6 +78,13 @@ def power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
+def rsqrt(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return 1 / np.sqrt(x)
+    zero = np.zeros_like(x.real)
+    return np.where(np.isinf(x), make_complex(zero, -np.copysign(zero, x.imag)), 1 / np.sqrt(x))
+
+
 def sign(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":  # The modulus of a finite number may overflow.
         x = np.where(np.isinf(np.abs(x)), make_complex(x.real / 2, x.imag / 2), x)

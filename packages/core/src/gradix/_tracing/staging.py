@@ -195,7 +195,7 @@ def derived_from(source: Program, step: str, program: Program) -> Program:
 
 
 class _NoTangent(NamedTuple):
-    """Stands for an array of `float0`. That holds no data, so it is part of a result's structure and not a leaf."""
+    """Stands for an array of `float0`. That holds no data, so it is part of a tree's structure and not a leaf."""
 
     shape: Shape
 
@@ -203,7 +203,8 @@ class _NoTangent(NamedTuple):
 register_pytree_node(_NoTangent, lambda node: ((), node.shape), lambda shape, _: np.zeros(shape, FLOAT0))
 
 
-def _flatten_results(tree: Any) -> tuple[list[Any], PyTreeDef]:
+def flatten_data(tree: Any) -> tuple[list[Any], PyTreeDef]:
+    """`tree_flatten` for which an array of `float0` is no leaf."""
     leaves, structure = tree_flatten(tree)
     if not any(map(is_float0, leaves)):
         return leaves, structure
@@ -233,7 +234,7 @@ def stage_call(function: Callable[..., Any], avals: Sequence[Any], info: DebugIn
 
     def flat(*leaves: Array) -> list[Array]:
         args, kwargs = tree_unflatten(info.in_tree, leaves)
-        results, info.out_tree = _flatten_results(function(*args, **kwargs))
+        results, info.out_tree = flatten_data(function(*args, **kwargs))
         return [x if isinstance(x, Array) else _result(x, info) for x in results]
 
     outer, state.location = state.location, None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.exceptions import AxisError  # Both a ValueError and an IndexError, as JAX raises either.
 
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
@@ -72,23 +73,23 @@ def as_shape(name: str, shape: Any) -> Shape:
     return sizes
 
 
-def as_axis(name: str, axis: Any, ndim: int) -> int:
+def as_axis(name: str, axis: Any, ndim: int, error: type[Exception] = AxisError) -> int:
     """An axis, which may count from the end, as a position from the start."""
     position = axis if type(axis) is int else static_int(axis, f"the axis of {name}")
     if not -ndim <= position < ndim:
-        raise ValueError(located(f"{name}: axis {position} is out of bounds for array of dimension {ndim}."))
+        raise error(located(f"{name}: axis {position} is out of bounds for array of dimension {ndim}."))
     return position % ndim
 
 
-def as_axes(name: str, axes: Any, ndim: int) -> tuple[int, ...]:
+def as_axes(name: str, axes: Any, ndim: int, error: type[Exception] = AxisError) -> tuple[int, ...]:
     """Distinct axes in the order given; None stands for all of them."""
     if axes is None:
         return tuple(range(ndim))
     if type(axes) is int:
-        return (as_axis(name, axes, ndim),)
-    positions = tuple([as_axis(name, axis, ndim) for axis in static_ints(axes, f"the axes of {name}")])
+        return (as_axis(name, axes, ndim, error),)
+    positions = tuple([as_axis(name, axis, ndim, error) for axis in static_ints(axes, f"the axes of {name}")])
     if len(set(positions)) < len(positions):
-        raise ValueError(located(f"{name} got a repeated axis in {axes}."))
+        raise error(located(f"{name} got a repeated axis in {axes}."))
     return positions
 
 
@@ -168,3 +169,11 @@ def check_choice(name: str, argument: str, value: Any, choices: Iterable[Any]) -
         raise ValueError(
             located(f"{name}: `{argument}` must be one of {', '.join(map(repr, choices))}, got {value!r}.")
         )
+
+
+def index_dtype_for(name: str, largest: int, dtype: DType) -> DType:
+    """The dtype, if it can hold positions or counts up to `largest`."""
+    if dtype in dtypes.INTEGER and largest > np.iinfo(dtype).max:
+        fix = "Enable 64-bit mode with `gradix.config.update('enable_x64', True)`, or work on parts of the array."
+        raise OverflowError(located(f"{name} may give {largest}, which does not fit in {dtype}. {fix}"))
+    return dtype

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Iterable
 
 from gradix._base import dtypes
@@ -15,10 +17,11 @@ from gradix.typing import ArrayLike
 
 
 def _series(ratios: Iterable[float], x: Array) -> Array:
-    """1 + r1 x (1 + r2 x (1 + ...))"""
-    total: Array = scalar(1, x.dtype, True)
-    for ratio in reversed(list(ratios)):
-        total = ops.add(1, ops.mul(ops.mul(x, ratio), total))
+    """1 + r1 x (1 + r2 x (1 + ...)), with the ratios multiplied out so that each term costs one multiply-add."""
+    *coefficients, last = itertools.accumulate(ratios, operator.mul, initial=1.0)
+    total: Array = scalar(last, x.dtype, True)
+    for coefficient in reversed(coefficients):
+        total = ops.add(coefficient, ops.mul(x, total))
     return total
 
 
@@ -32,7 +35,7 @@ def _scaled_bessel(name: str, order: int, value: ArrayLike) -> Array:
     switch = 19 if x.dtype == dtypes.FLOAT64 else 9  # Hankel's least term is about exp(-2 * switch).
     is_near, terms = ops.lt(ops.abs(x), switch), range(1, 2 * switch + 1)
     near, far = ops.select(is_near, x, 0), ops.select(is_near, switch, ops.abs(x))
-    power = _series([1 / (4 * k * (k + order)) for k in terms], ops.square(near))
+    power = _series([16 / (k * (k + order)) for k in terms], ops.square(ops.mul(near, 1 / 8)))  # No term underflows.
     hankel = _series([((2 * k - 1) ** 2 - 4 * order) / (8 * k) for k in terms], ops.div(1, far))
     if order:
         power, hankel = ops.mul(power, ops.mul(near, 0.5)), ops.mul(hankel, ops.sign(x))

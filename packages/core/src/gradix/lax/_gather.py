@@ -153,5 +153,7 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
     """The elements at positions given by one vector for each of `axes`, along a new first axis. Positions wrap."""
     x = as_operand("index_take", src)
     over = as_axes("index_take", axes, x.ndim)
+    if len(idxs) != len(over) or not all(x.shape[a] for a in over):
+        raise TypeError(located(f"index_take needs a vector for each of the axes {over} of {x.aval}, and none empty."))
     indices = [as_index("index_take", as_operand("index_take", i) % x.shape[a], x.shape[a]) for i, a in zip(idxs, over)]
     return Pieces(Indexing(over, (None,) * len(over)), indices).read(x)

@@ -152,7 +152,7 @@ def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """The operand reversed along these axes."""
     x = as_operand("rev", operand)
-    return shapes.flip(x, as_axes("rev", dimensions, x.ndim))
+    return shapes.flip(x, as_axes("rev", dimensions, x.ndim, TypeError))
 
 
 def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
@@ -160,7 +160,7 @@ def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     parts = as_operands("concatenate", *operands)
     if not parts:
         raise ValueError(located("concatenate needs at least one array."))
-    return shapes.concatenate(parts, as_axis("concatenate", dimension, parts[0].ndim))
+    return shapes.concatenate(parts, as_axis("concatenate", dimension, parts[0].ndim, TypeError))
 
 
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:

@@ -117,6 +117,15 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True)
     return first_in_order("top_k", operand, k, axis, descending=True)
 
 
+def _approximate(
+    name: str, operand: ArrayLike, k: int, axis: int, recall: float, descending: bool
+) -> tuple[Array, Array]:
+    if not 0 < recall <= 1:
+        raise ValueError(located(f"{name} needs a `recall_target` above 0 and at most 1, got {recall}."))
+    x = as_operand(name, operand)
+    return first_in_order(name, x, k, as_axis(name, axis, x.ndim, TypeError), descending)
+
+
 @fused_when_hot
 def approx_max_k(
     operand: ArrayLike,
@@ -127,7 +136,7 @@ def approx_max_k(
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
     """The `k` greatest elements and their positions. The answer is exact, so it meets any recall target."""
-    return first_in_order("approx_max_k", operand, k, reduction_dimension, descending=True)
+    return _approximate("approx_max_k", operand, k, reduction_dimension, recall_target, descending=True)
 
 
 @fused_when_hot
@@ -140,4 +149,4 @@ def approx_min_k(
     aggregate_to_topk: bool = True,
 ) -> tuple[Array, Array]:
     """The `k` least elements and their positions. The answer is exact, so it meets any recall target."""
-    return first_in_order("approx_min_k", operand, k, reduction_dimension, descending=False)
+    return _approximate("approx_min_k", operand, k, reduction_dimension, recall_target, descending=False)

@@ -15,7 +15,7 @@ from gradix._primitives.elementwise import convert
 from gradix._tracing import refinement
 from gradix._tracing.array import Array, as_array, is_array_like
 from gradix._tracing.cells import Mutable, as_operand
-from gradix._tracing.staging import Staged, stage_call
+from gradix._tracing.staging import Staged, flatten_data, stage_call
 
 Argument: TypeAlias = tuple[PyTreeDef, Sequence[ArrayType]]
 _NO_KEYWORDS = tree_structure({})
@@ -29,7 +29,7 @@ def require_callable(operation: str, **functions: Any) -> None:
 
 def flatten_arrays(tree: Any, what: str, references: bool = False) -> tuple[list[Array], PyTreeDef]:
     """The leaves as arrays, or as `references` if those are allowed. `what` names the tree in errors."""
-    leaves, treedef = tree_flatten(tree)
+    leaves, treedef = (tree_flatten if references else flatten_data)(tree)
     if not all(map(is_array_like, leaves)):
         for path, leaf in zip(leaf_paths(treedef), leaves, strict=True):
             if not (references and isinstance(leaf, Mutable)):

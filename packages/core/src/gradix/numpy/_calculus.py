@@ -49,7 +49,8 @@ def diff(
 def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> Array:
     """The differences of neighbours in flattened order, between any values given for the ends."""
     steps = diff(ravel(ary))
-    return concatenate([part for part in (to_begin, steps, to_end) if part is not None], None, steps.dtype)
+    parts = [part for part in (to_begin, steps, to_end) if part is not None]
+    return steps if len(parts) == 1 else concatenate(parts, None, steps.dtype)
 
 
 def _derivative(y: Array, spacing: Array, edge_order: int) -> Array:

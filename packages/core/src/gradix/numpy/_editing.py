@@ -19,7 +19,7 @@ from gradix.numpy._indexing import refuse_in_place, take
 from gradix.numpy._joining import resize
 from gradix.numpy._promotion import truth
 from gradix.numpy._searching import true_positions
-from gradix.numpy._shapes import along, moveaxis, ravel
+from gradix.numpy._shapes import along, broadcast_to, moveaxis, ravel
 from gradix.numpy._sorting import argsort
 from gradix.typing import ArrayLike
 
@@ -35,6 +35,8 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_i
     size = x.shape[axis]
     if assume_unique_indices and host_value(obj) is None:
         return take(x, _others("delete", ravel(obj), size), axis, mode="clip")
+    if type(obj) is int and not -size <= obj < size:  # NumPy raises IndexError and JAX ValueError, and this is both.
+        raise np.exceptions.AxisError(located(f"delete: index {obj} is out of bounds for an axis of size {size}."))
     return take(x, np.delete(np.arange(size), known(obj, "delete without `assume_unique_indices`")), axis)
 
 
@@ -47,6 +49,12 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     if before.ndim > 1 or (before.size and before.dtype not in dtypes.INTEGER):
         raise ValueError(located(f"insert needs a slice, an integer or a vector of them, got {before.aval}."))
     new = new if before.ndim else moveaxis(new, 0, axis)
+    if type(obj) is int:  # Joining slices is much quicker than scattering.
+        head = (slice(None),) * axis
+        new = broadcast_to(new, with_size(x.shape, axis, new.shape[axis]))
+        return ops.convert(
+            shapes.concatenate([x[(*head, slice(obj))], new, x[(*head, slice(obj, None))]], axis), x.dtype, x.weak_type
+        )
     before = ravel(before.astype(int))
     before = ops.select(before < 0, before + size, before).clip(0, size)
     positions = before + (arange(new.shape[axis]) if before.size == 1 else argsort(argsort(before)))

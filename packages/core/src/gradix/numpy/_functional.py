@@ -12,6 +12,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
+from gradix._jit.jit import fused
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix._transforms.vmap import vmap
@@ -123,17 +124,32 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
 
     One further function serves where none holds; without it the result is 0 there.
     """
-    values, conditions = operand("piecewise", x), asarray(condlist, bool)
-    conditions = conditions[None] if conditions.ndim == values.ndim else conditions
+    values = operand("piecewise", x)
+    is_listed = type(condlist) is list and all(isinstance(c, Array) and c.shape == values.shape for c in condlist)
+    conditions = condlist if is_listed else asarray(condlist, bool)
+    conditions = conditions[None] if not is_listed and conditions.ndim == values.ndim else conditions
     if len(funclist) - len(conditions) not in (0, 1):
         count = len(conditions)
         raise ValueError(located(f"piecewise needs {count} or {count + 1} functions, got {len(funclist)}."))
+    pieces = [*funclist, 0][: len(conditions) + 1]
+    if args or kw:
+        pieces = [(lambda value, f=f: f(value, *args, **kw)) if callable(f) else f for f in pieces]
+    functions = tuple([f if callable(f) else None for f in pieces])
+    constants = [None if callable(f) else cast("piecewise", f, values.dtype) for f in pieces]
+    # As in JAX, a function is traced once, unless further arguments make it a new one each time.
+    return (_by_pieces if args or kw else _fused_by_pieces)(values, conditions, constants, functions)
+
+
+def _by_pieces(values: Array, conditions: Any, constants: Sequence[Any], functions: Sequence[Any]) -> Array:
     which = shapes.full(ArrayType(values.shape, dtypes.INT32), len(conditions))
     for number, condition in enumerate(conditions):
         which = where(condition, number, which)
 
-    def branch(piece: Any) -> Callable[[Array], Array]:
-        return lambda value: cast("piecewise", piece(value, *args, **kw) if callable(piece) else piece, values.dtype)
+    def branch(function: Any, constant: Any) -> Callable[[Array], Array]:
+        return lambda value: cast("piecewise", constant if function is None else function(value), values.dtype)
 
-    branches = list(map(branch, [*funclist, 0][: len(conditions) + 1]))
+    branches = list(map(branch, functions, constants))
     return _broadcast_call(lambda number, value: switch(number, branches, value), [which, values], [0, 0])
+
+
+_fused_by_pieces = fused("functions")(_by_pieces)

@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from gradix._base import dtypes
+from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array, scalar
@@ -60,7 +61,9 @@ def _taken(x: Array, positions: Array, fill_value: Any) -> Array:
         fill = cast("`fill_value`", 0 if fill_value is None else fill_value, x.dtype)
         return broadcast_to(fill, positions.shape + x.shape[1:])
     taken, found = x[positions], shapes.pad_rank(positions < len(x), x.ndim, at=1)
-    return ops.select(found, taken, taken[:1] if fill_value is None else cast("`fill_value`", fill_value, x.dtype))
+    return ops.select(
+        found, taken, taken[:1] if fill_value is None else cast("`fill_value`", fill_value, x.dtype, True)
+    )
 
 
 def unique(
@@ -82,6 +85,8 @@ def unique(
     given = operand("unique", ar)
     x, position = along("unique", given, axis)
     x = moveaxis(x, position, 0)
+    if size and not len(x) and fill_value is None:
+        raise ValueError(located(f"unique has no least element of {given.aval} to pad with. Give a `fill_value`."))
     order, first = _sorted_runs(x, equal_nan)
     starts, group = true_positions("unique", first, size), first.cumsum() - 1
     results = [moveaxis(_taken(x[order], starts, fill_value), 0, position)]

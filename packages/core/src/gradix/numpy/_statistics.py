@@ -94,6 +94,7 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0,
     amounts = asarray(1, int) if weights is None else operand("bincount", weights)
     if values.ndim != 1 or (weights is not None and amounts.shape != values.shape):
         raise ValueError(located(f"bincount needs a vector, and weights of its shape if any, got {values.aval}."))
+    minlength = static_int(minlength, "the `minlength` of bincount")
     if length is None:
         length = max(minlength, int(known(values, "bincount without `length`").max(initial=0)) + bool(values.size))
     return zeros(static_int(length, "the `length` of bincount"), amounts.dtype).at[values.clip(0)].add(amounts)

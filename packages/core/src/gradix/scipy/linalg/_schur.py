@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gradix.numpy as gnp
@@ -15,6 +15,7 @@ from gradix._primitives import linalg
 from gradix._primitives.factorisation import as_column, as_row, diagonal
 from gradix._primitives.linalg import adjoint
 from gradix._tracing.array import Array
+from gradix._transforms.custom_jvp import custom_jvp
 from gradix.lax._arguments import check_choice
 from gradix.lax._fft import complex_dtype
 from gradix.numpy._systems import epsilon, inexact, square
@@ -83,13 +84,31 @@ def _triangular_root(t: Array) -> Array:
     return _by_columns(gnp.zeros_like(t), column)
 
 
+@custom_jvp
+def _root(a: Array) -> Array:
+    t, z = schur(a)
+    return z @ _triangular_root(t) @ adjoint(z)
+
+
+@_root.defjvp
+def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """X X = A gives X dX + dX X = dA."""
+    x = _root(*primals)
+    t, z = schur(lax.stop_gradient(x))
+
+    def solve(_: Any, c: Array) -> Array:
+        return z @ _triangular_sylvester(t, t, adjoint(z) @ c @ z) @ adjoint(z)
+
+    return x, lax.custom_linear_solve(lambda dx: x @ dx + dx @ x, tangents[0], solve, lambda _, c: solve(_, c.T).T)
+
+
 @fused("blocksize")
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
     """The principal square roots of square matrices, which are always complex."""
     if blocksize > 1:
         raise NotImplementedError(located("sqrtm has no blocked form. Leave `blocksize` at 1."))
-    t, z = schur(A, "complex")
-    return z @ gnp.vectorize(_triangular_root, signature="(n,n)->(n,n)")(t) @ adjoint(z)
+    (a,) = inexact("sqrtm", A)
+    return gnp.vectorize(_root, signature="(n,n)->(n,n)")(_as_complex(square("sqrtm", a)))
 
 
 @fused()

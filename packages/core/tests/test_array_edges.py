@@ -1,0 +1,56 @@
+"""Edges at which the array functions once departed from JAX's."""
+
+import numpy as np
+import pytest
+
+import gradix as gx
+import gradix.numpy as gnp
+from gradix import lax
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("error", "call"),
+    [
+        (IndexError, lambda: gnp.swapaxes(X, 0, 2)),
+        (ValueError, lambda: gnp.swapaxes(X, 0, 2)),
+        (ValueError, lambda: gnp.delete(X, 2, 0)),
+        (TypeError, lambda: lax.concatenate([X, X], 2)),
+        (TypeError, lambda: lax.rev(X, (2,))),
+        (TypeError, lambda: lax.index_take(X, [np.arange(2)], (0, 1))),
+        (TypeError, lambda: gnp.bincount(np.arange(2), minlength="3", length=4)),
+        (ValueError, lambda: lax.approx_max_k(X, 1, recall_target=1.5)),
+        (ValueError, lambda: gnp.unique(X[:0], size=2)),
+    ],
+)
+def test_a_mistake_raises_the_type_that_jax_does(error, call):
+    with pytest.raises(error):
+        call()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, gx.jit], ids=["eager", "jit"])
+def test_complex_infinities(wrap):
+    z = np.complex64([complex(-np.inf, -np.inf), complex(1, np.inf), 4])
+    np.testing.assert_array_equal(wrap(lax.rsqrt)(z), [0, 0, 0.5])
+    np.testing.assert_array_equal(wrap(lax.sign)(z), [np.nan, 1j, 1])
+
+
+def test_python_numbers_stay_weak():
+    assert gnp.ediff1d(1.5).weak_type and gnp.setdiff1d(-2.0, X, size=3).weak_type
+
+
+@pytest.mark.parametrize("values", [7, [7, 8], [[7], [8], [9]]])
+@pytest.mark.parametrize("position", [0, 1, -1, 3])
+def test_insert_at_a_known_position(position, values):
+    np.testing.assert_array_equal(
+        gnp.insert(X, position, np.array(values), 1), np.insert(X, position, values, 1), strict=True
+    )
+
+
+def test_piecewise_traces_a_function_once_and_follows_its_constants():
+    calls, x = [], gnp.asarray(X)
+    double = lambda v: (calls.append(None), 2 * v)[1]
+    for constant in (5, 6):
+        np.testing.assert_array_equal(gnp.piecewise(x, [x < 2], [double, constant]), np.where(X < 2, 2 * X, constant))
+    assert len(calls) == 1
