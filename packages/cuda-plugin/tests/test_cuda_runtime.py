@@ -48,7 +48,7 @@ def test_calls_return_before_their_work_and_outlive_their_arguments(shim):
     shim.enqueue(shim.stream, lambda: gate.wait(60))
     for _ in range(9):  # Each array returns to the pool while its reader is queued.
         x = f(x)
-    assert not shim.is_idle()
+    assert not shim.is_idle() and not x.is_ready()
     gate.set()
     np.testing.assert_array_equal(x, expected * 1024 + 1023)
 

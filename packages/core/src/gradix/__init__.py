@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from gradix._jit.contexts import debug_infs as debug_infs
     from gradix._jit.contexts import debug_nans as debug_nans
     from gradix._jit.contexts import default_matmul_precision as default_matmul_precision
+    from gradix._jit.contexts import default_prng_impl as default_prng_impl
     from gradix._jit.contexts import disable_jit as disable_jit
+    from gradix._jit.contexts import enable_checks as enable_checks
     from gradix._jit.contexts import enable_x64 as enable_x64
     from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
     from gradix._jit.contexts import explain_cache_misses as explain_cache_misses
@@ -23,13 +25,16 @@ if TYPE_CHECKING:
     from gradix._jit.contexts import named_scope as named_scope
     from gradix._jit.contexts import numpy_dtype_promotion as numpy_dtype_promotion
     from gradix._jit.contexts import numpy_rank_promotion as numpy_rank_promotion
+    from gradix._jit.contexts import threefry_partitionable as threefry_partitionable
     from gradix._jit.devices import block_until_ready as block_until_ready
+    from gradix._jit.devices import copy_to_host_async as copy_to_host_async
     from gradix._jit.devices import default_backend as default_backend
     from gradix._jit.devices import default_device as default_device
     from gradix._jit.devices import device_count as device_count
     from gradix._jit.devices import device_get as device_get
     from gradix._jit.devices import device_put as device_put
     from gradix._jit.devices import devices as devices
+    from gradix._jit.devices import live_arrays as live_arrays
     from gradix._jit.devices import local_device_count as local_device_count
     from gradix._jit.devices import local_devices as local_devices
     from gradix._jit.devices import make_mesh as make_mesh
@@ -78,6 +83,7 @@ if TYPE_CHECKING:
     from gradix.dtypes import float0 as float0
 
     P = _PartitionSpec
+    check_tracer_leaks = checking_leaks
 
 _require_one_version()
 __getattr__ = _lazy_exports(__name__)

@@ -2,4 +2,5 @@
 
 from gradix._jit.contexts import ensure_compile_time_eval as ensure_compile_time_eval
 from gradix._jit.shapes import ShapedArray as ShapedArray
+from gradix._jit.stages import eval_jaxpr as eval_jaxpr
 from gradix._tracing.core import Tracer as Tracer

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gradix.backend import ArrayType, Backend, Device, Executable, Kernel, Machine, disk_cache, hide_frames
+from gradix.backend import ArrayType, Backend, Device, Executable, Kernel, Machine, current_job, disk_cache, hide_frames
 from gradix_cuda import exchange, libraries
 from gradix_cuda.driver import Driver
 from gradix_cuda.emit.module import emit_module
@@ -46,7 +46,7 @@ class CudaBackend(Backend):
         self.machine = replace(MACHINE, library=replace(libraries.LIBRARY, attention_refusal=refusal))
 
     def devices(self) -> Sequence[Device]:
-        return [Device("cuda", 0, self.driver.name)]
+        return current_job().devices("cuda", self.driver.name, 1)
 
     def fingerprint(self) -> str:
         versions = self.driver.toolchain, attention.installed_versions()
@@ -76,6 +76,10 @@ class CudaBackend(Backend):
 
     def wait(self, storage: DeviceArray) -> None:
         self._gpu.wait([storage])
+
+    def is_ready(self, storage: DeviceArray) -> bool:
+        self.driver.activate()
+        return self.driver.is_idle()
 
     def to_dlpack(self, storage: DeviceArray) -> exchange.Exporter:
         return exchange.Exporter(self._gpu, storage)

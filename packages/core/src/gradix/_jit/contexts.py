@@ -39,6 +39,21 @@ def default_matmul_precision(new_val: str | None) -> AbstractContextManager[None
     return config.override("default_matmul_precision", new_val)
 
 
+def enable_checks(new_val: bool = True) -> AbstractContextManager[None]:
+    """Verifies the program after every pass of the compiler."""
+    return config.override("enable_checks", new_val)
+
+
+def default_prng_impl(new_val: str) -> AbstractContextManager[None]:
+    """Names the random generator, which must be "threefry2x32"."""
+    return config.override("default_prng_impl", new_val)
+
+
+def threefry_partitionable(new_val: bool = True) -> AbstractContextManager[None]:
+    """Names the layout of the random streams, which is always the partitionable one."""
+    return config.override("threefry_partitionable", new_val)
+
+
 def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
     """Logs a warning, to the logger "gradix", whenever code is compiled or is loaded from the disk."""
     return config.override("log_compiles", new_val)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -22,39 +23,43 @@ from gradix._tracing import refinement
 from gradix._tracing.array import Array, ConcreteArray, as_array
 from gradix._tracing.core import EAGER, state
 from gradix.backend.interface import Device
+from gradix.backend.job import Job, current_job
 from gradix.backend.plugins import get_backend
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """The devices of a platform, such as "cpu", or of the default one."""
-    return list(get_backend(backend).devices())
+    """The devices of a platform, such as "cpu", or of the default one, in all processes."""
+    return [device for process in current_job().everyone for device in local_devices(process, backend)]
 
 
 def device_count(backend: str | None = None) -> int:
-    """The number of devices of a platform, or of the default one."""
+    """The number of devices of a platform, or of the default one, in all processes."""
     return len(devices(backend))
 
 
 def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
-    """The devices of a platform in one process. There is only this one, whose index is 0."""
-    if process_index not in (None, 0):
-        raise ValueError(located(f"local_devices: there is only the process 0, but got {process_index!r}."))
-    return devices(backend)
+    """The devices of a platform in one process, by default this one."""
+    job, own = current_job(), get_backend(backend).devices()
+    if process_index in (None, job.index):
+        return list(own)
+    if process_index not in job.everyone:
+        raise ValueError(located(f"local_devices: `process_index` must be below {job.count}, got {process_index!r}."))
+    return Job(process_index, job.count).devices(own[0].platform, own[0].device_kind, len(own))
 
 
 def local_device_count(backend: str | None = None) -> int:
     """The number of this process's devices of a platform, or of the default one."""
-    return device_count(backend)
+    return len(local_devices(backend=backend))
 
 
 def process_count(backend: str | None = None) -> int:
-    """The number of processes that have devices of a platform, which is 1."""
+    """The number of processes that have devices of a platform: 1, until `distributed.initialize` is called."""
     return len({device.process_index for device in devices(backend)})
 
 
 def process_index(backend: str | None = None) -> int:
-    """The index of this process among those that have devices of a platform, which is 0."""
-    return devices(backend)[0].process_index
+    """The index of this process among those that have devices of a platform."""
+    return local_devices(backend=backend)[0].process_index
 
 
 def default_backend() -> str:
@@ -152,6 +157,20 @@ def on_default_device(x: Array) -> Array:
 def device_get(x: Any) -> Any:
     """The pytree with its arrays as read-only NumPy arrays. Typed keys and other leaves stay as they are."""
     return tree_map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Array) and leaf.dtype is not KEY else leaf, x)
+
+
+def copy_to_host_async(x: Any) -> Any:
+    """Says that the arrays of a pytree will soon be read on the host, without waiting, and returns the pytree."""
+    for leaf in tree_leaves(x):
+        if type(leaf) is ConcreteArray:
+            leaf.copy_to_host_async()
+    return x
+
+
+def live_arrays(platform: str | None = None) -> list[Array]:
+    """Every array that holds memory, on one platform or on any; among them are constants of gradix's own."""
+    arrays = [x for x in gc.get_objects() if type(x) is ConcreteArray and x.buffer is not None]
+    return [x for x in arrays if platform is None or x.devices() & set(devices(platform))]
 
 
 def block_until_ready(x: Any) -> Any:

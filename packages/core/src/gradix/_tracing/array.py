@@ -156,6 +156,16 @@ class ConcreteArray(Array):
             placed.backend.wait(placed.storage)
         return self
 
+    def is_ready(self) -> bool:
+        """Whether reading the value would not have to wait for a device."""
+        placed = self._placed()
+        return placed is None or placed.backend.is_ready(placed.storage)
+
+    def copy_to_host_async(self) -> None:
+        """Makes the host's copy now if the value is ready, and otherwise leaves that to the first read."""
+        if self.is_ready() and not self._is_partly_here():
+            self.live_buffer()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.aval, self.live_buffer())
 
@@ -163,12 +173,15 @@ class ConcreteArray(Array):
         return format(self.known_value("array")[()], specification) if specification else str(self)
 
     def __str__(self) -> str:
-        return repr(self) if self.aval.dtype is dtypes.KEY else str(self.live_buffer())
+        return repr(self) if self.aval.dtype is dtypes.KEY or self._is_partly_here() else str(self.live_buffer())
+
+    def _is_partly_here(self) -> bool:
+        return type(self.buffer) is Placed and self.buffer.stacking is not None and not self.buffer.stacking.is_whole
 
     def __repr__(self) -> str:
         if self.buffer is None:
             return f"Array({self.aval}, deleted)"
-        if type(self.buffer) is Placed and self.buffer.stacking and not self.buffer.stacking.is_whole:
+        if self._is_partly_here():
             return f"Array(shape={self.shape}, dtype={self.dtype.name})"
         aval, value = self.aval, self.live_buffer()
         if aval.dtype is dtypes.KEY:

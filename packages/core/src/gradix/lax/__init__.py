@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from gradix.lax._compiler_hints import optimization_barrier as optimization_barrier
     from gradix.lax._compiler_hints import platform_dependent as platform_dependent
     from gradix.lax._conv_geometry import ConvDimensionNumbers as ConvDimensionNumbers
+    from gradix.lax._conv_geometry import DimensionNumbers as ConvGeneralDilatedDimensionNumbers  # noqa: F401
     from gradix.lax._conv_geometry import conv_dimension_numbers as conv_dimension_numbers
     from gradix.lax._conv_geometry import padtype_to_pads as padtype_to_pads
     from gradix.lax._convolution import conv as conv
@@ -142,7 +143,9 @@ if TYPE_CHECKING:
     from gradix.lax._loops import map as map
     from gradix.lax._loops import scan as scan
     from gradix.lax._loops import while_loop as while_loop
+    from gradix.lax._products import DotDimensionNumbers as DotDimensionNumbers
     from gradix.lax._products import Precision as Precision
+    from gradix.lax._products import PrecisionLike as PrecisionLike
     from gradix.lax._products import batch_matmul as batch_matmul
     from gradix.lax._products import dot as dot
     from gradix.lax._products import dot_general as dot_general

@@ -22,6 +22,7 @@ from gradix.lax._arguments import as_dtype, operand, static_ints
 from gradix.typing import ArrayLike, DTypeLike
 
 AxisPairs: TypeAlias = tuple[Sequence[int], Sequence[int]]
+DotDimensionNumbers: TypeAlias = tuple[AxisPairs, AxisPairs]
 
 
 class Precision(enum.Enum):
@@ -83,7 +84,7 @@ def general_dot(x_ndim: int, y_ndim: int, contracted: AxisPairs, batch: AxisPair
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
-    dimension_numbers: tuple[AxisPairs, AxisPairs],
+    dimension_numbers: DotDimensionNumbers,
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
     *,
@@ -109,7 +110,7 @@ def dot(
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
     *,
-    dimension_numbers: tuple[AxisPairs, AxisPairs] | None = None,
+    dimension_numbers: DotDimensionNumbers | None = None,
 ) -> Array:
     """The product of vectors or matrices, or `dot_general` if `dimension_numbers` are given."""
     x, y = operand("dot", lhs), operand("dot", rhs)

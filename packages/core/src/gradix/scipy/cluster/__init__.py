@@ -1,0 +1,3 @@
+"""Clustering."""
+
+from gradix.scipy.cluster import vq as vq
