@@ -38,7 +38,7 @@ def test_a_warm_start_loads_neither_the_compiler_nor_what_the_program_does_not_u
     cold, warm = [run(PROGRAM, GRADIX_CACHE_DIR=str(tmp_path), GRADIX_PLATFORMS="cpu") for _ in range(2)]
     assert cold[0] == warm[0]
     compiler = {"gradix._compiler.simplify", "gradix._compiler.writer", "gradix.backend.kernel", "gradix_cpu.emit"}
-    unused = {"gradix._sharding.partition", "gradix._debug", "gradix.numpy._sorting", "importlib.metadata", "scipy"}
+    unused = {"gradix._sharding.partition", "gradix._debug", "gradix.numpy._sorting", "importlib.metadata", "numpy.ma"}
     assert compiler <= set(cold)
     assert not (compiler | unused) & set(warm)
 
@@ -98,6 +98,17 @@ with gx.set_mesh(gx.make_mesh((2,), ("x",))):
     print(gx.typeof(gx.jit(lambda x: x * 2)(x)))
 """
     assert run(script, GRADIX_NUM_CPU_DEVICES="2", GRADIX_PLATFORMS="cpu") == ["float32[4@x]"]
+
+
+def test_lapack_loads_without_scipy_linalg_and_leaves_it_whole():
+    script = """
+import sys, numpy as np, gradix as gx
+values = gx.jit(gx.numpy.linalg.eigvalsh)(np.diag(np.arange(40, dtype="f")))
+print(round(float(values[-1])), "scipy.linalg" in sys.modules)
+import scipy.linalg.cython_lapack
+print("dsyevd" in scipy.linalg.cython_lapack.__pyx_capi__, scipy.linalg.det(2 * np.eye(3)))
+"""
+    assert run(script, GRADIX_PLATFORMS="cpu") == ["39", "False", "True", "8.0"]
 
 
 @pytest.mark.parametrize("zipped", [False, True])

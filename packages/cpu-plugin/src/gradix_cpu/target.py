@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import llvmlite.binding as binding
+
+from gradix.backend import dataclass
 
 # The oldest processor of each kind, and the features of it that the emitter asks about.
 _X86_LEVELS = {

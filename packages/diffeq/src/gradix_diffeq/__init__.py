@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from gradix.extend import hide_frames as _hide_frames
 from gradix.extend import lazy_exports as _lazy_exports
+from gradix_diffeq._solve import diffeqsolve as diffeqsolve
 
 if TYPE_CHECKING:
     from gradix_diffeq._adjoints import AbstractAdjoint as AbstractAdjoint
@@ -60,7 +61,6 @@ if TYPE_CHECKING:
     from gradix_diffeq._solution import is_event as is_event
     from gradix_diffeq._solution import is_okay as is_okay
     from gradix_diffeq._solution import is_successful as is_successful
-    from gradix_diffeq._solve import diffeqsolve as diffeqsolve
     from gradix_diffeq._solvers.base import AbstractAdaptiveSolver as AbstractAdaptiveSolver
     from gradix_diffeq._solvers.base import AbstractImplicitSolver as AbstractImplicitSolver
     from gradix_diffeq._solvers.base import AbstractItoSolver as AbstractItoSolver

@@ -28,17 +28,18 @@ class EntryPoint(NamedTuple):
 
 def entry_points(group: str) -> list[EntryPoint]:
     finders = [finder for finder in sys.meta_path if hasattr(finder, "find_distributions")]
-    if finders != [PathFinder] or any(os.path.isfile(entry) or str(entry).endswith(".egg") for entry in sys.path):
+    path = [entry for entry in sys.path if isinstance(entry, str)]  # Imports too pass over the rest.
+    if finders != [PathFinder] or any(os.path.isfile(entry) or entry.endswith(".egg") for entry in path):
         from importlib import metadata
 
         return [EntryPoint(entry.name, entry.value) for entry in metadata.entry_points(group=group)]
-    return [entry for folder in _metadata_folders() for entry in _declared(folder, group)]
+    return [entry for folder in _metadata_folders(path) for entry in _declared(folder, group)]
 
 
-def _metadata_folders() -> list[str]:
+def _metadata_folders(path: list[str]) -> list[str]:
     """For each distribution, the first on the path."""
     folders: dict[str, str] = {}
-    for entry in sys.path:
+    for entry in path:
         with contextlib.suppress(OSError):
             for name in os.listdir(entry or "."):
                 if name.endswith((".dist-info", ".egg-info")):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -211,7 +212,7 @@ def from_numpy(value: np.ndarray | np.generic, dtype: DType | None = None, weak_
         dtype = dtypes.canonicalize(native)
         if dtype not in dtypes.NUMBER_OR_BOOL:
             raise TypeError(located(f"An array of dtype {value.dtype} is not valid; only numbers and bools are."))
-        if isinstance(value, np.ma.MaskedArray):
+        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):  # It is slow to import.
             raise ValueError(located("Masked arrays are not supported. Fill the masked entries with `.filled(...)`."))
         if dtype is not native and dtype in dtypes.INTEGER and value.size:
             _check_fits(int(value.min()), dtype)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gradix._base.errors import JaxRuntimeError as JaxRuntimeError
     from gradix._base.errors import deliberate as deliberate
     from gradix._base.installation import how_to_install as how_to_install
+    from gradix._base.records import dataclass as dataclass
     from gradix._base.source import hide_frames as hide_frames
     from gradix._base.source import located as located
     from gradix._ir.types import ArrayType as ArrayType

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gradix.backend import dataclass
 from gradix_cpu.emit.function import I32, I64, Function, Operand, Type, constant, constant_vector
 from gradix_cpu.emit.masks import Masks
 from gradix_cpu.target import Target

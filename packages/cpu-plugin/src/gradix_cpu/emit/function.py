@@ -6,10 +6,11 @@ import functools
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from gradix.backend import dataclass
 
 DType: TypeAlias = np.dtype[Any]
 

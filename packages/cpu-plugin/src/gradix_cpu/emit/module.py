@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from gradix.backend import (
     Block,
@@ -18,6 +17,7 @@ from gradix.backend import (
     Statement,
     Value,
     While,
+    dataclass,
     inner_blocks,
     plan_memory,
     walk,
@@ -34,6 +34,7 @@ from gradix_cpu.runtime.signals import OUT_OF_MEMORY
 from gradix_cpu.target import Target
 
 _LARGEST_STACK_ARENA = 16 << 10
+_BEYOND_ANY_MEMORY = 1 << 54  # A larger request is cut to this, which cannot overflow when each thread gets one.
 _MOST_WORK_UNDER_THE_GIL = 20_000  # A few microseconds.
 # A loop that runs long enough to pay for a call becomes a function if it can share that with its like, as
 # repeated layers do, or if the kernel has so many loops that LLVM's superlinear passes would show.
@@ -205,7 +206,7 @@ class _EntryFrame(_Frame):
         f, size = self.function, self.memory.size
         on_heap = size > _LARGEST_STACK_ARENA
         if on_heap:
-            self.scratch = f.emit(POINTER, f"call ptr @gradix_acquire(i64 {size})")
+            self.scratch = f.emit(POINTER, f"call ptr @gradix_acquire(i64 {min(size, _BEYOND_ANY_MEMORY)})")
             f.branch(f.emit(I1, f"icmp eq {self.scratch}, null"), "exhausted", "ready")
             f.start("ready")
         elif size:
@@ -233,7 +234,7 @@ class _EntryFrame(_Frame):
         if on_heap or self.may_unwind:
             f.start("exhausted")
             error = f.emit(POINTER, "load ptr, ptr @PyExc_MemoryError")
-            f.do(f"call ptr (ptr, ptr, ...) @PyErr_Format({error}, ptr @exhausted, i64 {size})")
+            f.do(f"call ptr (ptr, ptr, ...) @PyErr_Format({error}, ptr @exhausted, i64 {min(size, _BEYOND_ANY_MEMORY)})")
             f.do(f"ret i32 {OUT_OF_MEMORY}")
         return f"define i32 @{runtime.ENTRY}(ptr %table) nounwind {{\n{f.text()}\n}}"
 
@@ -296,7 +297,8 @@ class _PlanEmitter(StatementEmitter):
         inner.counters[loop.index] = _INDEX
         inner.values[loop.index] = inner.function.cast("trunc", _INDEX, scalar_type(loop.index.dtype))
         name, table = self._define(inner, loop.body, self.summaries.of(loop).work > LONGEST_UNPOLLED_WORK)
-        arguments = f"ptr {name}, {table}, i64 {loop.count}, i64 {inner.memory.size}, {self._frame.record()}"
+        size = min(inner.memory.size, _BEYOND_ANY_MEMORY)
+        arguments = f"ptr {name}, {table}, i64 {loop.count}, i64 {size}, {self._frame.record()}"
         self._frame.unwind_on(self.f.emit(I32, f"call i32 @gradix_launch({arguments})"))
 
     def _call(self, call: Call) -> None:

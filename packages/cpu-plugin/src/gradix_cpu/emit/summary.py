@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gradix.backend import (
     Assign,
@@ -24,6 +24,7 @@ from gradix.backend import (
     Value,
     Variable,
     While,
+    dataclass,
     inner_blocks,
 )
 
@@ -80,6 +81,12 @@ def _repeats(statement: Statement) -> float:
         case While():
             return math.inf
     return 1
+
+
+def call_work(call: Call) -> float:
+    """Few routines do more for each element than a product of square matrices."""
+    elements = sum(math.prod(view.shape) for view in call.operands + call.results)
+    return math.pow(elements, 1.5) / _TYPICAL_LANES
 
 
 def reports_failure(block: Block) -> bool:
@@ -141,9 +148,8 @@ class Summaries:
                     summary.assigned[statement.variable] = None
                 case Declare():
                     declared.append(statement.variable)
-                case Call():  # No routine does more for each element than a product of square matrices.
-                    elements = sum(math.prod(view.shape) for view in statement.operands + statement.results)
-                    summary.include(Summary(1, elements**1.5 / _TYPICAL_LANES, touches_memory=True))
+                case Call():
+                    summary.include(Summary(1, call_work(statement), touches_memory=True))
                 case If() | For() | While() | Lanes() | Parallel():
                     summary.include(self.of(statement))
         summary.include(Summary(instructions, instructions, max(ready.values(), default=0)))

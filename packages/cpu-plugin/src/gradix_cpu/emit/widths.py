@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
-from gradix.backend import Constant, If, Lanes, Value, walk
+from gradix.backend import Constant, If, Lanes, Value, dataclass, walk
 from gradix_cpu.emit.divergence import Divergence
 from gradix_cpu.emit.summary import Summaries, Summary, reports_failure, upper_bound
 from gradix_cpu.target import Target

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias, overload
 
 import numpy as np
 
+from gradix.backend import dataclass
 from gradix_cpu.routines.interface import Routine, RoutineContext
 
 CACHE_LINE = 64
@@ -147,6 +148,7 @@ class Function:
         self._lines: list[str] = []
         self._block = "entry"
         self._count = 0
+        self._watched: tuple[Value, Value] | None = None
 
     def __str__(self) -> str:
         return "\n".join([self._header, "entry:", *self._stack, *self._lines, "  ret void", "}\n"])
@@ -249,11 +251,29 @@ class Function:
     def call(self, name: str, *arguments: Index) -> None:
         self.do(f'call void @"{name}"({", ".join(map(typed, arguments))})')
 
+    def watch(self, record: Value) -> None:
+        """Makes `poll` heed this call record; see `runtime.signals`."""
+        self._watched = record, self.emit(BYTES, f"load ptr, {record + 8}")
+
+    def poll(self) -> None:
+        """Looks out for signals, and returns if the call is interrupted. It emits nothing unless told to `watch`."""
+        if self._watched:
+            record, attention = self._watched
+            flag = self.emit(I32, f"load atomic i32, {attention} monotonic, align 4")
+            with self.when(self.compare("ne", flag, 0), rarely=True):
+                self.return_on(self.emit(I32, f"call preserve_allcc i32 @gradix_poll({record})"))
+
+    def return_on(self, status: Value) -> None:
+        with self.when(self.compare("ne", status, 0), rarely=True):
+            self.do("ret void")
+            self._begin(self._fresh("unreachable"))
+
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
         """Runs the body only if `condition` holds. Its values are not visible afterwards."""
         then, after = self._fresh("then"), self._fresh("after")
-        self.do(f"br {condition}, label %{then}, label %{after}")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rarely else ""
+        self.do(f"br {condition}, label %{then}, label %{after}{weights}")
         self._begin(then)
         yield
         self.do(f"br label %{after}")
@@ -359,6 +379,10 @@ class RoutineBuilder:
         self.declarations: list[str] = []
         self._tasks: list[Function] = []
         self._shared: dict[str, str] = {}
+        self._record: Value | None = None
+        if context.is_interruptible:
+            self._record = self.entry.emit(BYTES, f"load ptr, {self.scratch.take(I64, 1)}")
+            self.entry.watch(self._record)
 
     def lanes(self, element: Type) -> int:
         """How many elements a vector register holds."""
@@ -382,20 +406,35 @@ class RoutineBuilder:
         entry = self.entry
         if count == 1 or not (fork and self.context.may_fork):
             with entry.range(0, count) as index:
+                entry.poll()
                 yield Task(entry, index, list(captured), self.scratch)
             return
         function = Function(f"{self.context.name}.task{len(self._tasks)}", [PointerTo(I64), I64, BYTES])
         self._tasks.append(function)
-        closure, received = entry.stack(I64, len(captured)), []
-        for slot, value in enumerate(captured):
+        sent = [*captured, self._record] if self._record else captured
+        closure, received = entry.stack(I64, len(sent)), []
+        for slot, value in enumerate(sent):
             entry.store(closure + slot, value)
             received.append(function.emit(value.type, f"load {value.type}, {function.parameters[0] + slot}"))
+        if self._record:
+            function.watch(received.pop())
+            function.poll()
         task = Task(function, function.parameters[1], received, Scratch(function.parameters[2]))
         yield task
-        entry.call("gradix_parallel", entry.literal(BYTES, f'@"{function.name}"'), closure, count, task.scratch.size)
+        self._launch(entry.literal(BYTES, f'@"{function.name}"'), closure, count, task.scratch.size)
+
+    def _launch(self, *job: Index) -> None:
+        """If tasks were left undone, what follows them must not run."""
+        entry = self.entry
+        if self._record is None:
+            entry.call("gradix_parallel", *job)
+            return
+        status = entry.emit(I32, f"call i32 @gradix_launch({', '.join(map(typed, job))}, {self._record})")
+        with entry.when(entry.compare("ne", status, 0), rarely=True):
+            entry.store(self._record.pointing_to(I32), status)
+        entry.return_on(status)
 
     def finish(self, reports_status: bool = False) -> Routine:
         definitions = "".join(map(str, [self.entry, *self._tasks]))
-        return Routine(
-            definitions, self.scratch.size, tuple(self.declarations), tuple(self._shared.items()), reports_status
-        )
+        declarations, shared = tuple(self.declarations), tuple(self._shared.items())
+        return Routine(definitions, self.scratch.size, declarations, shared, reports_status, self._record is not None)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
+from gradix.backend import dataclass
 from gradix_cpu.routines.builder import Index, RoutineBuilder, Task, Type, Value, ceil_div
 from gradix_cpu.routines.gemm import Matrix, even_block
 from gradix_cpu.routines.matmul import MAX_TASKS, MIN_TASK_WORK, sum_rows

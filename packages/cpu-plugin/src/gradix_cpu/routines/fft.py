@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import cast
 
-from gradix.backend import Call
+from gradix.backend import Call, dataclass
 from gradix_cpu.routines.builder import CACHE_LINE, Index, RoutineBuilder, Type, Value, ceil_div
 from gradix_cpu.routines.interface import Routine, RoutineContext
 from gradix_cpu.routines.stockham import Transformer

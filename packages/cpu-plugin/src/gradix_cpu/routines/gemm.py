@@ -7,8 +7,9 @@ one strip of A after another sits in L1 and sweeps across it, writing C along it
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gradix.backend import dataclass
 from gradix_cpu.routines.builder import Function, Index, RoutineBuilder, Scratch, Type, Value, ceil_div, round_up
 from gradix_cpu.routines.interface import RoutineContext, panel_bytes
 from gradix_cpu.routines.microkernels import Tile, inner_product_kernel, outer_product_kernel
@@ -158,6 +159,7 @@ class Gemm:
     def sweep(self, f: Function, a: Panels, b: Panels, c: Matrix, shape: tuple[Index, ...], add: Index) -> None:
         """One block, with no copies: whole panels of B, then the narrow last one."""
         rows, columns, depth = shape
+        f.poll()
         for tile, first, count in self._column_parts(f, columns, self.columns % self.tile.columns):
             f.call(
                 outer_product_kernel(self.builder, self.element, tile),

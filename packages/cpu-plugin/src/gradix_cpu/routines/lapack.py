@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
+import functools
+import importlib.machinery
+import importlib.util
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gradix.backend import Call
+from gradix.backend import Call, dataclass, deliberate, located
 from gradix_cpu.routines.builder import BOOL, I8, I32, Function, Index, PointerTo, RoutineBuilder, Type, Value
 from gradix_cpu.routines.interface import Routine, RoutineContext
 
@@ -23,12 +26,25 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+@functools.cache
+def _extension(name: str) -> Any:
+    """A compiled module of `scipy.linalg`, if possible without that package, which takes ten times as long to load."""
+    package = None if "scipy.linalg" in sys.modules else importlib.util.find_spec("scipy.linalg")
+    spec = package and importlib.machinery.PathFinder.find_spec(name, package.submodule_search_locations)
+    if spec is None or spec.loader is None:
+        return importlib.import_module(name)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    sys.modules.pop(name, None)  # Cython has put it there, so that a later import would not bind it in its package.
+    return module
+
+
 def symbol_address(symbol: str) -> int:
     """For `lapack_<name>`, where the name is that of a BLAS or LAPACK function, or one of the thread controls."""
     name = symbol.removeprefix("lapack_")
     if name == "thread_state":
         return ctypes.addressof(_THREAD_STATE)
-    blas, lapack = (importlib.import_module(f"scipy.linalg.cython_{library}") for library in ("blas", "lapack"))
+    blas, lapack = (_extension(f"scipy.linalg.cython_{library}") for library in ("blas", "lapack"))
     if name.endswith("_num_threads"):
         library = ctypes.CDLL(blas.__file__)
         found = (getattr(library, f"{prefix}openblas_{name}", None) for prefix in ("scipy_", ""))
@@ -156,7 +172,8 @@ class Lapack:
 
 def check_length(length: int) -> None:
     if not 0 < length < 2**31:
-        raise ValueError("This matrix is too large to factorise: LAPACK counts its workspace with 32-bit integers.")
+        problem = "This matrix is too large to factorise: LAPACK counts its workspace with 32-bit integers."
+        raise deliberate(ValueError(located(problem)))
 
 
 def generate_from(bodies: Mapping[str, Callable[[Lapack, Call], None]], call: Call, context: RoutineContext) -> Routine:

@@ -7,9 +7,9 @@ stores the same numbers twice, which is harmless because every load of C precede
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
+from gradix.backend import dataclass
 from gradix_cpu.routines.builder import I64, Function, Index, PointerTo, RoutineBuilder, Type, Value
 
 

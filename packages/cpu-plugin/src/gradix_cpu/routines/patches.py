@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from gradix.backend import dataclass
 from gradix_cpu.routines.builder import Function, Index, Value
 from gradix_cpu.routines.gemm import Matrix
 
 Range = tuple[Index, Index]
+_POLLED_PATCH = 256  # Beside moving this many elements, a check for signals costs nothing.
 
 
 class Pixels(NamedTuple):
@@ -100,6 +101,8 @@ class Windows:
         limits[0] = pixels.band or limits[0]
         clipped = [k for k, axis in enumerate(self.axes) if axis.overhangs or limits[k] != (0, axis.inputs)]
         with f.range(0, pixels.size, nonempty=True) as row:
+            if self.patch_size >= _POLLED_PATCH:
+                f.poll()
             image, origins = self._locate(f, images, pixels.first + row)
             taps: list[Range] = [(0, axis.taps) for axis in self.axes]
             slack: Index = 0  # Negative where the window overhangs.

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-from gradix.backend import Call
+from gradix.backend import Call, dataclass
 from gradix_cpu.routines.builder import I32, I64, Function, Index, RoutineBuilder, Task, Type, Value, ceil_div, round_up
 from gradix_cpu.routines.interface import Routine, RoutineContext
 
@@ -115,6 +114,7 @@ class _RadixSort:
             f, (records, key, differences) = task.function, task.captured
             reference = word(f, key)
             with f.loop(*self._bounds(task), 1, [f.value(0)], nonempty=True) as loop:
+                f.poll()
                 index = loop.index if is_first else self._index(f, f.load(records + loop.index))
                 high = word(f, key + index)
                 f.store(records + loop.index, f.binary("or", high, index))
@@ -171,6 +171,7 @@ class _RadixSort:
     @contextmanager
     def _each_record(self, captured: Sequence[Value]) -> Iterator[tuple[Task, Index]]:
         with self.builder.tasks(self.chunks, captured) as task, task.function.range(*self._bounds(task)) as i:
+            task.function.poll()
             yield task, i
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gradix.backend import dataclass
 from gradix_cpu.routines import twiddles
 from gradix_cpu.routines.builder import Function, Index, PointerTo, RoutineBuilder, Scratch, Type, Value
 from gradix_cpu.routines.butterflies import butterfly, conjugate, constant, multiply, plus_and_minus, rearranged
@@ -79,6 +80,7 @@ class Transformer:
         places = [source, *itertools.islice(itertools.cycle(spares), len(radices) - 1), target]
         groups = math.prod(radices)
         for radix, (before, after) in zip(radices, itertools.pairwise(places), strict=True):
+            self.f.poll()
             groups //= radix
             is_short = 2 * run <= self.lanes and groups > 1 and radix in _UNROLLED
             (self._pass_across_groups if is_short else self._pass_along_runs)(after, before, radix, groups, run)

@@ -1,15 +1,22 @@
 """Root finders, with the interface of Optimistix."""
 
-from gradix_diffeq.roots._bisection import Bisection as Bisection
-from gradix_diffeq.roots._find import ImplicitAdjoint as ImplicitAdjoint
-from gradix_diffeq.roots._find import RecursiveCheckpointAdjoint as RecursiveCheckpointAdjoint
-from gradix_diffeq.roots._find import fixed_point as fixed_point
-from gradix_diffeq.roots._find import root_find as root_find
-from gradix_diffeq.roots._interface import RESULTS as RESULTS
-from gradix_diffeq.roots._interface import AbstractRootFinder as AbstractRootFinder
-from gradix_diffeq.roots._interface import Solution as Solution
-from gradix_diffeq.roots._newton import Chord as Chord
-from gradix_diffeq.roots._newton import Newton as Newton
-from gradix_diffeq.roots._norms import max_norm as max_norm
-from gradix_diffeq.roots._norms import rms_norm as rms_norm
-from gradix_diffeq.roots._norms import two_norm as two_norm
+from typing import TYPE_CHECKING
+
+from gradix.extend import lazy_exports as _lazy_exports
+
+if TYPE_CHECKING:
+    from gradix_diffeq.roots._bisection import Bisection as Bisection
+    from gradix_diffeq.roots._find import ImplicitAdjoint as ImplicitAdjoint
+    from gradix_diffeq.roots._find import RecursiveCheckpointAdjoint as RecursiveCheckpointAdjoint
+    from gradix_diffeq.roots._find import fixed_point as fixed_point
+    from gradix_diffeq.roots._find import root_find as root_find
+    from gradix_diffeq.roots._interface import RESULTS as RESULTS
+    from gradix_diffeq.roots._interface import AbstractRootFinder as AbstractRootFinder
+    from gradix_diffeq.roots._interface import Solution as Solution
+    from gradix_diffeq.roots._newton import Chord as Chord
+    from gradix_diffeq.roots._newton import Newton as Newton
+    from gradix_diffeq.roots._norms import max_norm as max_norm
+    from gradix_diffeq.roots._norms import rms_norm as rms_norm
+    from gradix_diffeq.roots._norms import two_norm as two_norm
+
+__getattr__ = _lazy_exports(__name__)

@@ -9,7 +9,7 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array
 from gradix.flatten_util import ravel_pytree
-from gradix.scipy.linalg import lu_factor, lu_solve
+from gradix.scipy import linalg
 
 Factors = tuple[Array, Array] | Array
 
@@ -18,12 +18,12 @@ def factorise(matrix: Array) -> Factors:
     """The LU factors of a square matrix, a number as it is, and the pseudo-inverse of any other matrix."""
     if matrix.shape == (1, 1):
         return matrix[0, 0]
-    return lu_factor(matrix) if matrix.shape[0] == matrix.shape[1] else gnp.linalg.pinv(matrix)
+    return linalg.lu_factor(matrix) if matrix.shape[0] == matrix.shape[1] else gnp.linalg.pinv(matrix)
 
 
 def solve(factors: Factors, b: Array) -> Array:
     if isinstance(factors, tuple):
-        return lu_solve(factors, b)
+        return linalg.lu_solve(factors, b)
     return factors @ b if factors.ndim else b / factors
 
 
