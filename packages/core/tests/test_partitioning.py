@@ -73,6 +73,7 @@ OPERATIONS = {
     "routines": lambda a, b: gnp.fft.rfft(a).real.sum(1) + gnp.linalg.solve(b + 9 * gnp.eye(8), a[0]),
     "scan": lambda a, b: lax.scan(lambda h, row: (gnp.tanh(h @ b + row), h.sum(1)), a, b),
     "while": lambda a, b: lax.while_loop(lambda h: abs(h).sum() > 9, lambda h: h * gnp.cos(b) / 2, a),
+    "map": lambda a, b: lax.map(lambda row: gnp.tanh(row @ b) * row.sum(), a),
     "cond": lambda a, b: lax.cond(a.sum() > 0, lambda: a @ b, lambda: b.T),
     "divergence": gx.vmap(lambda a, b: lax.while_loop(lambda h: abs(h).sum() > 1, lambda h: h * gnp.cos(b) / 2, a)),
 }
@@ -116,6 +117,7 @@ def evaluated(jitted, *arguments):
         (lambda a: a + gx.random.uniform(gx.random.key(0), a.shape), (P("x", "y"),), P("x", "y"), {}),
         (lambda a, b: lax.fori_loop(0, 3, lambda _, h: h @ b + a, gnp.zeros((8, 8))), (P("x"), P()), P("x"), {}),
         (OPERATIONS["divergence"], (P("x"), P("x")), P("x"), {}),
+        (lambda a, b: lax.map(gx.jit(lambda row: row @ b), a), (P("x"), P(None, "y")), P("x", "y"), {}),
         (attend, (P("x"), P("x")), P("x"), {}),
     ],
 )
@@ -182,6 +184,13 @@ def test_each_device_keeps_its_share(kind, count):
     assert (memory.argument_size_in_bytes, memory.output_size_in_bytes) == (weights + batch, weights + 4)
     hidden = f"f32[{BATCH},{HIDDEN // count}]" if kind == "tensor" else f"f32[{BATCH // count},{HIDDEN}]"
     assert hidden + " = tanh" in lowered.as_text() and f"f32[{BATCH},{HIDDEN}]" not in lowered.as_text()
+
+
+def test_the_terms_of_a_sum_across_devices_are_not_stored():
+    x = put(np.ones((64, 256), np.float32), P("x"), (8,))
+    product = gx.jit(lambda x: x.T @ x).lower(x).compile()
+    assert "psum over 'x': 1 with 262144 bytes" in product.explain() and (product(x) == 64).all()
+    assert product.memory_analysis().temp_size_in_bytes < 256 * 256
 
 
 def test_two_kinds_of_parallelism_on_two_axes():
@@ -273,6 +282,18 @@ def test_custom_partitioning_reads_its_option_when_it_is_called(use_rule):
     assert ("infer" in calls) != use_rule and calls[-1] == ((2, 4), (4, 8)) and result.sharding.spec == P("x")
     assert_allclose([result, product(A, 2, B)], [2 * A @ B] * 2, atol=1e-5)
     assert_allclose(gx.grad(lambda a: product(a, 2, B).sum())(A), 2 * np.ones((8, 8)) @ B.T, atol=1e-5)
+
+
+def test_custom_partitioning_needs_a_rule_unless_the_option_is_off_at_the_call():
+    def partition(mesh, arguments, result):
+        return mesh, gnp.negative, result.sharding, (result.sharding,)
+
+    with gx.config.override("use_shardy_partitioner", False):
+        negated = custom_partitioning(gnp.negative)
+        negated.def_partition(partition, lambda mesh, arguments, result: arguments[0].sharding)
+        assert_shards_hold(negated(put(A, P("x"))), -A)
+    with pytest.raises(NotImplementedError, match="provide sharding_rule"):
+        gx.jit(negated)(put(A, P("x")))
 
 
 def declared(*specs, **options):

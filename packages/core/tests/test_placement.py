@@ -97,7 +97,7 @@ def test_the_best_back_end_is_the_default_unless_platforms_are_named(counts):
     assert gnp.ones(3).devices() == gx.jit(lambda x: x + 1)(VALUES).devices() == {TOY}
     with gx.config.override("platforms", "cuda,cpu"):
         assert gx.jit(lambda x: x + 1)(VALUES).device == CPU
-    with pytest.raises(RuntimeError, match="'cuda' is unavailable.*pip install gradix-cuda"):
+    with pytest.raises(RuntimeError, match="'cuda' is unavailable.*pip install .*cuda"):
         gx.default_device("gpu")
 
 
@@ -141,6 +141,15 @@ def test_an_eager_gradient_leaves_its_residuals_on_the_device(counts):
     gradient = gx.grad(lambda x: gnp.sin(gx.jit(gnp.square)(x)).sum())(gx.device_put(VALUES / 100, TOY))
     assert (counts["download"], gradient.device) == (0, TOY)
     np.testing.assert_allclose(gradient, np.cos((VALUES / 100) ** 2) * VALUES / 50, rtol=1e-5)
+
+
+def test_a_mesh_keeps_its_arrays_on_the_device(counts):
+    mesh = gx.sharding.Mesh([TOY], "x")
+    x = gx.device_put(VALUES, gx.NamedSharding(mesh, gx.P("x")))
+    total = gx.shard_map(lambda x: gx.lax.psum(x.sum(), "x"), mesh=mesh, in_specs=gx.P("x"), out_specs=gx.P())
+    slope = gx.jit(gx.grad(lambda x: total(x * x)))(x + 1).addressable_shards[0].data
+    assert (counts["download"], slope.device) == (0, TOY)
+    np.testing.assert_array_equal(slope, 2 * VALUES + 2)
 
 
 def test_a_failed_check_raises(counts):
@@ -196,5 +205,5 @@ def test_donation_deletes_the_argument_but_not_its_copies(counts):
 @pytest.mark.parametrize("choose", [gx.default_device, lambda device: gx.device_put(1, device)])
 @pytest.mark.parametrize("device", [3, Device("toy", 1, "another")])
 def test_a_device_must_exist(counts, choose, device):
-    with pytest.raises(ValueError, match="must be one of `gradix.devices"):
+    with pytest.raises(ValueError, match="must be one of `gradix.(local_)?devices"):
         choose(device)

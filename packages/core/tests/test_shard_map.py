@@ -37,6 +37,7 @@ def everyone(x):
 # Each is a function of one part and of the axis, and what it does to the stack of all parts.
 COLLECTIVES = {
     "psum": (lax.psum, lambda s: everyone(s.sum(0))),
+    "psum over a dimension too": (lambda x, a: lax.psum(x, (*np.atleast_1d(a), -1)), lambda s: everyone(s.sum((0, 2)))),
     "pmean": (lax.pmean, lambda s: everyone(s.mean(0))),
     "all_gather": (lambda x, a: lax.all_gather(x, a, axis=1), lambda s: everyone(s.swapaxes(0, 1))),
     "all_gather tiled": (lambda x, a: lax.all_gather(x, a, axis=-1, tiled=True), lambda s: everyone(np.hstack(s))),

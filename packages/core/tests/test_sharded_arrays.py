@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import P
+from gradix.experimental import mesh_utils
 from gradix.sharding import Mesh, NamedSharding, SingleDeviceSharding
 
 X = np.arange(32, dtype=np.float32).reshape(8, 4)
@@ -17,7 +18,7 @@ X = np.arange(32, dtype=np.float32).reshape(8, 4)
 
 @pytest.fixture
 def mesh(eight_devices):
-    return Mesh(np.reshape(eight_devices, (4, 2)), ("x", "y"))
+    return Mesh(mesh_utils.create_device_mesh((4, 2)), ("x", "y"))
 
 
 def test_the_number_of_devices_is_an_option_or_a_flag(monkeypatch):

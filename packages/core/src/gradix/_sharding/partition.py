@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from gradix._control.cond import Cond
 from gradix._control.loop import Loop
 from gradix._control.programs import avals_of
-from gradix._control.scan import Scan
 from gradix._ir.program import Atom, Equation, Literal, Program
 from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
 from gradix._sharding.custom import CustomPartitioned, Inspect
-from gradix._sharding.flatten import Constraint, Enter, ExampleMap, Leave, flattened
+from gradix._sharding.flatten import Constraint, Enter, Leave, flattened
 from gradix._sharding.manual import Region, ShardMap
-from gradix._sharding.mesh import BaseMesh
+from gradix._sharding.mesh import Axes, BaseMesh
 from gradix._sharding.moves import moved
-from gradix._sharding.propagation import Propagation, examples_link
+from gradix._sharding.propagation import Propagation, steps_link
 from gradix._sharding.reshard import Reshard, explicitly
-from gradix._sharding.rules import Part, compute, splits, suggestions
+from gradix._sharding.rules import Part, compute, splits
 from gradix._sharding.shardings import Layout, from_layout, local_shape, nested
 from gradix._sharding.types import sharding_in
 from gradix._tracing.array import Array, ConcreteArray
@@ -111,8 +111,6 @@ class _Values:
             case Inspect():
                 primitive.report(from_layout(self.mesh, self.wanted[inputs[0]]))
                 layouts, results = [], []
-            case ExampleMap():
-                layouts, results = self._examples(primitive, equation)
             case Loop():
                 layouts, results = self._loop(primitive, equation)
             case Cond():
@@ -135,21 +133,18 @@ class _Values:
         (target,), combiner = self._layouts(equation.outputs), getattr(primitive, "combiner", "add")
         return [target], [moved(result, mesh, layouts[count], target, partial, combiner)]
 
-    def _examples(self, scan: Scan, equation: Equation) -> tuple[list[Layout], list[Array]]:
-        link, count = examples_link(equation), len(equation.inputs)
-        chosen = link.choose(self.mesh, self._layouts([*equation.inputs, *equation.outputs]))
-        layouts, length = link.layouts(chosen), scan.length // self.mesh.count(chosen.get(0, ()))
-        local = Scan(scan.body, length, scan.const_count, 0)
-        return layouts[count:], local(*self.read(equation.inputs, layouts[:count]))
-
     def _loop(self, loop: Loop, equation: Equation) -> tuple[list[Layout], list[Array]]:
-        inputs = self._layouts(loop.body.inputs)
-        consts, carries, rows = loop.groups(inputs)
-        ys = self._layouts(loop.body.outputs[len(carries) :])
-        tests = [_for_one_device(test, self.wanted, inputs, [()]) for test in loop.programs[:-1]]
-        local = loop.with_programs([*tests, _for_one_device(loop.body, self.wanted, inputs, carries + ys)])
-        operands = self.read(equation.inputs, [*consts, *carries, *[((), *row) for row in rows]])
-        return [*carries, *[((), *row) for row in ys]], local(*operands)
+        steps: Axes = ()
+        if link := steps_link(equation):
+            steps = link.choose(self.mesh, self._layouts([*equation.inputs, *equation.outputs])).get(0, ())
+            loop = replace(equation.primitive, length=equation.primitive.length // self.mesh.count(steps))
+        wanted = self.wanted.without(steps)
+        consts, carries, xs = loop.groups(inputs := [wanted[var] for var in loop.body.inputs])
+        ys = [wanted[atom] for atom in loop.body.outputs[len(carries) :]]
+        tests = [_for_one_device(test, wanted, inputs, [()]) for test in loop.programs[:-1]]
+        local = loop.with_programs([*tests, _for_one_device(loop.body, wanted, inputs, carries + ys)])
+        operands = self.read(equation.inputs, [*consts, *carries, *[(steps, *row) for row in xs]])
+        return [*carries, *[(steps, *row) for row in ys]], local(*operands)
 
     def _cond(self, cond: Cond, equation: Equation) -> tuple[list[Layout], list[Array]]:
         inputs, outputs = self._layouts(equation.inputs), self._layouts(equation.outputs)
@@ -157,9 +152,9 @@ class _Values:
         return outputs, cond.with_programs(branches)(*self.read(equation.inputs, inputs))
 
     def _custom(self, custom: CustomPartitioned, equation: Equation) -> tuple[list[Layout], list[Array]]:
-        link = suggestions(custom, avals_of(equation.inputs), avals_of(equation.outputs))
         layouts, count = self._layouts([*equation.inputs, *equation.outputs]), len(equation.inputs)
-        if custom.rule is not None:
-            layouts = link.layouts(link.choose(self.mesh, layouts))
+        if custom.rule is not None:  # The callback is offered no split of a factor that needs replication.
+            pairs = zip([*custom.rule.operands, *custom.rule.results], layouts, strict=True)
+            layouts = [tuple([() if label is None else axes for label, axes in zip(*pair)]) for pair in pairs]
         program, inputs, outputs = custom.partitioner.partition(self.mesh, layouts[:count], layouts[count:])
         return outputs, replay(flattened(program, self.mesh, list), self.read(equation.inputs, inputs))

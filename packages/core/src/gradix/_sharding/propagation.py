@@ -7,19 +7,21 @@ between elementwise arrays of one shape, are followed to their end before any pr
 from __future__ import annotations
 
 import collections
+import copy
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from gradix._control.cond import Cond
 from gradix._control.loop import Loop
 from gradix._control.programs import avals_of
+from gradix._control.scan import Scan
 from gradix._ir.program import Atom, Equation, Literal, Program
 from gradix._primitives import shape
 from gradix._primitives.elementwise import Elementwise
 from gradix._sharding.custom import CustomPartitioned
-from gradix._sharding.flatten import Boundary, Constraint, Enter, ExampleMap
-from gradix._sharding.mesh import BaseMesh
+from gradix._sharding.flatten import Boundary, Constraint, Enter
+from gradix._sharding.mesh import Axes, BaseMesh
 from gradix._sharding.rules import Link, extended, suggestions
 from gradix._sharding.shardings import Layout, axes_in, nested, restricted
 
@@ -27,11 +29,21 @@ _PASS_THROUGH = (Elementwise, shape.Transpose, shape.Reshape, Constraint)
 _FIRST, _LATER = range(2)
 
 
-def examples_link(equation: Equation) -> Link:
-    """The leading dimensions of the mapped operands and the results of an `ExampleMap`."""
-    shapes, shared = [x.aval.shape for x in (*equation.inputs, *equation.outputs)], equation.primitive.const_count
-    labels = [tuple([0 if k >= shared and not a else None for a in range(len(x))]) for k, x in enumerate(shapes)]
+def steps_link(equation: Equation) -> Link | None:
+    """The leading dimensions of the xs and the ys of a scan, if the devices can divide its steps among them."""
+    scan = equation.primitive
+    if not isinstance(scan, Scan) or scan.carry_count or scan.effects - {"check"} or _has_manual_part(scan.body):
+        return None
+    shapes = [x.aval.shape for x in (*equation.inputs, *equation.outputs)]
+    labels = [tuple([None if k < scan.const_count or a else 0 for a in range(len(x))]) for k, x in enumerate(shapes)]
     return Link(labels, shapes, len(equation.inputs))
+
+
+def _has_manual_part(program: Program) -> bool:
+    primitives = [equation.primitive for equation in program.equations]
+    return any(
+        isinstance(p, (Boundary, CustomPartitioned)) or any(map(_has_manual_part, p.programs)) for p in primitives
+    )
 
 
 class Propagation:
@@ -40,6 +52,7 @@ class Propagation:
     def __init__(self, program: Program, mesh: BaseMesh, inputs: Sequence[Layout | None]) -> None:
         self.mesh = mesh
         self._layouts: dict[Atom, Layout] = {}
+        self._usable: set[Hashable] | None = None
         self._open: dict[Atom, Sequence[bool]] = {}
         self._visits: list[Callable[[], None]] = []
         self._watchers: dict[Atom, list[tuple[int, int]]] = collections.defaultdict(list)
@@ -55,7 +68,14 @@ class Propagation:
             self._visits[entry[1]]()
 
     def __getitem__(self, atom: Atom) -> Layout:
-        return self._layouts.get(atom) or ((),) * atom.aval.ndim
+        layout = self._layouts.get(atom) or ((),) * atom.aval.ndim
+        return layout if self._usable is None else restricted(layout, self._usable)
+
+    def without(self, axes: Axes) -> Propagation:
+        """The same findings, for a part of the program in which these axes are taken."""
+        view = copy.copy(self)
+        view._usable = set(self.mesh.axis_names if self._usable is None else self._usable) - set(axes)
+        return view
 
     def _grown(self, atom: Atom, offered: Layout) -> Layout:
         layout = list(self[atom])
@@ -105,9 +125,7 @@ class Propagation:
 
     def _add(self, equation: Equation) -> None:
         primitive, atoms = equation.primitive, [*equation.inputs, *equation.outputs]
-        if isinstance(primitive, ExampleMap):
-            self._link(atoms, examples_link(equation), _LATER)
-        elif isinstance(primitive, Loop):
+        if isinstance(primitive, Loop):
             self._add_loop(primitive, equation)
         elif isinstance(primitive, Cond):
             self._add_cond(primitive, equation)
@@ -132,6 +150,8 @@ class Propagation:
         self._link(atoms, link, _LATER)
 
     def _add_loop(self, loop: Loop, equation: Equation) -> None:
+        if steps := steps_link(equation):
+            self._link([*equation.inputs, *equation.outputs], steps, _FIRST)
         for operand, *inputs in zip(equation.inputs, *[program.inputs for program in loop.programs]):
             self._tie(operand, *inputs)
         carries = loop.groups(loop.body.inputs)[1]

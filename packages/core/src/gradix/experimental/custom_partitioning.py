@@ -54,8 +54,8 @@ class custom_partitioning:
         `partition(mesh, arg_shapes, result_shape)` returns `(mesh, function, result_shardings, arg_shardings)`.
         Shardings spread through the call by `sharding_rule`, such as "i j, j k -> i k", in which a factor that no
         result has is a reduction; or else by `infer_sharding_from_operands(mesh, arg_shapes, result_shape)` and
-        `propagate_user_sharding(mesh, result_shape)`. Given both, the option `use_shardy_partitioner` chooses the
-        rule, at the time of each call.
+        `propagate_user_sharding(mesh, result_shape)`. Those two count only while the option `use_shardy_partitioner`
+        is off, which is read at each call.
         """
         if not decode_shardings:
             raise NotImplementedError(located("custom_partitioning: callbacks always get `NamedSharding`s."))
@@ -99,7 +99,13 @@ class _Callbacks:
 
     def rule(self) -> Any:
         text, pinned = self.owner.sharding_rule, self.owner.need_replication_factors
-        if text is None or (self.owner.infer_sharding_from_operands and not config.use_shardy_partitioner):
+        has_callbacks = self.owner.infer_sharding_from_operands or self.owner.propagate_user_sharding
+        if has_callbacks and text is None and config.use_shardy_partitioner:
+            problem = "custom_partitioning got sharding propagation callbacks, but `use_shardy_partitioner` is on"
+            raise NotImplementedError(
+                located(f"{problem}: provide sharding_rule to migrate to Shardy, or turn it off.")
+            )
+        if text is None or (has_callbacks and not config.use_shardy_partitioner):
             return None
         operands, results = self.program.in_avals, self.program.out_avals
         if callable(text):

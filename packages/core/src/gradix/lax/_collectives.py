@@ -130,14 +130,21 @@ class _Team:
         return tree_map(lambda leaf: function(self.operand(leaf)), tree)
 
 
-def _reduce(combiner: str, tree: Any, team: _Team) -> Any:
+def _reduce(operation: str, combiner: str, tree: Any, axis_name: Any, groups: Groups) -> Any:
+    """An integer that names no axis is a dimension of the operand."""
+    names = axis_name if isinstance(axis_name, (tuple, list)) else (axis_name,)
+    dimensions = [name for name in names if type(name) is int and name not in bound_axes()]
+    team = _Team(operation, [name for name in names if name not in dimensions], groups)
+
     def reduce(leaf: Any) -> Any:
         if isinstance(leaf, (int, float, complex)):  # It stays a Python number, so that it can be used in a shape.
             return leaf * team.size if combiner == "add" else leaf
         x = team.operand(leaf)
-        return team.reduce(
-            ops.convert(x, dtypes.INT32) if combiner == "add" and x.dtype == dtypes.BOOL else x, combiner
-        )
+        if combiner == "add" and x.dtype == dtypes.BOOL:
+            x = ops.convert(x, dtypes.INT32)
+        if dimensions:
+            x = Reduce(combiner, tuple(sorted([team.dimension(d, x.ndim, "dimension") for d in dimensions])))(x)
+        return team.reduce(x, combiner)
 
     return tree_map(reduce, tree)
 
@@ -157,23 +164,23 @@ def psum(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
 
     With `axis_index_groups`, here and in the other collectives, each group of positions works by itself.
     """
-    return _reduce("add", x, _Team("psum", axis_name, axis_index_groups))
+    return _reduce("psum", "add", x, axis_name, axis_index_groups)
 
 
 def pmean(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
     """The mean of each leaf of `x` over a named axis. Integers give floats."""
-    team = _Team("pmean", axis_name, axis_index_groups)
-    return tree_map(lambda total: total / team.size, _reduce("add", x, team))
+    count = _Team("pmean", axis_name, axis_index_groups).size
+    return tree_map(lambda total: total / count, psum(x, axis_name, axis_index_groups=axis_index_groups))
 
 
 def pmax(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
     """The maximum of each leaf of `x` over a named axis. Unlike JAX's, it has a derivative."""
-    return _reduce("max", x, _Team("pmax", axis_name, axis_index_groups))
+    return _reduce("pmax", "max", x, axis_name, axis_index_groups)
 
 
 def pmin(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
     """The minimum of each leaf of `x` over a named axis. Unlike JAX's, it has a derivative."""
-    return _reduce("min", x, _Team("pmin", axis_name, axis_index_groups))
+    return _reduce("pmin", "min", x, axis_name, axis_index_groups)
 
 
 def all_gather(
