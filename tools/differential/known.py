@@ -45,6 +45,7 @@ KNOWN = [
     Known("exception", r"lax\.map\(.*no leading axis", MAIN, "`lax.map` over a scalar"),
     Known("exception", r"jnp\.fft\..*repeated axis", MAIN, "a repeated axis in a Fourier transform"),
     Known("structure", r"(top_k|approx_m.._k)\(", MAIN, "`top_k`"),
+    Known("values", r"setxor1d\(x0, x1, size=\d\).*JAX.* 0", MAIN, "`setxor1d(size=)`"),
     Known("values", r"partition\(", MAIN, "`partition`"),
     Known("zeros", r"lax\.(cumlogsumexp|batch_matmul|dot)", MAIN, "the sign of a zero"),
     Known("values", r"(?s)polyval\(.*JAX.*nan", MAIN, "`polyval` at infinity"),
