@@ -63,11 +63,12 @@ def test_the_best_back_end_that_starts_is_the_default():
 @pytest.mark.parametrize(
     ("loaders", "platforms", "message"),
     [
-        ({}, [], "pip install gradix-cpu"),
-        ({"cpu": offering("cpu")}, ["cuda"], r"installed: cpu.*pip install gradix-cuda"),
+        ({}, [], "pip install .*cpu"),
+        ({"cuda": offering("cuda", broken)}, [], "no driver\nTo run on the CPU instead.*pip install .*cpu"),
+        ({"cpu": offering("cpu")}, ["cuda"], r"installed: cpu.*pip install .*cuda"),
         ({"cpu": broken}, [], "failed to load: OSError: no driver"),
         ({"cpu": offering("cpu", broken)}, ["cpu"], "failed to start: OSError: no driver"),
-        ({"cpu": offering("cpu", version=99)}, [], f"version 99 .* has version {INTERFACE_VERSION}.*--upgrade"),
+        ({"cpu": offering("cpu", version=99)}, [], f"version 99 .* has version {INTERFACE_VERSION}.*Install a release"),
     ],
 )
 def test_a_missing_back_end_says_why_and_what_to_do(loaders, platforms, message):

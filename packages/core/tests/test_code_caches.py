@@ -163,7 +163,7 @@ def test_without_a_plugin_only_jit_fails(lowered, monkeypatch):
         assert gnp.ones(eager.LARGE).sum() == eager.LARGE
         assert gx.lax.fori_loop(0, 4, lambda i, total: total + i, 0) == 6
         assert gx.random.permutation(gx.random.key(0), 3).sum() == 3
-        with pytest.raises(RuntimeError, match="pip install gradix-cpu"):
+        with pytest.raises(RuntimeError, match="pip install .*cpu"):
             gx.jit(gnp.negative)(1)
     monkeypatch.undo()
     gx.clear_caches()

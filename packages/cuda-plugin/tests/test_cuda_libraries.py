@@ -188,7 +188,7 @@ def test_a_missing_library_stops_only_the_programs_that_need_it():
     backend, x = shim_backend(), whole(16, 16)
     del backend.driver.libraries["cudnn"]
     with as_default(backend):
-        with pytest.raises(RuntimeError, match=r"needs cuDNN.*pip install 'gradix-cuda\[cuda13\]'"):
+        with pytest.raises(RuntimeError, match=r"needs cuDNN.*pip install .*cuda.*\[cuda13\]"):
             gx.jit(convolve)(normal(1, 8, 8, 4), normal(3, 3, 4, 4))
         np.testing.assert_array_equal(gx.jit(lambda x: x @ x)(x), x @ x)
 

@@ -6,9 +6,13 @@ import ctypes
 import importlib.util
 import sys
 
-from gradix.backend import Backend, BackendPlugin, hookimpl
+from gradix.backend import Backend, BackendPlugin, hookimpl, how_to_install
 
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+def how_to_install_libraries() -> str:
+    return f"{how_to_install('gradix-cuda', extra='cuda13')} For CUDA 12, write `cuda12`."
 
 
 def _create() -> Backend:
@@ -20,7 +24,7 @@ def _create() -> Backend:
     if status:
         raise RuntimeError(f"the NVIDIA driver found no GPU that it can use (cuInit returned {status}).")
     if importlib.util.find_spec("cupy") is None:
-        raise RuntimeError("CuPy is missing. Run `pip install 'gradix-cuda[cuda13]'`, or `[cuda12]` for CUDA 12.")
+        raise RuntimeError(f"CuPy is missing. {how_to_install_libraries()}")
     from gradix_cuda.backend import CudaBackend
     from gradix_cuda.hardware import HardwareDriver
 

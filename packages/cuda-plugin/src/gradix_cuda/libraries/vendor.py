@@ -8,8 +8,10 @@ from collections.abc import Hashable
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any, ClassVar
 
+from gradix.backend import current_job, deliberate, located
 from gradix_cuda.driver import Driver, Stream
 from gradix_cuda.gpu import OutOfMemoryError, allocate
+from gradix_cuda.plugin import how_to_install_libraries
 
 BLAS_WORKSPACE = 32 << 20  # What NVIDIA recommends for Hopper, and more than older cards use.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # cublasMath_t
@@ -31,7 +33,7 @@ class Vendor:
         try:
             self._driver, self._library = driver, driver.library(self.file)
         except Exception as error:  # The finder's own exception, or the loader's.
-            fix = "Run `pip install 'gradix-cuda[cuda13]'`, or `pip install 'gradix-cuda[cuda12]'` for CUDA 12."
+            fix = how_to_install_libraries()
             raise RuntimeError(f"This program needs {self.title}, which could not be loaded. {fix}") from error
 
     def call(self, name: str, *arguments: Any) -> None:
@@ -117,8 +119,29 @@ class CudnnFrontend:
         self.module.set_stream(handle=self.handle, stream=stream)
 
 
+class Nccl:
+    """CuPy's bindings, with a communicator for each group of processes that has exchanged data."""
+
+    def __init__(self, driver: Driver) -> None:
+        try:
+            self.module = driver.nccl()
+        except Exception as error:  # The importer's exception, the finder's or the loader's.
+            fix = "Run `pip install nvidia-nccl-cu13`, or `pip install nvidia-nccl-cu12` for CUDA 12."
+            raise RuntimeError(f"Collectives between GPUs need NCCL, which could not be loaded. {fix}") from error
+        self._communicators: dict[tuple[int, ...], Any] = {}
+
+    def communicator(self, group: tuple[int, ...]) -> Any:
+        """For a new group, this waits for all its members."""
+        if group not in self._communicators:
+            job = current_job()
+            identity = job.gathered(self.module.get_unique_id() if job.index == group[0] else None, group)[0]
+            self._communicators[group] = self.module.NcclCommunicator(len(group), identity, group.index(job.index))
+        return self._communicators[group]
+
+
 def c_ints(what: str, *numbers: int) -> tuple[int, ...]:
     """The numbers, checked, since ctypes would silently wrap one that is too large."""
     if max(numbers) >= 2**31:
-        raise ValueError(f"On a GPU, {what} takes sizes below 2**31, but got {max(numbers)}. Split the arrays.")
+        problem = f"On a GPU, {what} takes sizes below 2**31, but got {max(numbers)}. Split the arrays."
+        raise deliberate(ValueError(located(problem)))
     return numbers
