@@ -294,3 +294,12 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         struct.tree_serialise_leaves(tmp_path / "model", [3, 4], [struct.default_serialise_filter_spec, divmod])
     assert struct.tree_deserialise_leaves(tmp_path / "model", [0, 0]) == [1, 2]
     assert [path.name for path in tmp_path.iterdir()] == ["model.eqx"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Before that, annotations are evaluated at once.")
+def test_an_annotation_may_name_the_class_itself():
+    class Chain(struct.Module):
+        size: struct.AbstractVar[int]
+        rest: Chain | None  # noqa: F821
+
+    assert [field.name for field in dataclasses.fields(Chain)] == ["rest"]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradix._base.class_fields import declared_annotations
 from gradix._base.dtypes import INEXACT
 from gradix._base.lazy import lazy_exports
 from gradix._base.pytree import PyTreeDef, tree_structure
@@ -31,7 +32,16 @@ from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.masks import Cotangent, add_cotangents, unmasked
 from gradix._transforms.split import Defer
 
-__all__ = ["Primitive", "check", "current_trace", "hide_frames", "jit_arrays", "lazy_exports", "reference_evaluation"]
+__all__ = [
+    "Primitive",
+    "check",
+    "current_trace",
+    "declared_annotations",
+    "hide_frames",
+    "jit_arrays",
+    "lazy_exports",
+    "reference_evaluation",
+]
 
 
 class Primitive(ABC):

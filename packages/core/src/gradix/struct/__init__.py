@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix.extend import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
     from gradix.struct._abstract import AbstractClassVar as AbstractClassVar

@@ -6,6 +6,8 @@ import re
 import typing
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeAlias, TypeVar
 
+from gradix.extend import declared_annotations
+
 T = TypeVar("T")
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ def _marker(annotation: Any) -> str | None:
 
 def declare_abstract_attributes(cls: Any) -> None:
     """Takes abstract attributes out of the annotations of a new class, and records which it has yet to provide."""
-    annotations = cls.__annotations__
+    annotations = declared_annotations(cls)
     own = {name: _marker(annotation) for name, annotation in annotations.items()}
     cls.__declared__ = own
     for name, marker in own.items():
@@ -42,6 +44,8 @@ def declare_abstract_attributes(cls: Any) -> None:
             if name in vars(cls):
                 raise TypeError(f"The abstract attribute {cls.__name__}.{name} cannot have a value.")
             del annotations[name]
+    if len(annotations) < len(own):  # Plain assignment would find the metaclass's own `__annotations__` first.
+        vars(type)["__annotations__"].__set__(cls, annotations)
     pending: dict[str, str] = {}
     for base in reversed(cls.__mro__):
         for name in pending.keys() & vars(base).keys():

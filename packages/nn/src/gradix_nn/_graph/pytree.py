@@ -16,7 +16,7 @@ import numpy as np
 
 import gradix
 from gradix import tree_util
-from gradix.extend import current_trace
+from gradix.extend import current_trace, declared_annotations
 from gradix_nn._graph.nodes import Key, Node, Path, is_container, is_node, key_order, new_version, reachable
 from gradix_nn._graph.rendering import Layout, Rendered, Size
 from gradix_nn._graph.static import MISSING, Frozen, can_change
@@ -140,7 +140,7 @@ class Pytree(Node, Rendered, metaclass=_PytreeType):
         super().__init_subclass__(**options)
         if pytree is not None:
             cls._is_pytree = pytree
-        annotations = inspect.get_annotations(cls).items()
+        annotations = declared_annotations(cls).items()
         own = {name: _declared_status(annotation, vars(cls).get(name)) for name, annotation in annotations}
         inherited = collections.ChainMap(*[getattr(base, "_node_declared", {}) for base in cls.__bases__])
         cls._node_declared = {**inherited, **{name: status for name, status in own.items() if status is not None}}
