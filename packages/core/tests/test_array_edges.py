@@ -54,3 +54,16 @@ def test_piecewise_traces_a_function_once_and_follows_its_constants():
     for constant in (5, 6):
         np.testing.assert_array_equal(gnp.piecewise(x, [x < 2], [double, constant]), np.where(X < 2, 2 * X, constant))
     assert len(calls) == 1
+
+
+def test_an_empty_set_is_padded_with_zeros():
+    assert gnp.setxor1d(X + 1, X + 1, size=2).tolist() == gnp.intersect1d(X, X + 9, size=2).tolist() == [0, 0]
+
+
+def test_dtypes_in_64_bit_mode():
+    small = np.uint8([1, 2, 3])
+    with gx.enable_x64():
+        assert {f(small).dtype for f in (gnp.rint, gnp.angle, gnp.linalg.vector_norm)} == {np.dtype(float)}
+        for sample, weights, dtype in [(np.int64, np.float32, np.float32), (np.float64, np.float32, np.float64)]:
+            counts, edges = gnp.histogram(small.astype(sample), weights=small.astype(weights))
+            assert counts.dtype == edges.dtype == dtype

@@ -1,6 +1,7 @@
 """Promotion, weak types, conversion, and what is refused."""
 
 import pickle
+import typing
 
 import numpy as np
 import pytest
@@ -149,4 +150,4 @@ def test_public_functions_have_docstrings_and_can_be_pickled(module):
     names = getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")])
     for function in filter(callable, [getattr(module, name) for name in names]):
         assert function.__doc__, function
-        assert pickle.loads(pickle.dumps(function)) is function
+        assert pickle.loads(pickle.dumps(function)) is function or typing.get_origin(function)  # An alias is rebuilt.

@@ -115,6 +115,8 @@ def _scatter(name: str, combiner: str | None, doc: str, negate: bool = False) ->
         mode: Mode = None,
     ) -> Array:
         x, values = as_operand(name, operand), as_operand(name, updates)
+        if x.dtype != values.dtype:
+            raise TypeError(located(f"{name} needs updates of the dtype of {x.aval}, got {values.aval}."))
         if not x.size:  # No window is inside it.
             return x
         pieces, places = _windows(name, x, scatter_indices, dimension_numbers, values.shape)

@@ -16,7 +16,7 @@ from gradix._tracing.array import Array
 from gradix.lax._arguments import cast, operand, refuse_out, static_int
 from gradix.lax._hot import fused_when_hot
 from gradix.numpy._families import binary, binary_in, unary_in
-from gradix.numpy._promotion import promote_one
+from gradix.numpy._promotion import as_float, promote_one, strong
 from gradix.typing import ArrayLike
 
 nextafter = binary("nextafter", ops.nextafter, INEXACT, "The float next to x1 in the direction of x2.")
@@ -52,7 +52,7 @@ def copysign(x: Array, y: Array) -> Array:
 @unary_in(INEXACT)
 def spacing(x: Array) -> Array:
     """The step from each float to the next one away from zero."""
-    return ops.stop_gradient(ops.sub(ops.nextafter(x, copysign(math.inf, x)), x))
+    return strong(ops.stop_gradient(ops.sub(ops.nextafter(x, copysign(math.inf, x)), x)))
 
 
 @fused_when_hot
@@ -62,10 +62,10 @@ def trunc(x: Array) -> Array:
     return ops.select(ops.lt(x, 0), ops.ceil(x), ops.floor(x)) if x.dtype in INEXACT else x
 
 
-@unary_in(INEXACT)
+@unary_in(ALL)
 def rint(x: Array) -> Array:
     """Each element rounded to the nearest integer, as a float; a tie goes to the even one."""
-    return round(x)
+    return round(as_float("rint", x))
 
 
 @fused_when_hot

@@ -18,7 +18,7 @@ from gradix.lax._arguments import operand
 from gradix.lax._elementwise import integer_pow, log_of_sum
 from gradix.lax._hot import fused_when_hot
 from gradix.numpy._families import binary, binary_in, unary, unary_in
-from gradix.numpy._promotion import promote_one, promote_pair
+from gradix.numpy._promotion import as_float, promote_one, promote_pair
 from gradix.typing import ArrayLike
 
 
@@ -91,6 +91,7 @@ def imag(x: Array) -> Array:
 
 def angle(z: ArrayLike, deg: bool = False) -> Array:
     """The argument of each complex number, in radians or, if `deg` is set, degrees."""
+    z = as_float("angle", z)
     result = arctan2(imag(z), real(z))
     return rad2deg(result) if deg else result
 

@@ -109,6 +109,12 @@ def strong(x: Array) -> Array:
     return ops.convert(x, x.dtype) if x.aval.weak_type else x
 
 
+def as_float(name: str, value: Any) -> Array:
+    """Integers and bools as the default float, where most functions take one of their own width."""
+    x = operand(name, value)
+    return x if x.dtype in INEXACT else ops.convert(x, dtypes.canonicalize(dtypes.FLOAT64))
+
+
 def truth(name: str, value: Any) -> Array:
     """Whether each element is not zero."""
     x = operand(name, value)

@@ -56,14 +56,14 @@ def _sorted_runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
 
 @fused_when_hot
 def _taken(x: Array, positions: Array, fill_value: Any) -> Array:
-    """The slices at `true_positions`, padded with `fill_value` or else with the first of them."""
+    """The slices at `true_positions`, padded with `fill_value` or else with the first of them, or with 0."""
     if not len(x):
         fill = cast("`fill_value`", 0 if fill_value is None else fill_value, x.dtype)
         return broadcast_to(fill, positions.shape + x.shape[1:])
     taken, found = x[positions], shapes.pad_rank(positions < len(x), x.ndim, at=1)
-    return ops.select(
-        found, taken, taken[:1] if fill_value is None else cast("`fill_value`", fill_value, x.dtype, True)
-    )
+    if fill_value is None:
+        return ops.select(found, taken, ops.select(found[:1], taken[:1], cast("unique", 0, x.dtype, True)))
+    return ops.select(found, taken, cast("`fill_value`", fill_value, x.dtype, True))
 
 
 def unique(

@@ -37,7 +37,7 @@ def shape(a: Any) -> Shape:
 
 def ndim(a: Any) -> int:
     """The number of axes of an array or a number."""
-    return len(shape(a))
+    return a.aval.ndim if isinstance(a, Array) else len(shape(a))
 
 
 def size(a: Any, axis: Axes = None) -> int:

@@ -121,7 +121,7 @@ def histogramdd(
     sample: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None, density: bool | None = None
 ) -> tuple[Array, list[Array]]:
     """The counts, or density, of the rows of `sample` in a grid of bins, and the edges along each axis."""
-    points = promote_one("histogramdd", sample, INEXACT)
+    points, *given = promote_dtypes("histogramdd", sample, *[weights] * (weights is not None), domain=INEXACT)
     if points.ndim != 2 or (weights is not None and np.shape(weights) != points.shape[:1]):
         raise ValueError(located(f"A histogram needs points as rows, and any weights one a point, got {points.aval}."))
     columns = list(points.T)
@@ -134,7 +134,7 @@ def histogramdd(
     places = tuple(
         [searchsorted(e, x, "right") - 1 - (x == e[-1]).astype(dtypes.INT32) for x, e in zip(columns, edges)]
     )
-    amounts = asarray(1, int) if weights is None else promote_one("histogram", weights, INEXACT)
+    amounts = given[0] if given else asarray(1, int)
     counts = zeros([e.size - 1 for e in edges], amounts.dtype).at[places].add(amounts, wrap_negative_indices=False)
     if density:
         counts = (counts / counts.sum()).astype(points.dtype) / math.prod(
@@ -152,7 +152,7 @@ def histogram(
     out_sharding: Any = None,
 ) -> tuple[Array, Array]:
     """The counts, as floats, or the density of all the elements in bins, and the edges of the bins."""
-    x = ravel(promote_one("histogram", a, INEXACT))
+    x = ravel(promote_one("histogram", a, INEXACT) if weights is None else a)
     amounts = full_like(x, 1) if weights is None else ravel(weights)
     counts, (edges,) = histogramdd(x[:, None], [bins], [range], amounts, density)
     return counts if out_sharding is None else reshard(counts, out_sharding), edges

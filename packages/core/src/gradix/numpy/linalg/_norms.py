@@ -11,6 +11,7 @@ from gradix._base.source import located
 from gradix._jit.jit import fused
 from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, as_axes
+from gradix.numpy._promotion import as_float
 from gradix.numpy._systems import epsilon, inexact, square
 from gradix.numpy.linalg._decompositions import svd, svdvals
 from gradix.numpy.linalg._solvers import inv, one_tolerance
@@ -60,7 +61,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fals
 @fused("axis", "keepdims", "ord")
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Array:
     """The norm of the vectors that any number of axes form together; by default, all of them."""
-    (array,) = inexact("vector_norm", x)
+    (array,) = inexact("vector_norm", as_float("vector_norm", x))
     return _vector_norm(array, ord, as_axes("vector_norm", axis, array.ndim), keepdims)
 
 
