@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 from dataclasses import replace
+from typing import Any
 
 from gradix._ir.program import Atom, Equation, Program
 from gradix._ir.prune import prune
@@ -25,8 +26,8 @@ def with_fused_sums(program: Program) -> Program:
         if primitive.programs:
             equation = replace(equation, primitive=primitive.with_programs([*map(with_fused_sums, primitive.programs)]))
         elif isinstance(primitive, Reduce) and (maker := makers.get(equation.inputs[0])):
-            if fused := _fused(primitive, maker):
-                equation = replace(maker, primitive=fused, outputs=equation.outputs)
+            fused = _fused(primitive, maker)
+            equation = replace(maker, primitive=fused, outputs=equation.outputs) if fused else equation
         makers.update({var: equation for var in equation.outputs if uses[var] == 1})
         equations.append(equation)
     return prune(Program(program.inputs, equations, program.outputs, program.debug_info))[0]
@@ -36,7 +37,7 @@ def _fused(reduce: Reduce, maker: Equation) -> Dot | Reduce | None:
     first = maker.primitive
     if not isinstance(first, (Dot, Reduce)) or reduce.combiner != getattr(first, "combiner", "add"):
         return None
-    labels = first.axes(*[atom.aval for atom in maker.inputs]).results[0]
+    labels: Any = first.axes(*[atom.aval for atom in maker.inputs]).results[0]
     summed = [labels[dimension] for dimension in reduce.over]
     if isinstance(first, Reduce):
         return replace(first, over=tuple(sorted([*first.over, *summed])))
