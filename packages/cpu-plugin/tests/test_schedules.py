@@ -145,3 +145,10 @@ def test_a_loop_reads_a_transposed_matrix_along_its_rows_in_memory():
 def test_a_long_light_scan_goes_along_its_rows():
     text = explain(lambda x: lax.scan(lambda mean, row: (0.9 * mean + row, None), x[0], x)[0], (2048, 1024))
     assert re.search(r"^scan of 2048 steps.*\n  region 1024, lanes", text, re.MULTILINE)
+
+
+def test_a_flattened_result_is_computed_in_its_own_shape_and_takes_no_donation_of_that_shape():
+    x, row = np.arange(600, dtype=np.float32).reshape(20, 30), np.arange(30, dtype=np.float32)
+    flatten = lambda x, row: (x + row).reshape(-1)
+    assert "region 30, lanes" in explain(flatten, x.shape, row.shape)
+    np.testing.assert_array_equal(gx.jit(flatten, donate_argnums=0)(gnp.array(x), row), (x + row).ravel(), strict=True)

@@ -64,7 +64,7 @@ def lower_program(
     results = [_whole_buffer(unit.writer, aval) for aval in program.out_avals]
     types = program.out_avals
     program, results = with_rows_as_results(program, results)
-    lowering, aliases = _with_donations(unit, program, donated)
+    lowering, aliases = _with_donations(unit, program, donated, types)
     for result, argument in aliases.items():
         results[result] = arguments[argument]
     for source, result_memory in zip(lowering.emit(arguments, results), results, strict=True):
@@ -91,13 +91,15 @@ def _whole_buffer(writer: Writer, aval: ArrayType) -> Memory:
     return Memory(writer, part, Buffer(part.dtype, part.size), part.strides())
 
 
-def _with_donations(unit: Unit, program: Program, donated: Collection[int]) -> tuple[ProgramLowering, dict[int, int]]:
+def _with_donations(
+    unit: Unit, program: Program, donated: Collection[int], types: Sequence[ArrayType]
+) -> tuple[ProgramLowering, dict[int, int]]:
     """Only a donated argument that becomes a result may be overwritten, as only then is its owner checked."""
     candidates = list(donated)
     while True:
         owned = dict.fromkeys([program.inputs[k] for k in candidates])
         lowering = ProgramLowering(unit, program, unit.writer.context, owned=owned)
-        results = {lowering.homes.get(atom): k for k, atom in enumerate(program.outputs)}
+        results = {lowering.homes.get(atom): k for k, atom in enumerate(program.outputs) if atom.aval.matches(types[k])}
         aliases = {results[home]: k for k in candidates if (home := lowering.homes[program.inputs[k]]) in results}
         if len(aliases) == len(candidates):
             return lowering, aliases

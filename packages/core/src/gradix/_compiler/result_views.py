@@ -1,4 +1,4 @@
-"""Lets a loop write its rows straight into a result that is only a rearrangement of them, such as a grid of tiles."""
+"""Lets a value be written straight into a result that only rearranges it, as a grid of tiles does a loop's rows."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ def with_rows_as_results(program: Program, results: Sequence[Memory]) -> tuple[P
         is_moved = views and uses[atom] == 1 and _is_stack_of_rows(atom, producers.get(atom))
         if is_moved and (place := _place(atom, views, results[position])):
             outputs[position], places[position] = atom, place
+        elif views and _merges_axes(views[0]) and uses[atom := views[0].inputs[0]] == 1 and atom in producers:
+            outputs[position], places[position] = atom, _reshaped(results[position], atom)
     if outputs == list(program.outputs):
         return program, places
     return prune(Program(program.inputs, program.equations, outputs, program.debug_info))[0], places
@@ -59,12 +61,22 @@ def _is_stack_of_rows(atom: Atom, producer: Equation | None) -> bool:
     return atom in producer.outputs[producer.primitive.carry_count :] and atom.aval.shape[0] > 1 and atom.aval.size > 0
 
 
+def _merges_axes(view: Equation) -> bool:
+    """Loops over the result would then have to divide each position to find it in the operand."""
+    before, after = (sum(size > 1 for size in atom.aval.shape) for atom in (*view.inputs, *view.outputs))
+    return isinstance(view.primitive, Reshape) and after < before
+
+
+def _reshaped(result: Memory, atom: Atom) -> Memory:
+    part = Part(atom.aval)
+    return replace(result, part=part, strides=part.strides())
+
+
 def _place(rows: Atom, views: Sequence[Equation], result: Memory) -> Memory | None:
     """Undoes the views, last first, on the size and stride of each axis."""
-    part = Part(rows.aval)
     transposes = [view for view in views if isinstance(view.primitive, Transpose)]
     if not transposes:
-        return replace(result, part=part, strides=part.strides())
+        return _reshaped(result, rows)
     if len(transposes) > 1:
         return None
     moved = transposes[0].outputs[0].aval.shape
@@ -79,6 +91,6 @@ def _place(rows: Atom, views: Sequence[Equation], result: Memory) -> Memory | No
     grid, steps = zip(*axes, strict=True)
     assert math.prod(grid) == rows.aval.shape[0]
     is_row_scattered = any(n > 1 for n in rows.aval.shape[1:]) and 1 not in strides
-    return (
-        None if is_row_scattered else Tiles(result.writer, part, result.buffer, tuple(strides), grid=grid, steps=steps)
-    )
+    if is_row_scattered:
+        return None
+    return Tiles(result.writer, Part(rows.aval), result.buffer, tuple(strides), grid=grid, steps=steps)
