@@ -57,7 +57,7 @@ def _deferred(cls: Any, name: str, source: Callable[[Any], str]) -> LazyMethod:
     def make() -> Any:
         defaults = {field.name: field.default for field in dataclasses.fields(cls)}
         namespace: dict[str, Any] = {"__name__": cls.__module__, "_defaults": defaults, "_set": object.__setattr__}
-        exec(f"def {name}{source(cls)}", namespace)
+        exec(compile(f"def {name}{source(cls)}", "<gradix record>", "exec"), namespace)
         namespace[name].__qualname__ = f"{cls.__qualname__}.{name}"
         return namespace[name]
 

@@ -88,12 +88,15 @@ class Row(Elementwise):
         return found
 
     def _infer(self, operands: Sequence[ArrayType], values: Sequence[ArrayType]) -> ArrayType:
-        dtype, given = values[0].dtype, " and ".join(map(str, operands))
+        def given() -> str:
+            return " and ".join(map(str, operands))
+
+        dtype = values[0].dtype
         if any(x.dtype != dtype for x in values):
             fix = "Convert one with `.astype(...)`, or use `gradix.numpy`, which promotes."
-            raise TypeError(located(f"{self.name} requires arguments to have the same dtypes, got {given}. {fix}"))
+            raise TypeError(located(f"{self.name} requires arguments to have the same dtypes, got {given()}. {fix}"))
         if dtype not in self.accepts:
-            raise TypeError(located(f"{self.name} does not accept dtype {dtype}, got {given}."))
+            raise TypeError(located(f"{self.name} does not accept dtype {dtype}, got {given()}."))
         result_shape = shape.broadcast_shapes(self.name, *[x.shape for x in operands])
         if self.result is None or callable(self.result):
             dtype = dtype if self.result is None else self.result(dtype)
@@ -304,7 +307,7 @@ cosh: Row
 digamma: Row
 
 # fmt: off
-stop_gradient = Row("stop_gradient", _same, ALL)
+stop_gradient = Row("stop_gradient", _same, ALL, transpose=[_same])
 # An identity that the compiler does not see through, so that a rematerialised value is really computed again.
 barrier = Row("barrier", _same, ALL, [_same], [_same])
 neg = Row("neg", np.negative, NUMBER, [_negated], [_negated])

@@ -271,6 +271,8 @@ class Kernel:
 
 def inner_blocks(statement: Statement) -> tuple[Block, ...]:
     """The blocks directly inside a statement."""
+    if isinstance(statement, Value):  # Most statements are, and every pass asks.
+        return ()
     if isinstance(statement, (For, Lanes, Parallel)):
         return (statement.body,)
     if isinstance(statement, If):

@@ -6,7 +6,19 @@ import bisect
 from collections.abc import Callable
 
 from gradix._base.records import dataclass
-from gradix.backend.kernel import Allocate, Block, Buffer, Call, Lanes, Load, Parallel, Statement, Store, inner_blocks
+from gradix.backend.kernel import (
+    Allocate,
+    Block,
+    Buffer,
+    Call,
+    Compute,
+    Lanes,
+    Load,
+    Parallel,
+    Statement,
+    Store,
+    inner_blocks,
+)
 
 ALIGNMENT = 64
 _PAGE = 4096
@@ -34,7 +46,7 @@ def plan_memory(block: Block, lane_count: Callable[[Lanes], int], scratch_bytes:
     offsets: dict[Buffer | Call, int] = {}
 
     def place(block: Block, copies: int) -> None:
-        for statement in block:
+        for statement in _without_arithmetic(block):
             for buffer in lifetimes.births.get(statement, ()):
                 offsets[buffer] = arena.take(buffer.size * buffer.dtype.itemsize * copies)
             if isinstance(statement, Call):
@@ -50,6 +62,11 @@ def plan_memory(block: Block, lane_count: Callable[[Lanes], int], scratch_bytes:
     return MemoryPlan(offsets, arena.peak)
 
 
+def _without_arithmetic(block: Block) -> Block:
+    """It is most of a kernel, and touches no memory."""
+    return [statement for statement in block if type(statement) is not Compute]
+
+
 class _Lifetimes:
     def __init__(self) -> None:
         self.births: dict[Statement, list[Buffer]] = {}
@@ -60,7 +77,7 @@ class _Lifetimes:
         own: set[Buffer] = set()
         first: dict[Buffer, Statement] = {}
         last: dict[Buffer, Statement] = {}
-        for statement in block:
+        for statement in _without_arithmetic(block):
             if isinstance(statement, Allocate):
                 own.add(statement.buffer)
             for buffer in self._touched(statement):
