@@ -3,8 +3,10 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -33,7 +35,7 @@ class CudaModule(pytest.Module):
 
     def collect(self):
         missing = "Linux" if sys.platform != "linux" else None if shutil.which("g++") else "g++"
-        if missing and not os.environ.get("CI"):
+        if missing == "Linux" or (missing and not os.environ.get("CI")):
             pytest.skip(f"The CUDA tests need {missing}, to run kernels on the CPU in place of a GPU.")
         return super().collect()
 
@@ -59,6 +61,23 @@ def eight_devices():
 
     with gradix.config.override("platforms", "cpu"), gradix.config.override("num_cpu_devices", 8):
         yield gradix.devices()
+
+
+@pytest.fixture
+def mpiexec():
+    """Starts Python in several processes on this machine, and gives the launcher. None outlives the test."""
+    launchers = []
+
+    def start(count, *arguments):
+        command = [Path(sys.executable).with_name("mpiexec"), "-n", str(count), sys.executable, *arguments]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        launchers.append(subprocess.Popen(command, env=os.environ | {"GRADIX_PLATFORMS": "cpu"}, text=True, **pipes))
+        return launchers[-1]
+
+    yield start
+    for launcher in launchers:
+        with launcher:
+            launcher.terminate()
 
 
 def pytest_unconfigure():

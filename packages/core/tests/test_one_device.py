@@ -75,7 +75,7 @@ def test_mapped_functions_have_their_collectives(mesh):
         (lambda mesh: Mesh(gx.devices() * 2, "data"), ValueError, "only once"),
         (lambda mesh: Mesh(gx.devices(), ("a", "b")), ValueError, "name and a type for each axis"),
         (lambda mesh: gx.pmap(gnp.sin)(X), ValueError, "axis of size 2"),
-        (lambda mesh: gx.local_devices(1), ValueError, "only the process 0"),
+        (lambda mesh: gx.local_devices(1), ValueError, "must be below 1"),
         (lambda mesh: NamedSharding(mesh, P("other")), ValueError, "only the mesh's axes"),
         (lambda mesh: NamedSharding(mesh, P("data", "data")), ValueError, "each once"),
         (lambda mesh: gx.device_put(1.0, NamedSharding(mesh, P("data"))), ValueError, "more axes"),

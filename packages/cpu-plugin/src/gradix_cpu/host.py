@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from gradix.backend import current_job
+
 _DEFAULT_CACHE_BYTES = 1 << 20
 
 
@@ -33,14 +35,16 @@ def cpu_quotas(root: Path = Path("/")) -> Iterator[float]:
 
 
 def thread_count() -> int:
-    """The threads that share a parallel loop: `GRADIX_NUM_THREADS`, or one for each usable processor."""
+    """The threads that share a parallel loop: `GRADIX_NUM_THREADS`, or this process's share of the processors."""
     requested = os.environ.get("GRADIX_NUM_THREADS")
     if requested:
         if not requested.isdecimal() or int(requested) < 1:
             raise ValueError(f"GRADIX_NUM_THREADS must be a positive integer, but got {requested!r}.")
         return int(requested)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([allowed, *map(math.ceil, cpu_quotas())]))
+    job = current_job()
+    quotas = [math.ceil(quota) // job.count_on_host for quota in cpu_quotas()]
+    return max(1, min([allowed // job.count_on_cores, *quotas]))
 
 
 def cache_bytes() -> int:

@@ -48,10 +48,15 @@ def batch_while(
         return [*_run_batched(functools.partial(_call, loop.test), axis, consts + carries, flags), *carries]
 
     def step(active: Array, *carries: Array) -> list[Array]:
-        results = _run_masked(loop.body, axis, active, [*consts, *carries], flags)
+        body = functools.partial(_run_masked, loop.body, axis, active, [*consts, *carries], flags)
+        only_the_test_meets = uses_axis(loop.test, axis.name) and not uses_axis(loop.body, axis.name)
+        results = _only_if(_any(active), body) if only_the_test_meets else body()
         return with_mask([_where(active, *pair) for pair in zip(results, carries, strict=True)])
 
-    return while_loop.run_while(lambda active, *_: _any(active), step, with_mask(carries), loop.checkpoints)[1:]
+    def goes_on(active: Array, *_: Array) -> Array:
+        return _is_needed(loop.programs, axis, active)
+
+    return while_loop.run_while(goes_on, step, with_mask(carries), loop.checkpoints)[1:]
 
 
 def batch_cond(choice: cond.Cond, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
@@ -61,13 +66,19 @@ def batch_cond(choice: cond.Cond, axis: BatchAxis, operands: Sequence[Array], ba
     results: list[Array] = []
     for position, branch in enumerate(choice.branches):
         active = ops.eq(index, position)
-        taken = _only_if(_any(active), functools.partial(_run_masked, branch, axis, active, arguments, batched[1:]))
+        compute = functools.partial(_run_masked, branch, axis, active, arguments, batched[1:])
+        taken = _only_if(_is_needed([branch], axis, active), compute)
         results = [_where(active, *pair) for pair in zip(taken, results, strict=True)] if position else taken
     return results
 
 
+def _is_needed(programs: Sequence[Program], axis: BatchAxis, active: Array) -> Array:
+    """A process whose own examples are all idle must still meet the others in their collectives."""
+    return axis.anywhere(_any(active)) if any(uses_axis(p, axis.name) for p in programs) else _any(active)
+
+
 def _go_in_lockstep(programs: Sequence[Program], axis: BatchAxis, batched: Sequence[bool]) -> bool:
-    if any(uses_axis(program, axis.name) for program in programs):
+    if axis.in_lockstep or any(uses_axis(program, axis.name) for program in programs):
         return True
     if axis.size < _MANY_EXAMPLES or any(program.effects - {"check"} for program in programs):
         return False
@@ -75,15 +86,15 @@ def _go_in_lockstep(programs: Sequence[Program], axis: BatchAxis, batched: Seque
     return any(_shares_a_matrix(product) for program in candidates for product in _large_products(program))
 
 
-def _equations(program: Program) -> Iterator[Equation]:
+def nested_equations(program: Program) -> Iterator[Equation]:
     for equation in program.equations:
         yield equation
         for inner in equation.primitive.programs:
-            yield from _equations(inner)
+            yield from nested_equations(inner)
 
 
 def _large_products(program: Program) -> Iterator[Equation]:
-    products = (equation for equation in _equations(program) if isinstance(equation.primitive, Dot))
+    products = (equation for equation in nested_equations(program) if isinstance(equation.primitive, Dot))
     return (equation for equation in products if any(x.aval.size >= _LARGE_MATRIX for x in equation.inputs))
 
 
@@ -148,7 +159,7 @@ class _Guard(Trace):
         if collective and isinstance(primitive, (Call, while_loop.CountedLoop)):
             return primitive.decompose(*operands)
         with running_under(self.parent):
-            if not (primitive.effects or _may_hang(primitive)):
+            if not (primitive.effects - {"exchange"} or _may_hang(primitive)):
                 return primitive(*operands)
             if isinstance(primitive, Check):
                 return primitive(ops.bitwise_and(operands[0], self.active), *operands[1:])
@@ -175,5 +186,5 @@ class _Guard(Trace):
 
 
 def _may_hang(primitive: Primitive) -> bool:
-    nested = [equation.primitive for program in primitive.programs for equation in _equations(program)]
+    nested = [equation.primitive for program in primitive.programs for equation in nested_equations(program)]
     return any(isinstance(inner, while_loop.UnboundedLoop) for inner in (primitive, *nested))

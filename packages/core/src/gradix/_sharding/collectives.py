@@ -175,7 +175,8 @@ class Permute(OverNamedAxis, LinearPrimitive):
     def between(self, axis: SpreadAxis, *stacked: Array) -> tuple[Array, bool]:
         moved = axis.exchanged(stacked[0], tuple([k if s is None else s for k, s in enumerate(self.sources)]))
         if None in self.sources:
-            is_unfed = Gather(Indexing((0,), (None,)))(from_numpy(np.equal(self.sources, None)), axis.positions())
+            unfed = from_numpy(np.array([source is None for source in self.sources]))
+            is_unfed = Gather(Indexing((0,), (None,)))(unfed, axis.positions())
             moved = ops.select(shape.pad_rank(is_unfed, moved.ndim, at=1), 0, moved)
         return moved, True
 
@@ -268,7 +269,9 @@ class OwnPart(_AlongDimension):
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Array, bool] | None:
         if axis.name == self.axis_name and not batched[0]:
             parts = shape.move_axis(operands[0], self.position, 0)
-            return Gather(Indexing((0,), (None,)))(parts, axis.positions()) if isinstance(axis, SpreadAxis) else parts, True
+            return Gather(Indexing((0,), (None,)))(parts, axis.positions()) if isinstance(
+                axis, SpreadAxis
+            ) else parts, True
         return super().batch(axis, operands, batched)
 
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:

@@ -151,14 +151,16 @@ class Mesh(BaseMesh):
     @functools.cached_property
     def local_ranges(self) -> dict[Hashable, range]:
         """The positions of this process's devices along each axis."""
+        if not self.local_devices:
+            raise ValueError(located(f"This process has none of the devices of {self}, so it cannot use that mesh."))
         found = {name: [self.positions[device][name] for device in self.local_devices] for name in self.axis_names}
-        ranges = {name: range(min(places, default=0), max(places, default=0) + 1) for name, places in found.items()}
+        ranges = {name: range(min(places), max(places) + 1) for name, places in found.items()}
         if math.prod(map(len, ranges.values())) != len(self.local_devices):
             problem = f"The devices of each process must form one block of the mesh, but {self.local_devices} do not"
             raise ValueError(located(f"{problem} in {self}. Build the mesh from `gradix.devices()` in order."))
         return ranges
 
-    @property
+    @functools.cached_property
     def local_mesh(self) -> Mesh:
         """The block of the mesh that this process holds."""
         return self.update(devices=self.devices[tuple([slice(r.start, r.stop) for r in self.local_ranges.values()])])

@@ -57,5 +57,5 @@ if TYPE_CHECKING:
     from gradix.backend.plugins import cpu_device_count as cpu_device_count
     from gradix.backend.plugins import get_backend as get_backend
     from gradix.backend.plugins import hookimpl as hookimpl
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

@@ -29,6 +29,10 @@ class Library:
     attention_refusal: Callable[[str, Mapping[str, Any], Sequence[ArrayType]], str | None] = field(
         default=lambda *_: "this back end has no fused attention", repr=False
     )
+    # Likewise for a convolution. Its result follows its operands.
+    convolution_refusal: Callable[[str, Mapping[str, Any], Sequence[ArrayType]], str | None] = field(
+        default=lambda *_: None, repr=False
+    )
 
 
 @dataclass(frozen=True)

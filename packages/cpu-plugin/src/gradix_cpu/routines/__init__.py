@@ -13,6 +13,7 @@ _MODULES = {
     "conv_kernel_grad": "conv",
     "argsort": "sort",
     "callback": "callback",
+    "exchange": "exchange",
     "fft": "fft",
     **dict.fromkeys(["cholesky", "lu", "triangular_solve"], "triangular"),
     **dict.fromkeys(["householder", "householder_product", "hessenberg", "tridiagonal"], "reflections"),
@@ -28,7 +29,7 @@ def generator(routine: str) -> RoutineGenerator:
 
 def is_routine_symbol(name: str) -> bool:
     """Whether an external symbol needs `resolve_symbol`."""
-    return name.startswith(("lapack_", "twiddles_"))
+    return name.startswith(("exchange_", "lapack_", "twiddles_"))
 
 
 def resolve_symbol(name: str) -> int:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,14 +34,20 @@ def _invoke(host: Any, table: int) -> None:
 
 def generate(call: Call, context: RoutineContext) -> Routine:
     """The code holds the addresses of Python objects. Core keeps such code off the disk, and the function alive."""
+    invoke, host = (f"inttoptr (i64 {id(item)} to ptr)" for item in (_invoke, call.parameters["host"]))
+    return python_call(call, context, invoke, host)
+
+
+def python_call(call: Call, context: RoutineContext, function: str, first: str, symbols: Sequence[str] = ()) -> Routine:
+    """Calls `function(first, table)`, where the table has the addresses of the operands and the results."""
+    context = replace(context, is_interruptible=False)  # Python sees to its own signals.
     builder = RoutineBuilder(context, [I8] * len(call.operands + call.results))
-    builder.declarations += _DECLARATIONS
+    builder.declarations += [*_DECLARATIONS, *symbols]
     f, status = builder.entry, builder.scratch.take(I32, 1)
     table = f.stack(I64, len(builder.arguments) or 1)
     for slot, pointer in enumerate(builder.arguments):
         f.store(table + slot, pointer)
-    invoke, host = (f"ptr inttoptr (i64 {id(item)} to ptr)" for item in (_invoke, call.parameters["host"]))
-    arguments = f"{invoke}, ptr @callback_format, {host}, {f.convert('ptrtoint', table, I64)}"
+    arguments = f"ptr {function}, ptr @callback_format, ptr {first}, {f.convert('ptrtoint', table, I64)}"
     gil = f.emit(I32, "call i32 @PyGILState_Ensure()")
     result = f.emit(BYTES, f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({arguments})")
     f.store(status, f.select(f.compare("eq", f.convert("ptrtoint", result, I64), 0), f.literal(I32, INTERRUPTED), 0))
