@@ -71,7 +71,7 @@ def _is_blas_matrix(view: View) -> bool:
 def _copied(writer: Writer, source: Source, part: Part, order: Sequence[int] | None = None) -> Memory:
     memory = Memory.allocate(writer, part, order)
     copy(writer, source, memory, part)
-    return memory
+    return memory.settled()
 
 
 def _library(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> None:

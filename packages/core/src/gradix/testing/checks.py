@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from gradix._base.config import config
 from gradix.testing.generator import generate
+from gradix.testing.meshes import sharded
 from gradix.testing.program import Program
 from gradix.testing.properties import (
     matches_differences,
     matches_eagerly,
     matches_evaluator,
     matches_python_loops,
+    matches_unsharded,
     survives_donation,
     transposes,
 )
@@ -45,6 +47,7 @@ class Check:
             with (
                 config.override("enable_x64", program.x64),
                 config.override("enable_checks", True),
+                config.override("write_reproducers", False),  # The tester does its own shrinking.
                 config.override("default_matmul_precision", "highest"),  # The error bounds do not allow for TF32.
             ):
                 try:
@@ -72,6 +75,10 @@ CHECKS = {
     "jvp-vjp": Check(matches_differences, lambda p: _loopable(_with_jvp(reverse(p), x64=True)), turn=3),
     "vjp-vjp": Check(transposes, lambda p: _loopable(_with_jvp(reverse(p))), turn=3),
     "jit-vjp-vmap": Check(matches_evaluator, lambda p: reverse(b) if (b := batched(p)) else None, turn=4),
+    "sharded": Check(matches_unsharded, sharded, turn=4),
+    "sharded-vjp": Check(matches_unsharded, lambda p: sharded(reverse(p)), turn=2),
+    "sharded-vmap": Check(matches_unsharded, lambda p: sharded(batched(p)), turn=0),
+    "sharded-eager": Check(matches_unsharded, lambda p: sharded(p, jit=False), turn=3),
 }
 
 

@@ -16,7 +16,7 @@ IMPORTS = """\
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import lax
-from gradix.testing import draw, with_custom_jvp, with_custom_vjp
+from gradix.testing import constrained, draw, on_mesh, with_custom_jvp, with_custom_vjp
 """
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import gradix as gx
 import gradix.numpy as gnp
 from gradix._tracing.core import reference_evaluation
-from gradix.testing import plain
+from gradix.testing import meshes, plain
 from gradix.testing.program import IMPORTS, Program, Value, draw, is_inexact
 from gradix.testing.variants import DERIVATIVE_ERROR, inexact
 
@@ -103,6 +103,12 @@ def matches_eagerly(program: Program) -> None:
     """Without `jit`, where each operation is evaluated or compiled alone, the results are the evaluator's."""
     f, inputs = _load(program)
     _require_same("The eager", program.outputs, f(*inputs), _evaluate(program))
+
+
+def matches_unsharded(program: Program) -> None:
+    """On a mesh, however the values are laid out, the results are those of the evaluator on one device."""
+    f, inputs = _load(program)
+    _require_same("The sharded", program.outputs, f(*inputs), _evaluate(program, **meshes.UNSHARDED))
 
 
 def _directions(program: Program, values: Sequence[Value]) -> tuple[Any, ...]:

@@ -21,17 +21,17 @@ def inexact(values: tuple[Value, ...] | list[Value]) -> tuple[Value, ...]:
     return tuple(value for value in values if is_inexact(value.dtype))
 
 
-def _values(program: Program) -> list[Value]:
+def all_values(program: Program) -> list[Value]:
     statements = list(program.function.statements())
     parameters = tuple(function.parameters for statement in statements for function in statement.functions)
     return [*program.inputs, *values_of((tuple(statement.targets for statement in statements), parameters))]
 
 
-class _Wrapper:
+class Wrapper:
     """Makes a program into a function of some of its inputs, for one statement of a new program to transform."""
 
     def __init__(self, program: Program, parameters: tuple[Value, ...], results: tuple[Value, ...]) -> None:
-        values = _values(program)
+        values = all_values(program)
         self.program = program
         self.largest = max(value.size for value in values)
         self.numbers: Iterator[int] = itertools.count(1000 * (max(value.number for value in values) // 1000 + 1))
@@ -65,7 +65,7 @@ def forward(program: Program) -> Program | None:
     if not has_forward_mode(program):
         return None
     primals, results = inexact(program.inputs), inexact(program.outputs)
-    wrapper = _Wrapper(program, primals, results)
+    wrapper = Wrapper(program, primals, results)
     tangents = wrapper.like(primals)
     expression = f"gx.jvp({wrapper.f}, {primals}, {tangents})[1]"
     return wrapper.wrap(wrapper.derivatives(results), expression, primals + tangents, 3)
@@ -76,7 +76,7 @@ def reverse(program: Program) -> Program | None:
     if not is_differentiable(program):
         return None
     primals, results = inexact(program.inputs), inexact(program.outputs)
-    wrapper = _Wrapper(program, primals, results)
+    wrapper = Wrapper(program, primals, results)
     cotangents = wrapper.like(results)
     expression = f"gx.vjp({wrapper.f}, *{primals})[1]({cotangents})"
     return wrapper.wrap(wrapper.derivatives(primals), expression, primals + cotangents, 4)
@@ -89,7 +89,7 @@ def batched(program: Program | None) -> Program | None:
     rng = random.Random(program.seed)
     mapped = tuple(x for x in program.inputs if random.Random(f"{program.seed} {x}").random() < 0.6)
     mapped = mapped or tuple(program.inputs)
-    wrapper = _Wrapper(program, mapped, program.outputs)
+    wrapper = Wrapper(program, mapped, program.outputs)
     room = min(MAX_BATCHED_STEPS // program.steps, MAX_BATCHED_ELEMENTS // max(wrapper.largest, 1))
     size = min(rng.choice(BATCH_SIZES), room)
     if size < 2:
