@@ -110,6 +110,7 @@ class Conv(Module):
             feature_group_count=self.feature_group_count,
             precision=self.precision,
             **given(preferred_element_type=self.preferred_element_type),
+            **given(out_sharding=out_sharding if x.ndim == rank + 2 else None),  # `convolve` merges batch axes.
         )
         return placed(y, out_sharding)
 

@@ -64,7 +64,7 @@ class Linear(Module):
 
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
         x, kernel, bias = self.promote_dtype((inputs, *values(self.kernel, self.bias)), dtype=self.dtype)
-        options = given(preferred_element_type=self.preferred_element_type)
+        options = given(preferred_element_type=self.preferred_element_type, out_sharding=out_sharding)
         y = affine(x, kernel, bias, [x.ndim - 1], 0, self.dot_general, precision=self.precision, **options)
         return placed(y, out_sharding)
 
@@ -130,7 +130,8 @@ class LinearGeneral(Module):
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
         x, kernel, bias = self.promote_dtype((inputs, *values(self.kernel, self.bias)), dtype=self.dtype)
         product = self.dot_general_cls() if self.dot_general_cls else self.dot_general or lax.dot_general
-        axes, options = sorted_axes(self.axis, x.ndim), given(preferred_element_type=self.preferred_element_type)
+        axes = sorted_axes(self.axis, x.ndim)
+        options = given(preferred_element_type=self.preferred_element_type, out_sharding=out_sharding)
         y = affine(x, kernel, bias, axes, len(self.batch_axis), product, precision=self.precision, **options)
         return placed(y, out_sharding)
 
@@ -172,7 +173,7 @@ class Einsum(Module):
     def __call__(self, inputs: Array, einsum_str: str | None = None, out_sharding: Any = None) -> Array:
         subscripts = _checked_subscripts(einsum_str or self.einsum_str)
         x, kernel, bias = self.promote_dtype((inputs, *values(self.kernel, self.bias)), dtype=self.dtype)
-        options = given(preferred_element_type=self.preferred_element_type)
+        options = given(preferred_element_type=self.preferred_element_type, out_sharding=out_sharding)
         y = self.einsum_op(subscripts, x, kernel, precision=self.precision, **options)
         if bias is not None:
             y = y + bias.reshape(einsum_bias_shape(subscripts, kernel.ndim, y.shape))
@@ -206,4 +207,4 @@ class Embed(Module):
     def attend(self, query: Array, out_sharding: Any = None) -> Array:
         """The product of `query` [..., features] with each row, as in a language model whose output layer is tied."""
         query, table = self.promote_dtype((query, *values(self.embedding)), dtype=self.dtype)
-        return placed(query @ table.T, out_sharding)
+        return gnp.matmul(query, table.T, out_sharding=out_sharding)

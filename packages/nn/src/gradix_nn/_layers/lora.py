@@ -96,4 +96,4 @@ class LoRALinear(Linear):
         )
 
     def __call__(self, x: Array, out_sharding: Any = None) -> Array:
-        return placed(super().__call__(x) + self.lora(x), out_sharding)
+        return placed(super().__call__(x, out_sharding) + self.lora(x), out_sharding)

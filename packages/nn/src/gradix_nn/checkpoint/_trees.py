@@ -48,10 +48,34 @@ def save(path: FilePath, tree: Any, *, metadata: Mapping[str, Any] | None = None
     """Writes the arrays, keys, numbers and strings in `tree`: any pytree, which may hold modules and optimisers.
 
     Functions and static attributes are code, and are left out. `metadata` is anything that JSON can hold. The file is
-    replaced in one step, so a crash or a full disk leaves the previous one whole.
+    replaced in one step, so a crash or a full disk leaves the previous one whole. If some array is split between
+    processes, all of them must call this. The first writes the file, and the others wait for it.
     """
     names, leaves, _ = _flatten(tree)
-    write(path, {name: leaf for name, leaf in zip(names, leaves) if not callable(leaf)}, dict(metadata or {}))
+    entries = {name: leaf for name, leaf in zip(names, leaves) if not callable(leaf)}
+    (_write_together if any(map(_is_split, leaves)) else write)(path, entries, dict(metadata or {}))
+
+
+def _is_split(leaf: Any) -> bool:
+    """Whether some part of it is held only by other processes."""
+    return isinstance(leaf, gradix.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated)
+
+
+def _write_together(path: FilePath, entries: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:
+    is_writer, is_written, whole = gradix.process_index() == 0, False, {}
+    for name, leaf in entries.items():
+        gathered = (
+            gradix.device_put(leaf, gradix.NamedSharding(leaf.sharding.mesh, gradix.P())) if _is_split(leaf) else leaf
+        )
+        whole[name] = gathered if is_writer else None  # The others hold one whole array at a time.
+    try:
+        if is_writer:
+            write(path, whole, metadata)
+            is_written = True
+    finally:
+        has_succeeded = gradix.experimental.multihost_utils.broadcast_one_to_all(is_written)
+    if not has_succeeded:
+        raise OSError(f"The first process could not save {path}.")
 
 
 def _is_scalar(leaf: Any) -> bool:
