@@ -110,15 +110,23 @@ card = functools.cache(Card)
 
 
 class ShimDriver(Driver):
-    """`counts` tallies what the host has asked for, and `sources` keeps all that was compiled."""
+    """`counts` tallies what the host has asked for, and `sources` keeps all that was compiled.
+
+    It refuses, as a real driver may, whatever `refused` names: "capture", "rehearsal", "while", "if" or "cooperative".
+    """
 
     name, stream = "shim", 1
 
     def __init__(self):
         self.card, self.libraries, self.sources, self.counts = card(), {}, [], collections.Counter()
         self.toolchain = f"g++ {uuid.uuid4()}"  # Loaded code belongs to one driver, so no other may find it.
-        self._captures, self._streams = {}, itertools.count(2)
+        self._captures, self._streams, self.refused = {}, itertools.count(2), set()
         self.foreign_streams = collections.defaultdict(lambda: concurrent.futures.ThreadPoolExecutor(1))
+
+    def _ask(self, request):
+        self.counts[request] += 1
+        if request in self.refused:
+            raise RuntimeError("CUDA reported CUDA_ERROR_NOT_SUPPORTED.")
 
     def enqueue(self, stream, work):
         self.card.submit(work) if stream == self.stream else self._captures[stream].append(work)
@@ -173,7 +181,7 @@ class ShimDriver(Driver):
         assert 8 * len(words) == kernel(None) <= 4096
         assert 0 < grid.threads <= 1024 and 0 < grid.blocks < 2**31 and grid.shared_bytes <= 48 << 10
         assert not grid.cooperative or grid.blocks <= RESIDENT_BLOCKS
-        self.counts["cooperative" if grid.cooperative else "launch"] += 1
+        self._ask("cooperative" if grid.cooperative else "launch")
         parameter = (ctypes.c_uint64 * len(words))(*words)
 
         def run():
@@ -191,12 +199,16 @@ class ShimDriver(Driver):
         return lambda: [node() for node in nodes]
 
     def capture(self, record):
-        self.counts["capture"] += 1
+        self._ask("capture")
         return self._record(record)
+
+    def rehearse(self, record):
+        self._ask("rehearsal")
+        self._record(record)
 
     def conditional(self, stream, decide, body, repeats):
         assert stream in self._captures, "only a graph has conditional nodes"
-        self.counts["while" if repeats else "if"] += 1
+        self._ask("while" if repeats else "if")
         condition = ctypes.c_uint32()
         decide(ctypes.addressof(condition), stream)
         once = self._record(lambda inner: (body(inner), repeats and decide(ctypes.addressof(condition), inner)))
@@ -218,6 +230,9 @@ class ShimDriver(Driver):
 
     def cudnn_frontend(self):
         return self.libraries["cudnn_frontend"]
+
+    def nccl(self):
+        return self.libraries["nccl"]
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ RECORDER = r"""
 #include <string.h>
 typedef long long W;
 struct ConditionalNode { int type, reserved[3]; W handle; int kind, size; W* bodies; W context; };
-static W streams, graphs, handles, capturing[99], body, last_node = 77, edges[4];
+static W streams, graphs, handles, capturing[99], body, last_node = 77, edges[4], spoilt;
 #define SAY(...) printf(__VA_ARGS__), puts(""), fflush(stdout)
 #define OFFER(name, parameters, ...) \
   if (!strcmp(symbol, #name)) *out = (void*)+[] parameters { __VA_ARGS__; return 0; };
@@ -31,7 +31,8 @@ static W streams, graphs, handles, capturing[99], body, last_node = 77, edges[4]
 extern "C" int cuGetProcAddress_v2(const char* symbol, void** out, int version, W, void*) {
   *out = (void*)+[] { return 0; };
   OFFER(cuDriverGetVersion, (int* p), *p = 13000)
-  OFFER(cuDeviceGet, (int* p), *p = 0)
+  OFFER(cuDeviceGetCount, (int* p), *p = 4)
+  OFFER(cuDeviceGet, (int* p, int ordinal), *p = 0, SAY("device %d", ordinal))
   OFFER(cuDeviceGetAttribute, (int* p, int attribute), *p = attribute == 75 ? 9 : attribute == 16 ? 132 : 0)
   OFFER(cuDeviceGetName, (char* p), strcpy(p, "Recorder"))
   OFFER(cuDevicePrimaryCtxRetain, (W* p), *p = 55)
@@ -51,9 +52,13 @@ extern "C" int cuGetProcAddress_v2(const char* symbol, void** out, int version, 
   OFFER(cuCtxSynchronize, (), SAY("synchronize"))
   OFFER(cuLaunchKernel, (GRID), LAUNCH("launch"))
   OFFER(cuLaunchCooperativeKernel, (GRID), LAUNCH("cooperate"))
-  OFFER(cuGraphCreate, (W* p), *p = ++graphs)
+  OFFER(cuStreamBeginCapture, (W on), capturing[on] = ++graphs, SAY("%lld fills %lld", on, graphs))
+  OFFER(cuStreamIsCapturing, (W, int* status), *status = spoilt ? 2 : 1)
+  OFFER(cuMemsetD8, (), spoilt = 1)
+  OFFER(cuGraphGetNodes, (W graph, W* nodes, W* count), *count = 1; if (nodes) *nodes = graph)
+  OFFER(cuGraphNodeGetType, (W node, int* type), *type = node == 5 ? 10 : 0)
   OFFER(cuStreamBeginCaptureToGraph, (W on, W graph), capturing[on] = graph, SAY("%lld fills %lld", on, graph))
-  OFFER(cuStreamEndCapture, (W stream), SAY("%lld ends", stream))
+  OFFER(cuStreamEndCapture, (W stream, W* graph), *graph = capturing[stream], SAY("%lld ends", stream))
   OFFER(cuGraphConditionalHandleCreate, (W* p, W graph), *p = ++handles, SAY("handle %lld of %lld", *p, graph))
   OFFER(cuGraphInstantiateWithFlags, (W* p, W graph), *p = graph + 100)
   OFFER(cuGraphLaunch, (W graph, W on), SAY("replay %lld on %lld", graph, on))
@@ -75,9 +80,12 @@ extern "C" int cuGetProcAddress_v2(const char* symbol, void** out, int version, 
 SCRIPT = """
 import sys, types, numpy as np
 sys.modules["cupy"] = types.SimpleNamespace(cuda=types.SimpleNamespace(MemoryPool=object))
+from cuda.bindings import driver as cu
+from gradix.backend.job import Job, join
 from gradix_cuda.driver import Grid
 from gradix_cuda.hardware import HardwareDriver
 
+join(Job(index=9, count=16, index_on_host=1))
 driver = HardwareDriver()
 module, (kernel,) = driver.load(driver.compile('extern "C" __global__ void nothing() {}'), ["nothing"])
 driver.upload(1000, np.int32([5, 6]))
@@ -95,9 +103,17 @@ driver.replay(driver.capture(lambda stream: driver.conditional(stream, decide, b
 del module
 print(driver.is_idle())
 print(driver.is_idle())
+spoil = lambda stream: cu.cuMemsetD8(0, 0, 0)
+spoilt_loop = lambda stream: driver.conditional(stream, lambda *_: None, spoil, repeats=True)
+for request, record in (driver.rehearse, work), (driver.rehearse, work), (driver.capture, spoilt_loop):
+    try:
+        request(record)
+    except RuntimeError as error:
+        print(error)
 """
 
 EXPECTED = """\
+device 1
 load ELF
 find nothing
 put 5 at 1000+8 on 1
@@ -129,6 +145,19 @@ False
 destroy 101
 unload
 True
+3 fills 4
+launch 2x32+64 on 3: 8 9
+3 ends
+3 fills 5
+launch 2x32+64 on 3: 8 9
+3 ends
+A conditional node cannot hold a CU_GRAPH_NODE_TYPE_MEM_ALLOC.
+3 fills 6
+handle 3 of 6
+while 3 in 6 after 77, context 55
+3 follows 78, flags 1
+4 fills 7
+CUDA refused the body of a conditional node.
 """
 
 

@@ -90,7 +90,11 @@ class Driver(ABC):
 
     @abstractmethod
     def capture(self, record: Recorder) -> Any:
-        """Makes a graph of what `record` queues, without running it."""
+        """Makes a graph of what `record` queues, without running it. A refusal raises `RuntimeError`."""
+
+    @abstractmethod
+    def rehearse(self, record: Recorder) -> None:
+        """Raises `RuntimeError` unless a conditional node could hold what `record` queues, none of which runs."""
 
     @abstractmethod
     def conditional(self, stream: Stream, decide: Callable[[int, Stream], None], body: Recorder, repeats: bool) -> None:
@@ -111,3 +115,7 @@ class Driver(ABC):
     @abstractmethod
     def cudnn_frontend(self) -> Any:
         """The module `cudnn`, of the package nvidia-cudnn-frontend."""
+
+    @abstractmethod
+    def nccl(self) -> Any:
+        """The module `cupy.cuda.nccl`."""

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
+from gradix.backend import current_job
 from gradix_cuda import nvrtc
 from gradix_cuda.driver import Driver, Grid, Memory, Recorder, Stream
 from gradix_cuda.nvrtc import checked
 
-_OLDEST_DRIVER = 12040  # The first with conditional nodes that may nest.
+_OLDEST_DRIVER = 12000
+_CONDITIONAL_NODES = 12040  # The first driver in which they may nest.
 _OLDEST_ARCHITECTURE = 70  # The first with `__nanosleep` and 16-bit `atomicCAS`.
 # The garbage collector may free memory during a capture, which the stricter modes forbid.
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_CAPTURING = cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
 _NO_EDGE_DATA = (None,) if cu.CUDA_VERSION >= 13000 else ()  # CUDA 13 added this parameter to graph functions.
+_BODY_NODES = {getattr(cu.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{k}") for k in ("KERNEL", "MEMCPY", "MEMSET", "EMPTY")}
 
 
 class _Owner:
@@ -34,16 +39,24 @@ def _new_stream() -> Stream:
     return int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
 
+def _own_gpu() -> int:
+    """A launcher may show each process all the GPUs of its host, or only its own."""
+    job = current_job()
+    return job.index_on_host % checked(cu.cuDeviceGetCount()) if job.gpu is None else job.gpu
+
+
 class HardwareDriver(Driver):
-    """The first GPU that `CUDA_VISIBLE_DEVICES` shows."""
+    """One of the GPUs that `CUDA_VISIBLE_DEVICES` shows: the first, unless a job's processes share the host."""
 
     def __init__(self) -> None:
         checked(cu.cuInit(0))
-        self._device = checked(cu.cuDeviceGet(0))
+        self._device = checked(cu.cuDeviceGet(_own_gpu()))
         major, minor = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self._architecture = 10 * major + minor
         self.name = checked(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
+        self._has_conditionals = checked(cu.cuDriverGetVersion()) >= _CONDITIONAL_NODES
         self.toolchain = f"NVRTC {nvrtc.version()} for sm_{self._architecture}"
+        self.toolchain += "" if self._has_conditionals else " without conditional nodes"
         self._check_versions()
         import cupy  # It takes a second, so only once there is a GPU to use it for.
 
@@ -55,6 +68,8 @@ class HardwareDriver(Driver):
         ctypes.c_int32.from_address(self._one).value = 1
         self._unreferenced: list[tuple[Callable[[Any], Any], Any]] = []
         self._cleaning = threading.Lock()
+        self._spare_streams: list[Stream] = []  # For captures. A library remembers its last, so none is destroyed.
+        self._is_capture_stuck = False
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -117,7 +132,7 @@ class HardwareDriver(Driver):
         checked(cu.cuStreamSynchronize(self._side_stream))
 
     def compile(self, source: str) -> bytes:
-        return nvrtc.compile_cubin(source, self._architecture)
+        return nvrtc.compile_cubin(source, self._architecture, self._has_conditionals)
 
     def load(self, image: bytes, names: Sequence[str]) -> tuple[Any, list[Any]]:
         module = self._owned(checked(cu.cuModuleLoadData(image)), cu.cuModuleUnload)
@@ -137,24 +152,47 @@ class HardwareDriver(Driver):
             checked(cu.cuLaunchKernel(kernel, *shape, stream, parameters, 0))
 
     def capture(self, record: Recorder) -> Any:
-        graph = checked(cu.cuGraphCreate(0))
-        try:
-            self._record(graph, record)
+        with self._captured(record) as graph:
             return self._owned(checked(cu.cuGraphInstantiate(graph, 0)), cu.cuGraphExecDestroy)
+
+    def rehearse(self, record: Recorder) -> None:
+        with self._captured(record) as graph:
+            _, count = checked(cu.cuGraphGetNodes(graph))
+            nodes, _ = checked(cu.cuGraphGetNodes(graph, count))
+            if others := {checked(cu.cuGraphNodeGetType(node)) for node in nodes} - _BODY_NODES:
+                raise RuntimeError(f"A conditional node cannot hold a {others.pop().name}.")
+
+    @contextlib.contextmanager
+    def _captured(self, record: Recorder) -> Iterator[Any]:
+        self._is_capture_stuck = False
+        graph = self._record(record)
+        try:
+            yield graph
         finally:
             cu.cuGraphDestroy(graph)
 
-    def _record(self, graph: Any, record: Recorder) -> None:
-        stream = _new_stream()
-        checked(cu.cuStreamBeginCaptureToGraph(stream, graph, None, None, 0, _RELAXED))
+    def _record(self, record: Recorder, body: Any = None) -> Any:
+        """Captures a new graph, or the `body` of a conditional node."""
+        stream = self._spare_streams.pop() if self._spare_streams else _new_stream()
+        if body is None:
+            checked(cu.cuStreamBeginCapture(stream, _RELAXED))
+        else:
+            checked(cu.cuStreamBeginCaptureToGraph(stream, body, None, None, 0, _RELAXED))
         try:
             record(stream)
         finally:
-            ended = cu.cuStreamEndCapture(stream)
-            cu.cuStreamDestroy(stream)
-        checked(ended)
+            # Ending a spoilt body frees it under its node, and ending the parent then crashes (NVIDIA's bug 6805256).
+            self._is_capture_stuck |= body is not None and cu.cuStreamIsCapturing(stream)[1] != _CAPTURING
+            if not self._is_capture_stuck:
+                ended = cu.cuStreamEndCapture(stream)
+                self._spare_streams.append(stream)
+        if self._is_capture_stuck:
+            raise RuntimeError("CUDA refused the body of a conditional node.")
+        return checked(ended)
 
     def conditional(self, stream: Stream, decide: Callable[[int, Stream], None], body: Recorder, repeats: bool) -> None:
+        if not self._has_conditionals:
+            raise RuntimeError("The NVIDIA driver is too old for conditional nodes.")
         graph = checked(cu.cuStreamGetCaptureInfo(stream))[2]
         handle = checked(cu.cuGraphConditionalHandleCreate(graph, self._context, 0, 0))
         decide(int(handle), stream)
@@ -172,7 +210,7 @@ class HardwareDriver(Driver):
             if repeats:
                 decide(int(handle), inner)
 
-        self._record(node.conditional.phGraph_out[0], record)
+        self._record(record, node.conditional.phGraph_out[0])
 
     def replay(self, graph: Any) -> None:
         checked(cu.cuGraphLaunch(graph.handle, self.stream))
@@ -186,3 +224,11 @@ class HardwareDriver(Driver):
         for name in "cudart", "cudnn":  # The module opens these by name, which finds a wheel's only once it is loaded.
             self.library(name)
         return importlib.import_module("cudnn")
+
+    def nccl(self) -> Any:
+        self.library("nccl")  # CuPy's module is linked against it by name.
+        from cupy.cuda import nccl
+
+        if not nccl.available:
+            raise ImportError("CuPy could not import its bindings of NCCL.")
+        return nccl

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradix.backend import Call, Library
-from gradix_cuda.libraries import attention, convolution, factorisations, fft, host, linalg, matmul, sort
+from gradix.backend import Call, Library, deliberate
+from gradix_cuda.libraries import attention, convolution, exchange, factorisations, fft, host, linalg, matmul, sort
 from gradix_cuda.libraries.routine import Libraries as Libraries
 from gradix_cuda.libraries.routine import Routine as Routine
 
@@ -22,9 +22,7 @@ LIBRARY = Library(
 _ROUTINES: dict[str, type[Routine]] = {
     "matmul": matmul.Matmul,
     "biased_matmul": matmul.BiasedMatmul,
-    "conv": convolution.Forward,
-    "conv_input_grad": convolution.BackwardData,
-    "conv_kernel_grad": convolution.BackwardFilter,
+    **convolution.ROUTINES,
     "attention": attention.Forward,
     "attention_grad": attention.Backward,
     "argsort": sort.Argsort,
@@ -37,6 +35,7 @@ _ROUTINES: dict[str, type[Routine]] = {
     "svd": factorisations.Svd,
     "fft": fft.Fft,
     "callback": host.Callback,
+    "exchange": exchange.Exchange,
     **dict.fromkeys(("eig", "schur", "hessenberg", "tridiagonal"), host.OnHost),
 }
 
@@ -45,7 +44,7 @@ def describe(call: Call) -> Routine:
     """All that is known of a call before there is a GPU to run it on."""
     if call.routine not in _ROUTINES:
         fix = "Run this part with `gradix.jit(..., backend='cpu')`."
-        raise NotImplementedError(f"The CUDA back end has no routine for {call.routine}. {fix}")
+        raise deliberate(NotImplementedError(f"The CUDA back end has no routine for {call.routine}. {fix}"))
     given: Any = call.parameters
     is_beyond_library = given.get("pivoting") or len(given.get("lengths", ())) > fft.MOST_AXES
     return host.OnHost(call) if is_beyond_library else _ROUTINES[call.routine](call)

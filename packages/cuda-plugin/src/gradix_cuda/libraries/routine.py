@@ -17,7 +17,7 @@ import numpy as np
 from gradix.backend import Call, disk_cache
 from gradix_cuda.driver import Driver, Grid, Memory, Stream
 from gradix_cuda.gpu import allocate
-from gradix_cuda.libraries.vendor import Cublas, CublasLt, Cudnn, CudnnFrontend, Cufft, Cusolver
+from gradix_cuda.libraries.vendor import Cublas, CublasLt, Cudnn, CudnnFrontend, Cufft, Cusolver, Nccl
 
 # Queues a routine, given the address of each operand and then of each result, and that of its scratch memory.
 Run: TypeAlias = Callable[[Stream, Sequence[int], int], None]
@@ -47,6 +47,7 @@ class Routine(ABC):
     """One call, apart from its addresses. It can be pickled."""
 
     capturable: ClassVar[bool] = True  # Whether it may run in a graph, even in the body of a while node.
+    blocks: ClassVar[bool] = False  # Whether it waits for the GPU.
 
     def __init__(self, call: Call) -> None:
         self.parameters: dict[str, Any] = dict(call.parameters)
@@ -125,6 +126,10 @@ class Libraries:
     @functools.cached_property
     def cufft(self) -> Cufft:
         return Cufft(self.driver)
+
+    @functools.cached_property
+    def nccl(self) -> Nccl:
+        return Nccl(self.driver)
 
     def workspace(self, size: int) -> Memory:
         """Memory whose size only the library could tell. Routines run one after another, so they share it."""

@@ -18,7 +18,7 @@ _DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # cublasMath_t
 
 
 class LibraryError(RuntimeError):
-    """A library refused a call."""
+    """A library is missing, or refused a call."""
 
 
 class Vendor:
@@ -34,7 +34,7 @@ class Vendor:
             self._driver, self._library = driver, driver.library(self.file)
         except Exception as error:  # The finder's own exception, or the loader's.
             fix = how_to_install_libraries()
-            raise RuntimeError(f"This program needs {self.title}, which could not be loaded. {fix}") from error
+            raise LibraryError(f"This program needs {self.title}, which could not be loaded. {fix}") from error
 
     def call(self, name: str, *arguments: Any) -> None:
         status = getattr(self._library, self.prefix + name)(*arguments)
