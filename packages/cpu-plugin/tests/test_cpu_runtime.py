@@ -1,5 +1,6 @@
 """The thread pool, the arenas and signal checks, and what they learn about the host."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -13,8 +14,11 @@ import numpy as np
 import pytest
 from kernel_harness import Sketch, at
 
+import gradix as gx
+import gradix.numpy as gnp
 from gradix.backend import For, Lanes, Parallel
-from gradix_cpu import host
+from gradix_cpu import host, llvm
+from gradix_cpu.routines import twiddles
 from gradix_cpu.target import named_target
 
 
@@ -142,3 +146,15 @@ def test_bad_settings_are_named(monkeypatch):
         host.thread_count()
     with pytest.raises(ValueError, match="GRADIX_CPU_TARGET must be one of avx512"):
         named_target("sse")
+
+
+def test_code_outlives_the_retirement_of_its_linker_and_frees_its_tables(monkeypatch):
+    monkeypatch.setattr(llvm, "_LIBRARIES_PER_LINKER", 2)
+    x = np.random.default_rng(0).random(1234, np.float32)
+    old, before = reversal(), set(twiddles._loaded)
+    np.testing.assert_allclose(gx.jit(gnp.fft.fft)(x), np.fft.fft(x), atol=1e-3)
+    assert set(twiddles._loaded) - before
+    assert all(reversal(rows)() for rows in range(1, 6))
+    gx.clear_caches()
+    gc.collect()
+    assert old() and not set(twiddles._loaded) - before

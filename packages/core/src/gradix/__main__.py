@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import gradix
+from gradix._jit.reproducers.replay import replay
 from gradix.backend import Backend, plugins
 
 
@@ -35,6 +36,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m gradix")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("doctor", help=doctor.__doc__).set_defaults(run=doctor)
+    command = commands.add_parser("replay", help="Compile the reproducer that a failure of the compiler wrote.")
+    command.add_argument("file", metavar="FILE")
+    command.add_argument("--platform", help="default: the one that it failed on")
+    command.set_defaults(run=lambda options: replay(options.file, options.platform))
     options = parser.parse_args(arguments)
     return int(options.run(options))
 

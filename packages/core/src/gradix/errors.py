@@ -1,5 +1,6 @@
 """The exceptions that gradix raises."""
 
+from gradix._base.errors import CompilationError as CompilationError
 from gradix._base.errors import ConcretizationTypeError as ConcretizationTypeError
 from gradix._base.errors import JAXIndexError as JAXIndexError
 from gradix._base.errors import JaxRuntimeError as JaxRuntimeError

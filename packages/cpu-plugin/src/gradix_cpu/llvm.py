@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ VERSION = ".".join(map(str, binding.llvm_version_info))
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 _serial_numbers = itertools.count()
+_LIBRARIES_PER_LINKER = 256
+_permanent: list[Library] = []
 
 
 @functools.cache
@@ -35,8 +38,9 @@ def _target_machine(target: Target, optimise: bool) -> Any:
     )
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(1)
+def _linker(generation: int) -> Any:
+    """A linker keeps a record of every library that it ever loaded, so each is retired after a while."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     # JITLink keeps a library's sections together, as the small code model needs.
@@ -86,7 +90,8 @@ def compile_support_code(ir: str, *, optimise: bool = True) -> bytes:
 class Library:
     """Loaded object code; `library[name]` is the address of an export until the library is dropped.
 
-    An external symbol is looked up in `imports`, and then in the process (libc, libm, CPython).
+    An external symbol is looked up in `imports`, and then in the process (libc, libm, CPython). The addresses in
+    `imports` are kept as long as the code, so they may own what they point to.
     """
 
     def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
@@ -96,11 +101,18 @@ class Library:
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         with lock:
-            self._tracker = builder.link(_linker(), f"gradix{next(_serial_numbers)}")
+            number = next(_serial_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            self._tracker = builder.link(linker, f"gradix{number}")
+        weakref.finalize(self, _unload, self._tracker, linker, imports).atexit = False
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
 
     def keep_forever(self) -> None:
         """For code that threads may still be running while the interpreter shuts down."""
-        self._tracker.detach()
+        _permanent.append(self)
+
+
+def _unload(tracker: Any, *needed_until_then: Any) -> None:
+    tracker.close()

@@ -1,5 +1,9 @@
 """Exception types, with the names and base classes that JAX gives them."""
 
+from typing import TypeVar
+
+Error = TypeVar("Error", bound=Exception)
+
 
 class JAXTypeError(TypeError):
     """A value is used in a way that its type does not allow."""
@@ -25,6 +29,10 @@ class JaxRuntimeError(RuntimeError):
     """A running program failed."""
 
 
+class CompilationError(JaxRuntimeError):
+    """The compiler failed on a valid program, which is a fault in gradix."""
+
+
 class ConcretizationTypeError(JAXTypeError):
     """A traced value was used where a known one is needed."""
 
@@ -47,3 +55,14 @@ class NonConcreteBooleanIndexError(JAXIndexError):
 
 class UnexpectedTracerError(JAXTypeError):
     """A traced value was used after its transformation had ended."""
+
+
+def deliberate(error: Error) -> Error:
+    """Marks an error that the compiler raises on purpose, for the user to fix. Any other is taken for a fault."""
+    vars(error)["is_deliberate"] = True
+    return error
+
+
+def is_fault(error: Exception) -> bool:
+    """Whether an error from the compiler is to be blamed on neither the program nor the machine."""
+    return not (isinstance(error, MemoryError | OSError | Warning) or hasattr(error, "is_deliberate"))

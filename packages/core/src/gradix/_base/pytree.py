@@ -11,7 +11,7 @@ from gradix._base.keypath import FlattenedIndexKey, KeyEntry
 from gradix._base.keypath import KeyPath as KeyPath
 from gradix._base.keypath import keystr as keystr
 from gradix._base.tree_nodes import LIST, NAMEDTUPLE, NODE_KINDS, TUPLE, NodeKind, node_kind
-from gradix._base.treedef import Mismatch, Skeleton, describe_node, matching_children
+from gradix._base.treedef import Mismatch, Skeleton, both_trees, describe_node, matching_children
 from gradix._base.treedef import PyTreeDef as PyTreeDef
 
 IsLeaf = Callable[..., bool] | None
@@ -186,6 +186,7 @@ def broadcast_prefix(prefix: Any, treedef: PyTreeDef, what: str, is_leaf: IsLeaf
         raise ValueError(
             f"pytree structure error: {what} must be a tree prefix of the corresponding value. At {mismatch.place} "
             f"it has {mismatch.found}, where the value has {mismatch.expected}."
+            + both_trees(("prefix", tree_structure(prefix, stops_at)), ("value", treedef))
         ) from None
     return result
 

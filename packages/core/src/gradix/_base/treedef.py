@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ from gradix._base.tree_nodes import DICT, LIST, NAMEDTUPLE, NONE, TUPLE, NodeKin
 
 # A leaf is None, and a node is (kind, aux, children). Plain tuples are built, hashed and compared at native speed.
 Skeleton: TypeAlias = "tuple[NodeKind, Any, tuple[Skeleton, ...]] | None"
+
+_TREE_TEXT_SHOWN = 600
 
 
 class PyTreeDef:
@@ -79,6 +82,7 @@ class PyTreeDef:
             raise ValueError(
                 f"pytree structure error: {what} does not have the expected structure. At {mismatch.place}, "
                 f"expected {mismatch.expected}, but got {mismatch.found}."
+                + both_trees(("expected", self), ("got", _structure(tree)))
             ) from None
         return subtrees
 
@@ -101,10 +105,10 @@ class PyTreeDef:
             return NotImplemented
         try:
             return self.skeleton == other.skeleton
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RecursionError):
             _refuse_arrays_in_metadata(self.skeleton)
             _refuse_arrays_in_metadata(other.skeleton)
-            raise
+            return all(map(_same_node, _parts(self.skeleton), _parts(other.skeleton)))
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -133,6 +137,16 @@ def _parts(skeleton: Skeleton) -> Iterator[Skeleton]:
         yield part
         if part is not None:
             pending.extend(part[2])
+
+
+def _same_node(first: Skeleton, second: Skeleton) -> bool:
+    if first is None or second is None:
+        return first is second
+    try:
+        return (first[0], len(first[2]), first[1]) == (second[0], len(second[2]), second[1])
+    except (TypeError, ValueError) as error:
+        problem = f"The static value {first[1]!r}, in the pytree node {first[0].type.__qualname__},"
+        raise ValueError(f"{problem} must compare with `==` to True or False. Does it hold an array?") from error
 
 
 def _fold(skeleton: Skeleton, node: Callable[[NodeKind, Any, tuple[Any, ...]], Any], leaf: Callable[[], Any]) -> Any:
@@ -182,11 +196,26 @@ def _holds_array(value: Any, seen: set[int]) -> bool:
 
 def _refuse_arrays_in_metadata(skeleton: Skeleton) -> None:
     for part in _parts(skeleton):
-        if part is not None and _holds_array(part[1], set()):
+        if part is not None and holds_array(part[1]):
             raise ValueError(
                 f"The pytree node {part[0].type.__qualname__} has an array in its static metadata, which must compare "
                 "with `==` to True or False. Make the array a child of the node, or convert it to a tuple."
             ) from None
+
+
+def holds_array(metadata: Any) -> bool:
+    return _holds_array(metadata, set())
+
+
+def both_trees(*named: tuple[str, PyTreeDef]) -> str:
+    """Lines for the end of an error, each with a structure."""
+    return "".join(f"\n  {name}: {textwrap.shorten(repr(tree), _TREE_TEXT_SHOWN)}" for name, tree in named)
+
+
+def _structure(tree: Any) -> PyTreeDef:
+    from gradix._base.pytree import tree_structure  # That module is built on this one.
+
+    return tree_structure(tree)
 
 
 class Mismatch(Exception):

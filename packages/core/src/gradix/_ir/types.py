@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
+import threading
+import weakref
 from typing import Any
 
 from gradix._base.dtypes import ALL, DType, short_name
@@ -11,13 +14,18 @@ Shape = tuple[int, ...]
 
 # An unpickled dtype equals NumPy's own but is another object, and dtypes are compared by identity.
 _SHARED_DTYPES = {dtype: dtype for dtype in ALL}
-_interned: dict[tuple[Shape, DType, bool], ArrayType] = {}
+_RECENT_KEPT = 4096
+_recent: dict[tuple[Shape, DType, bool], ArrayType] = {}  # Quicker to ask than the weak table.
+_living: weakref.WeakValueDictionary[tuple[Shape, DType, bool], ArrayType] = weakref.WeakValueDictionary()
+_lock = threading.RLock()  # The weak table's `setdefault` is not atomic.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class ArrayType:
     """A shape, a dtype and whether the dtype is weak. Equal types are the same object."""
 
-    __slots__ = ("dtype", "ndim", "plain", "shape", "size", "weak_type")
+    __slots__ = ("__weakref__", "dtype", "ndim", "plain", "shape", "size", "weak_type")
     shape: Shape
     dtype: DType
     weak_type: bool
@@ -32,13 +40,16 @@ class ArrayType:
 
     def __new__(cls, shape: Shape, dtype: DType, weak_type: bool = False) -> ArrayType:
         key = shape, dtype, weak_type
-        found = _interned.get(key)
+        found = _recent.get(key)
         if found is None:
             found = object.__new__(cls)
             found.shape, found.dtype = tuple(map(int, shape)), _SHARED_DTYPES.get(dtype, dtype)
             found.weak_type, found.plain = bool(weak_type), found
             found.ndim, found.size = len(shape), math.prod(found.shape)
-            found = _interned.setdefault(key, found)
+            if len(_recent) >= _RECENT_KEPT:
+                _recent.clear()
+            with _lock:
+                found = _recent[key] = _living.setdefault((found.shape, dtype, weak_type), found)
         return found
 
     def with_shape(self, shape: Shape) -> ArrayType:

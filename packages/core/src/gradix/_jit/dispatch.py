@@ -10,7 +10,7 @@ from gradix._base.config import config
 from gradix._base.pytree import PyTreeDef
 from gradix._base.tracebacks import hide_own_frames
 from gradix._base.tree_nodes import DICT, LIST, NAMEDTUPLE, NONE, TUPLE
-from gradix._base.treedef import Skeleton
+from gradix._base.treedef import Skeleton, holds_array
 from gradix._jit.arguments import Args, Kwargs, Static, borrow, static_key
 from gradix._jit.compiled_program import AnyProgram
 from gradix._tracing.array import ConcreteArray, as_array
@@ -139,10 +139,23 @@ class _ShortcutWriter:
             names = [self.assign(f"{node}[{self.constant(key)}]") for key in aux]
         else:
             if kind not in (TUPLE, LIST, NAMEDTUPLE):
-                (node, found), expected = self.unpack(f"{self.constant(kind.flatten)}({node})", 2), self.constant(aux)
-                self.miss_if(f"{found} is not {expected} and not {found} == {expected}")
+                node, found = self.unpack(f"{self.constant(kind.flatten)}({node})", 2)
+                self.expect_metadata(found, aux)
             names = self.unpack(node, len(children))
         return [leaf for name, child in zip(names, children) for leaf in self.take_apart(name, child)]
+
+    def expect_metadata(self, found: str, aux: Any) -> None:
+        """An array must not get as far as `==`. A tuple is mostly new, but its items are the very same."""
+        if type(aux) is tuple:
+            self.miss_if(f"type({found}) is not tuple")
+        pairs = zip(self.unpack(found, len(aux)), aux) if type(aux) is tuple else [(found, aux)]
+        for name, item in pairs:
+            try:
+                is_suspect = f"hash({name}) != {hash(item)}"
+            except TypeError:
+                is_suspect = f"{self.constant(holds_array)}({name})"
+            expected = self.constant(item)
+            self.miss_if(f"{name} is not {expected} and ({is_suspect} or not {name} == {expected})")
 
     def put_together(self, skeleton: Skeleton, next_leaf: Callable[[], str]) -> str:
         if skeleton is None:

@@ -57,7 +57,7 @@ def refined(aval: ArrayType, mesh: Any, layout: Layout | None, varying: Iterable
         from gradix._sharding import refinement  # noqa: F401  # It binds the rules for such types.
 
         made: Any = object.__new__(ShardedType)
-        for name in ArrayType.__slots__:
+        for name in {*ArrayType.__slots__} - {"__weakref__"}:
             setattr(made, name, getattr(plain, name))
         made.mesh, made.layout, made.varying = mesh, layout, varying
         REFINED.setdefault(key, made)

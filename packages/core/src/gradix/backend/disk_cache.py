@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import threading
 from collections.abc import Callable, Iterator
 
 from gradix._base.config import config
@@ -77,10 +76,15 @@ def _write(path: str, content: bytes) -> None:
     for level in (os.path.dirname(folder), folder):  # The mode applies only to the last level of a path.
         os.makedirs(level, mode=0o700, exist_ok=True)
     _shrink(folder, FOLDER_BYTES - size)
-    draft = f"{path}.{os.getpid()}.{threading.get_ident()}"
-    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(_checksum(path, content) + content)
-    os.replace(draft, path)
+    draft = f"{path}.{os.urandom(8).hex()}"  # One that a killed process leaves is in time evicted like any entry.
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(_checksum(path, content) + content)
+        os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
 
 
 def _shrink(folder: str, room: int) -> None:

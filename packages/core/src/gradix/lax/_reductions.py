@@ -12,7 +12,7 @@ from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._addressing import own_positions
-from gradix.lax._arguments import as_axes, as_axis, as_dtype, named, with_size
+from gradix.lax._arguments import as_axes, as_axis, as_dtype, index_dtype_for, named, with_size
 from gradix.lax._arguments import operand as as_operand
 from gradix.lax._hot import fused_when_hot
 from gradix.typing import ArrayLike, DTypeLike
@@ -48,7 +48,7 @@ def _position_of(name: str, combiner: str, what: str) -> Callable[[ArrayLike, in
         extreme = shapes.reshape(Reduce(combiner, (axis,))(x), with_size(x.shape, axis, 1))
         found = ops.bitwise_or(ops.eq(x, extreme), ops.ne(x, x)) if x.dtype in dtypes.INEXACT else ops.eq(x, extreme)
         candidates = ops.select(found, own_positions(x.shape, axis), x.shape[axis] - 1)
-        return ops.convert(Reduce("min", (axis,))(candidates), dtype)
+        return ops.convert(Reduce("min", (axis,))(candidates), index_dtype_for(name, x.shape[axis] - 1, dtype))
 
     return named(function, name, f"The position of the first {what} element along an axis, or of the first NaN.")
 

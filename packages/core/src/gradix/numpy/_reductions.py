@@ -18,7 +18,18 @@ from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._tracing.array import Array, scalar
 from gradix.lax import _reductions as lax
-from gradix.lax._arguments import Axes, as_axes, as_axis, as_dtype, cast, combiner_for, named, operand, refuse_out
+from gradix.lax._arguments import (
+    Axes,
+    as_axes,
+    as_axis,
+    as_dtype,
+    cast,
+    combiner_for,
+    index_dtype_for,
+    named,
+    operand,
+    refuse_out,
+)
 from gradix.lax._hot import fused_when_hot
 from gradix.numpy._conversion import asarray
 from gradix.numpy._logic import equal, isclose, isnan
@@ -185,7 +196,10 @@ def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = Fals
 @fused_when_hot
 def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
     """How many elements are not zero, over the given axes."""
-    return sum(truth("count_nonzero", a), axis, keepdims=keepdims)
+    x = truth("count_nonzero", a)
+    counts = sum(x, axis, keepdims=keepdims)
+    index_dtype_for("count_nonzero", x.size // (counts.size or 1), counts.dtype)
+    return counts
 
 
 def _count(name: str, x: Array, axis: Axes, keepdims: bool, where: Any, dtype: DType) -> Any:

@@ -22,6 +22,7 @@ from gradix.lax._arguments import (
     as_dtype,
     cast,
     check_choice,
+    index_dtype_for,
     named,
     operand,
     refuse_out,
@@ -72,7 +73,8 @@ def argsort(
     """The positions that put the elements in order along an axis, or flattened if `axis` is None."""
     _refuse_algorithm("argsort", kind, order)
     x, axis = along("argsort", a, axis)
-    return ops.convert(sorting_order([x], axis, descending), as_dtype("argsort", dtype, int))
+    dtype = index_dtype_for("argsort", x.shape[axis] - 1, as_dtype("argsort", dtype, int))
+    return ops.convert(sorting_order([x], axis, descending), dtype)
 
 
 @fused_when_hot

@@ -203,10 +203,10 @@ class _EntryFrame(_Frame):
         return self.function.slot("record", 16)
 
     def definition(self) -> str:
-        f, size = self.function, self.memory.size
+        f, size = self.function, min(self.memory.size, _BEYOND_ANY_MEMORY)
         on_heap = size > _LARGEST_STACK_ARENA
         if on_heap:
-            self.scratch = f.emit(POINTER, f"call ptr @gradix_acquire(i64 {min(size, _BEYOND_ANY_MEMORY)})")
+            self.scratch = f.emit(POINTER, f"call ptr @gradix_acquire(i64 {size})")
             f.branch(f.emit(I1, f"icmp eq {self.scratch}, null"), "exhausted", "ready")
             f.start("ready")
         elif size:
@@ -234,7 +234,7 @@ class _EntryFrame(_Frame):
         if on_heap or self.may_unwind:
             f.start("exhausted")
             error = f.emit(POINTER, "load ptr, ptr @PyExc_MemoryError")
-            f.do(f"call ptr (ptr, ptr, ...) @PyErr_Format({error}, ptr @exhausted, i64 {min(size, _BEYOND_ANY_MEMORY)})")
+            f.do(f"call ptr (ptr, ptr, ...) @PyErr_Format({error}, ptr @exhausted, i64 {size})")
             f.do(f"ret i32 {OUT_OF_MEMORY}")
         return f"define i32 @{runtime.ENTRY}(ptr %table) nounwind {{\n{f.text()}\n}}"
 

@@ -6,11 +6,18 @@ code is loaded. Object code therefore stays small, and all routines share one co
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 
 import numpy as np
 
-_loaded: dict[str, np.ndarray] = {}
+_loaded: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
+
+
+class _Address(int):
+    """It keeps its table alive, and is itself kept by the code that reads the table."""
+
+    table: np.ndarray
 
 
 def roots(exponents: np.ndarray, n: int, sign: int) -> np.ndarray:
@@ -53,12 +60,15 @@ def symbol(table: str, itemsize: int, sign: int, *sizes: int) -> str:
 
 
 def symbol_address(name: str) -> int:
-    if name not in _loaded:
+    values = _loaded.get(name)
+    if values is None:
         _, table, *numbers = name.split("_")
         itemsize, is_inverse, *sizes = map(int, numbers)
         compute = _TABLES[table]
-        _loaded.setdefault(name, np.ascontiguousarray(compute(2 * is_inverse - 1, *sizes), f"c{2 * itemsize}"))
-    return _loaded[name].ctypes.data
+        values = _loaded[name] = np.ascontiguousarray(compute(2 * is_inverse - 1, *sizes), f"c{2 * itemsize}")
+    address = _Address(values.ctypes.data)
+    address.table = values
+    return address
 
 
 _TABLES: dict[str, Callable[..., np.ndarray]] = {
