@@ -41,6 +41,7 @@ KNOWN = [
     Known("accepts", r"jnp\.put\(.*fewer dimensions", MAIN, "`put` into a scalar"),
     Known("accepts", r"lax\.(rev\(x0, \(-1|collapse\([^x])", MAIN, "negative axes in `lax.rev`"),
     Known("accepts", rf"{OF_NOTHING}\(.*\b0[],]", MAIN, "of an array with no elements"),
+    Known("exception", r"concatenate\(.*gradix OverflowError", MAIN, "An integer that does not fit"),
     Known("exception", r"nn\.glu\(.*AssertionError", MAIN, "`glu` of an odd size"),
     Known("exception", r"lax\.map\(.*no leading axis", MAIN, "`lax.map` over a scalar"),
     Known("exception", r"jnp\.fft\..*repeated axis", MAIN, "a repeated axis in a Fourier transform"),

@@ -67,3 +67,20 @@ def test_dtypes_in_64_bit_mode():
         for sample, weights, dtype in [(np.int64, np.float32, np.float32), (np.float64, np.float32, np.float64)]:
             counts, edges = gnp.histogram(small.astype(sample), weights=small.astype(weights))
             assert counts.dtype == edges.dtype == dtype
+
+
+def test_the_sharding_of_a_type_with_no_mesh_asks_for_nothing():
+    key, sharding = gx.random.key(0), gx.typeof(X).sharding
+    np.testing.assert_array_equal(gx.random.normal(key, (2, 3), out_sharding=sharding), gx.random.normal(key, (2, 3)))
+
+
+def test_make_jaxpr_binds_the_axes_that_it_is_given():
+    traced = gx.make_jaxpr(lambda x: lax.psum(x, "i"), axis_env=[("i", 2)])(1.0)
+    total = gx.vmap(lambda x: gx.core.eval_jaxpr(traced.jaxpr, (), x)[0], axis_name="i")(X[:, 0])
+    assert total.tolist() == [3, 3]
+
+
+def test_a_zero_times_a_negative_logarithm_is_plus_zero():
+    special = gx.scipy.special
+    assert not np.signbit([special.xlogy(0, 0.5), special.xlog1py(0, -0.5)]).any()
+    assert gx.grad(special.xlogy)(0.0, 0.5) == pytest.approx(np.log(0.5))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from gradix._base.config import PLACING, config
 from gradix._base.lazy import LazyModule
@@ -27,7 +28,9 @@ from gradix._jit.stateful_program import StatefulProgram
 from gradix._jit.static_leaves import ARRAY_TYPES, AllAfter, with_static_leaves
 from gradix._tracing.cells import as_operand, call_discharged, loaded
 from gradix._tracing.core import EAGER, state
+from gradix._tracing.primitive import BatchAxis
 from gradix._tracing.staging import flatten_data
+from gradix._transforms.batching import BatchTrace
 from gradix._transforms.call import Call
 from gradix._transforms.watch import is_watching
 from gradix.backend.interface import Backend, Device
@@ -40,6 +43,8 @@ else:
     mesh_plan = LazyModule("gradix._jit.mesh_plan")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 Numbers = int | Sequence[int] | None
 Names = str | Iterable[str] | None
 
@@ -52,7 +57,7 @@ class _Options(NamedTuple):
     arrays_only: bool = False  # See `jit_arrays`.
 
 
-class Jitted(Dispatcher):
+class Jitted(Dispatcher, Generic[Parameters, Result]):
     """A function that is traced and compiled for each signature that it is called with."""
 
     __slots__ = ("__dict__", "__weakref__", "_function", "_name", "_options", "_traces")
@@ -64,6 +69,10 @@ class Jitted(Dispatcher):
         functools.update_wrapper(self, function, updated=["__dict__"] * isinstance(function, types.FunctionType))
         self._name: str = getattr(function, "__name__", type(function).__name__)
         _all_jitted[id(self)] = self
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
 
     def _call_in_general(self, args: Args, kwargs: Kwargs) -> Any:
         if config.disable_jit:
@@ -198,10 +207,26 @@ def _platform(backend: str | None, device: Device | None) -> str | None:
     return device.platform
 
 
+class JitOptions(TypedDict, total=False):
+    """The keywords of `jit`, for its two overloads."""
+
+    static_argnums: Numbers
+    static_argnames: Names
+    donate_argnums: Numbers
+    donate_argnames: Names
+    keep_unused: bool
+    device: Device | None
+    backend: str | None
+    inline: bool
+    in_shardings: Any
+    out_shardings: Any
+    compiler_options: None
+
+
 @overload
-def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
+def jit(fun: Callable[Parameters, Result], /, **options: Unpack[JitOptions]) -> Jitted[Parameters, Result]: ...
 @overload
-def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(**options: Unpack[JitOptions]) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
 def jit(
     fun: Any = NOTHING,
     /,
@@ -283,15 +308,24 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return (fun if isinstance(fun, Jitted) else jit(fun)).eval_shape(*args, **kwargs)
 
 
-def make_jaxpr(fun: Callable[..., Any], static_argnums: Numbers = (), *, return_shape: bool = False) -> Any:
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: Numbers = (),
+    axis_env: Sequence[tuple[Any, int]] | None = None,
+    return_shape: bool = False,
+) -> Any:
     """A function that takes the arguments of `fun` and returns the traced program.
 
-    With `return_shape` it returns a pair, whose second part is what `eval_shape` gives.
+    With `return_shape` it returns a pair, whose second part is what `eval_shape` gives. `axis_env` has the name and
+    size of each axis that collectives may use.
     """
     jitted = jit(fun, static_argnums=static_argnums)
 
     def trace(*args: Any, **kwargs: Any) -> Jaxpr | tuple[Jaxpr, Any]:
-        traced = jitted.trace(*args, **kwargs)
+        with contextlib.ExitStack() as axes:
+            for name, size in axis_env or ():
+                axes.enter_context(BatchTrace(BatchAxis(size, name)))
+            traced = jitted.trace(*args, **kwargs)
         return (traced.jaxpr, traced.out_info) if return_shape else traced.jaxpr
 
     return functools.update_wrapper(boundary(trace), fun, updated=())

@@ -117,6 +117,8 @@ def auto_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, out_s
     def automatic(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
         if out_sharding is None:
             raise TypeError(located("auto_axes needs `out_sharding`, when it wraps the function or when it is called."))
+        if isinstance(out_sharding, NamedSharding) and out_sharding.mesh == NO_MESH:  # That of a type with no mesh.
+            return f(*args, **kwargs)
         inside = _switched("auto_axes", axes, AxisType.Auto, args, kwargs, out_sharding)
         args, kwargs = tree_map(functools.partial(_typed_on, inside), (args, kwargs))
         with config.override("mesh", inside):

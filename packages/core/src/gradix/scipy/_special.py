@@ -62,18 +62,22 @@ def _cancelled(x: Array, argument: Array) -> Array:
     return (x == 0) & ((argument <= 0) | (argument == math.inf))
 
 
+def _times(x: Array, logarithm: Array) -> Array:
+    return x * logarithm + gnp.where(x == 0, 0.0, -0.0)  # Adding -0 changes nothing, and adding +0 only a -0.
+
+
 @fused()
 def xlogy(x: Any, y: Any) -> Array:
     """x * log(y), which is 0 where `x` is, unless `y` is NaN."""
     x, y = promote_inexact("xlogy", x, y)
-    return x * ops.log(gnp.where(_cancelled(x, y), 1, y))
+    return _times(x, ops.log(gnp.where(_cancelled(x, y), 1, y)))
 
 
 @fused()
 def xlog1py(x: Any, y: Any) -> Array:
     """x * log(1 + y), which is 0 where `x` is, unless `y` is NaN."""
     x, y = promote_inexact("xlog1py", x, y)
-    return x * ops.log1p(gnp.where(_cancelled(x, y + 1), 0, y))
+    return _times(x, ops.log1p(gnp.where(_cancelled(x, y + 1), 0, y)))
 
 
 @fused()
