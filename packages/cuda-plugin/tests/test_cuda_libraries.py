@@ -118,12 +118,43 @@ def test_a_bias_joins_its_product_unless_a_loop_reads_the_sum_anyway(gpu):
     assert_matches_evaluator(layers, *arguments, tolerance=0)
 
 
-def test_products_in_a_while_node(shim):
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_products_in_a_while_node(is_refused):
     def f(x, w):
         return lax.while_loop(lambda x: gnp.abs(x).max() < 50, lambda x: x @ w @ w + w[0], x)
 
-    assert_matches_evaluator(f, whole(300, 128), 2 * np.eye(128, dtype=np.float32)[::-1].copy(), tolerance=0)
-    assert shim.counts["while"] == 1
+    with as_default(shim_backend()) as backend:
+        backend.driver.refused.update(["rehearsal"] * is_refused)
+        assert_matches_evaluator(f, whole(300, 128), 2 * np.eye(128, dtype=np.float32)[::-1].copy(), tolerance=0)
+    assert backend.driver.counts["while"] == (not is_refused)
+
+
+def test_a_library_that_refuses_its_first_capture_is_asked_again():
+    def f(x):
+        return lax.fori_loop(0, 3, lambda _, x: gnp.fft.fft(x) / 8, x)
+
+    with as_default(shim_backend()) as backend:
+        backend.driver.refused.add("rehearsal")
+        compiled, x = gx.jit(f), normal(64, dtype=np.complex64)
+        first = compiled(x)
+        backend.driver.refused.clear()
+        np.testing.assert_allclose([first, compiled(x)], [np.fft.ifft(x) * 8] * 2, atol=1e-5)
+    assert backend.driver.counts["replay"] == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, gnp.bfloat16])
+def test_what_cublaslt_or_cudnn_refuses_runs_another_way(dtype):
+    def f(x, w, image, kernel):
+        y, pull_back = gx.vjp(lambda *xs: convolve(*xs, strides=(2, 1), precision="highest"), image, kernel)
+        return x @ w + w[0], y, pull_back(y)
+
+    with as_default(shim_backend()) as backend:
+        lt, cudnn = backend.driver.libraries["cublasLt"], backend.driver.libraries["cudnn"]
+        lt.refused.add("MatmulAlgoGetHeuristic")
+        cudnn.refused.update(f"GetConvolution{k}WorkspaceSize" for k in ("Forward", "BackwardData", "BackwardFilter"))
+        arguments = [whole(*shape).astype(dtype) for shape in ((32, 24), (24, 16), (1, 6, 6, 4), (3, 3, 4, 4))]
+        assert_matches_evaluator(f, *arguments, tolerance=0)
+    assert lt.calls["MatmulAlgoGetHeuristic"] and cudnn.calls["GetConvolutionBackwardDataWorkspaceSize"]
 
 
 CONVOLUTIONS = [
@@ -186,10 +217,11 @@ def test_the_helper_kernels_compile(module, architecture):
 
 def test_a_missing_library_stops_only_the_programs_that_need_it():
     backend, x = shim_backend(), whole(16, 16)
-    del backend.driver.libraries["cudnn"]
+    del backend.driver.libraries["cudnn"], backend.driver.libraries["cufft"]
     with as_default(backend):
-        with pytest.raises(RuntimeError, match=r"needs cuDNN.*pip install .*cuda.*\[cuda13\]"):
-            gx.jit(convolve)(normal(1, 8, 8, 4), normal(3, 3, 4, 4))
+        assert_matches_evaluator(convolve, whole(1, 8, 8, 4), whole(3, 3, 4, 4), tolerance=0)
+        with pytest.raises(RuntimeError, match=r"needs cuFFT.*pip install .*cuda.*\[cuda13\]"):
+            gx.jit(gnp.fft.rfft)(normal(512))
         np.testing.assert_array_equal(gx.jit(lambda x: x @ x)(x), x @ x)
 
 

@@ -8,6 +8,7 @@ import pytest
 from cuda_harness import (
     ARCHITECTURES,
     assert_matches_evaluator,
+    evaluated,
     gpu_fixture,  # noqa: F401
     longest_walk,
     lowered,
@@ -108,20 +109,16 @@ def test_library_calls_in_a_loop_get_fixed_addresses(gpu):
         assert_matches_evaluator(layers, normal(170, 160), normal(3, 160, 160) / 13)
 
 
-def test_a_plan_that_cannot_be_captured_runs_from_the_host(monkeypatch):
-    backend = shim_backend()
-    load = backend.load
-
-    def load_uncapturable(*arguments):
-        executable = load(*arguments)
-        executable._is_capturable = False
-        return executable
-
-    monkeypatch.setattr(segments, "_runs_cooperatively", lambda loop: False)
-    monkeypatch.setattr(backend, "load", load_uncapturable)
-    with as_default(backend):
-        assert_matches_evaluator(relax, normal(6000), 2000.0, tolerance=1e-4)
-    assert not backend.driver.counts["capture"]
+@pytest.mark.parametrize("refused", ["capture", "while", "if", "cooperative"])
+def test_what_the_driver_refuses_runs_another_way(refused, monkeypatch):
+    if refused != "cooperative":
+        monkeypatch.setattr(segments, "_runs_cooperatively", lambda loop: False)
+    with as_default(shim_backend()) as backend:
+        backend.driver.refused.add(refused)
+        f, x = gx.jit(lambda x: relax(x, 2000.0)), normal(6000)
+        for _ in range(4):
+            np.testing.assert_allclose(f(x)[0], evaluated(relax, x, 2000.0)[0], atol=1e-4)
+    assert 0 < backend.driver.counts[refused] <= 2  # It does not keep asking.
 
 
 def test_more_arrays_than_fit_in_a_kernels_parameters(gpu):

@@ -65,12 +65,15 @@ class Double:
 
     def __init__(self, driver, prefix):
         self.driver, self.prefix, self.calls = driver, prefix, collections.Counter()
+        self.refused = set()
         self.signatures, self.objects, self._numbers = {}, {}, itertools.count(1 << 40)
 
     def define(self, name, signature):
         def register(function):
             def entry(*arguments):
                 self.calls[name] += 1
+                if name in self.refused:
+                    return REFUSED
                 try:
                     if work := function(*arguments):
                         self.driver.enqueue(self.objects[arguments[0]].stream, work)
@@ -130,7 +133,8 @@ def cublas(driver):
         assert compute in {2: [68], 14: [68], 0: [68, 77], 4: [68, 77], 1: [70], 5: [70]}[a_type]
         assert count == 1 or (min(a_step, b_step) >= 0 and c_step >= m)
         scalars = np.float32 if given.itemsize == 2 else given
-        assert [array(factor, scalars, ())[()] for factor in (alpha, beta)] == [1, 0]
+        one, kept = (array(factor, scalars, ())[()] for factor in (alpha, beta))
+        assert one == 1 and kept in (0, 1)
 
         def operand(address, transposed, rows, columns, lead):
             x = (
@@ -144,7 +148,8 @@ def cublas(driver):
             for i in range(count):
                 x = operand(a + i * a_step * given.itemsize, op_a, m, k, lda)
                 y = operand(b + i * b_step * given.itemsize, op_b, k, n, ldb)
-                matrix(c + i * c_step * result.itemsize, result, m, n, ldc)[...] = x @ y
+                z = matrix(c + i * c_step * result.itemsize, result, m, n, ldc)
+                z[...] = x @ y + wide(z) if kept else x @ y
 
         return work
 

@@ -17,7 +17,7 @@ from gradix_cuda.driver import Driver
 from gradix_cuda.emit.module import emit_module
 from gradix_cuda.executable import CudaExecutable
 from gradix_cuda.gpu import DeviceArray, Gpu
-from gradix_cuda.libraries import attention
+from gradix_cuda.libraries import attention, convolution
 
 _PACKAGE = os.path.dirname(__file__)
 hide_frames(_PACKAGE)
@@ -42,8 +42,12 @@ class CudaBackend(Backend):
 
     def __init__(self, driver: Driver) -> None:
         self.driver, self._gpu, self._libraries = driver, Gpu(driver), libraries.Libraries(driver)
-        refusal = functools.partial(attention.refusal, self._libraries)
-        self.machine = replace(MACHINE, library=replace(libraries.LIBRARY, attention_refusal=refusal))
+        library = replace(
+            libraries.LIBRARY,
+            attention_refusal=functools.partial(attention.refusal, self._libraries),
+            convolution_refusal=functools.partial(convolution.refusal, self._libraries),
+        )
+        self.machine = replace(MACHINE, library=library)
 
     def devices(self) -> Sequence[Device]:
         return current_job().devices("cuda", self.driver.name, 1)

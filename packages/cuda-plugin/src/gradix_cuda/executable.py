@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from gradix.backend import ArrayType, Executable, storage
-from gradix_cuda.driver import Grid, Stream
+from gradix_cuda.driver import Grid, Memory, Stream
 from gradix_cuda.gpu import DeviceArray, Gpu, allocate
 from gradix_cuda.plan import ARENA, MOST_WORDS, Conditional, Launch, LibraryCall, Plan, Step, all_steps
 
 _ONE_THREAD = Grid(1, 1)
 _KEPT_GRAPHS = 8
+_CAPTURE_ATTEMPTS = 2  # A library may accept a capture only once it has run without one.
 
 
 class CudaExecutable(Executable):
@@ -24,7 +25,9 @@ class CudaExecutable(Executable):
     ) -> None:
         """`bind` turns the description of a library call into a function that queues it."""
         self._gpu, self._driver, self._plan = gpu, gpu.driver, plan
-        self._results = [(aval.shape, storage(aval.dtype)) for aval in result_types]
+        layouts = [(aval.shape, storage(aval.dtype), aval.size * storage(aval.dtype).itemsize) for aval in result_types]
+        self._fresh = [layout for position, layout in enumerate(layouts) if position not in plan.aliases]
+        self._donated = [(position, donor, layouts[position]) for position, donor in sorted(plan.aliases.items())]
         self._module: Any
         self._module, kernels = gpu.driver.load(image, plan.kernels) if plan.kernels else (None, [])
         self._kernels = dict(zip(plan.kernels, kernels))
@@ -32,8 +35,11 @@ class CudaExecutable(Executable):
         calls = [step for step in steps if isinstance(step, LibraryCall)]
         self._routines = {id(call): bind(call.description) for call in calls}
         self._grids = {step: self._fitted(step) for step in steps if isinstance(step, Launch)}
-        self._is_capturable = len(steps) > 1 and all(call.description.capturable for call in calls)
-        self._has_conditionals = any(isinstance(step, Conditional) for step in steps)
+        is_capturable = len(steps) > 1 and all(call.description.capturable for call in calls)
+        self._attempts_left = _CAPTURE_ATTEMPTS * is_capturable
+        guarded = list(all_steps([step for step in plan.steps if isinstance(step, Conditional)]))
+        self._has_conditionals = bool(guarded)
+        self._unrehearsed = [step for step in guarded if isinstance(step, LibraryCall)]
         # A graph keeps the addresses that libraries were given, so there is one for each choice of those words.
         self._kept_words = sorted({place.word for call in calls for place in call.places})
         self._graphs: dict[tuple[int, ...], Any] = {}
@@ -52,23 +58,22 @@ class CudaExecutable(Executable):
             self._driver.activate()
             gpu.calls = call = gpu.calls + 1
             arena = allocate(gpu.driver, plan.arena_bytes, "of temporary arrays") if plan.arena_bytes else None
-            results = [self._result(position, arguments, call) for position in range(len(self._results))]
+            results = gpu.empties(self._fresh, call)
+            for position, donor, layout in self._donated:
+                results.insert(position, DeviceArray(self._taken(arguments, donor, call), *layout, call))
             words = [call, gpu.interrupt.ptr, arena.ptr if arena else 0, *[x.address for x in (*arguments, *results)]]
             self._dispatch(words)
         return results
 
-    def _result(self, position: int, arguments: Sequence[DeviceArray], call: int) -> DeviceArray:
-        (shape, dtype), donor = self._results[position], self._plan.aliases.get(position)
-        if donor is None:
-            return self._gpu.empty(shape, dtype, call)
+    def _taken(self, arguments: Sequence[DeviceArray], donor: int, call: int) -> Memory:
+        """The memory of a donated argument, or of a copy if something else holds it."""
         is_ours = type(arguments[donor]) is DeviceArray
         is_unshared = is_ours and sys.getrefcount(arguments[donor]) == 2  # The list's reference, and this call's.
-        source = arguments[donor] if is_unshared else self._gpu.copy(arguments[donor], call)
-        return DeviceArray(source.memory, shape, dtype, source.nbytes, call)
+        return (arguments[donor] if is_unshared else self._gpu.copy(arguments[donor], call)).memory
 
     def _dispatch(self, words: list[int]) -> None:
         self._fill_table(words)
-        if self._is_capturable and (graph := self._graph(words)) is not None:
+        if self._attempts_left and (graph := self._graph(words)) is not None:
             self._driver.replay(graph)
         else:
             self._queue(self._plan.steps, words, self._driver.stream)
@@ -86,21 +91,31 @@ class CudaExecutable(Executable):
         is_worthwhile = key in self._graphs or not key or self._has_conditionals
         graph = self._graphs.pop(key, None)
         if graph is None and is_worthwhile:
-            graph = self._driver.capture(functools.partial(self._queue, self._plan.steps, words))
+            graph = self._capture(words)
         self._graphs[key] = graph
         if len(self._graphs) > _KEPT_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         return graph
 
+    def _capture(self, words: list[int]) -> Any:
+        """None if the driver or a library refuses. The plan then runs from the host, where a true fault recurs."""
+        try:
+            if self._unrehearsed:  # A refusal is harder to recover from inside a conditional node.
+                self._driver.rehearse(functools.partial(self._queue, self._unrehearsed, words))
+                self._unrehearsed = []
+            return self._driver.capture(functools.partial(self._queue, self._plan.steps, words))
+        except RuntimeError:
+            self._attempts_left -= 1
+            return None
+
     def _queue(self, steps: Sequence[Step], words: list[int], stream: Stream) -> None:
         driver = self._driver
         for step in steps:
             if isinstance(step, Launch):
-                parameter = [self._table.ptr] if self._plan.table_words else words
-                driver.launch(self._kernels[step.kernel], self._grids[step], parameter, stream)
+                self._launch(step, [self._table.ptr, *step.words] if self._plan.table_words else words, stream)
             elif isinstance(step, LibraryCall):
                 self._call(step, words, stream)
-            elif self._is_capturable:
+            elif stream != driver.stream:
                 body = functools.partial(self._queue, step.body, words)
                 driver.conditional(stream, functools.partial(self._decide, step.flag), body, step.repeats)
             else:
@@ -109,9 +124,19 @@ class CudaExecutable(Executable):
                     if not step.repeats:
                         break
 
+    def _launch(self, step: Launch, parameter: list[int], stream: Stream) -> None:
+        grid = self._grids[step]
+        try:
+            self._driver.launch(self._kernels[step.kernel], grid, parameter, stream)
+        except RuntimeError:
+            if not grid.cooperative or stream != self._driver.stream:
+                raise
+            self._grids[step] = grid._replace(blocks=1, cooperative=False)  # It takes all the tasks in turn.
+            self._launch(step, parameter, stream)
+
     def _call(self, step: LibraryCall, words: list[int], stream: Stream) -> None:
         *addresses, scratch = [words[word] + offset for word, offset in step.places]
-        if step.description.capturable:
+        if not step.description.blocks:
             return self._routines[id(step)](stream, addresses, scratch)
         self._gpu.wait()  # The routine would block, deaf to Ctrl-C.
         self._routines[id(step)](stream, addresses, scratch)

@@ -6,13 +6,15 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradix.backend import JaxRuntimeError, located
 from gradix_cuda.driver import Driver, Memory
+
+Layout: TypeAlias = tuple[tuple[int, ...], np.dtype[Any], int]  # A shape, a dtype and the bytes that they take.
 
 _NO_CALL = 2**64 - 1
 _CALM = np.array([0, _NO_CALL], np.uint64)  # The interrupt flag, and the first call that it cut short.
@@ -69,10 +71,18 @@ class Gpu:
         driver.upload(self.interrupt.ptr, _CALM)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], call: int = 0) -> DeviceArray:
+        return self.empties([(shape, dtype, math.prod(shape) * dtype.itemsize)], call)[0]
+
+    def empties(self, layouts: Sequence[Layout], call: int) -> list[DeviceArray]:
         if self._returned:
             self._release_returned()
-        size = math.prod(shape) * dtype.itemsize
-        return DeviceArray(allocate(self.driver, size, "for an array"), shape, dtype, size, call)
+        arrays, take = [], self.driver.allocate
+        try:
+            for shape, dtype, size in layouts:
+                arrays.append(DeviceArray(take(size), shape, dtype, size, call))
+        except MemoryError:
+            raise OutOfMemoryError.of(self.driver, f"{_in_words(size)} for an array") from None
+        return arrays
 
     def copy(self, array: DeviceArray, call: int) -> DeviceArray:
         result = self.empty(array.shape, array.dtype, call)

@@ -8,6 +8,7 @@ from cuda.bindings import nvrtc
 
 # NVRTC's defaults already keep subnormals and round division and square roots correctly; results depend on that.
 OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--fmad=true", "--disable-warnings")
+_THREADS = 8  # On which the kernels of a module are optimised.
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -25,11 +26,13 @@ def architectures() -> list[int]:
     return checked(nvrtc.nvrtcGetSupportedArchs())
 
 
-def compile_cubin(source: str, architecture: int) -> bytes:
+def compile_cubin(source: str, architecture: int, conditional_nodes: bool = True) -> bytes:
     """Machine code rather than PTX, which a driver refuses from an NVRTC newer than itself."""
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"gradix.cu", 0, [], []))
     try:
-        options = [option.encode() for option in (f"--gpu-architecture=sm_{architecture}", *OPTIONS)]
+        chosen = [f"--gpu-architecture=sm_{architecture}", f"--split-compile={_THREADS}"]
+        chosen += [] if conditional_nodes else ["-DNO_CONDITIONAL_NODES"]
+        options = [option.encode() for option in (*chosen, *OPTIONS)]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             checked(nvrtc.nvrtcGetProgramLog(program, log))

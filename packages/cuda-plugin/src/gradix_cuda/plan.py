@@ -23,6 +23,7 @@ class Place(NamedTuple):
 class Launch(NamedTuple):
     kernel: str
     grid: Grid
+    words: tuple[int, ...] = ()  # Its parameters after the table: the places in which launches of one kernel differ.
 
 
 class LibraryCall(NamedTuple):

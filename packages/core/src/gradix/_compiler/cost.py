@@ -67,6 +67,13 @@ class Context:
         is_slow = in_lanes * self.width(4) > 4 * (alone + SERIAL_STEPS)
         return has_worker and is_slow and self.task_count(size, size * alone, lanes=False) > 1
 
+    def fits_one_worker(self, size: int, in_lanes: float) -> bool:
+        """Whether, in a loop, the threads of one worker end sooner than many workers could meet before and after."""
+        if not (self.machine.lanes_are_threads and self.repeated) or size < MIN_LANES:
+            return False
+        walk = in_lanes * self.width(4) * math.ceil(size / (8 * self.width(4)))
+        return walk < self.machine.launch_work / 3
+
     def task_count(self, size: int, time: float, lanes: bool, terms: int = 0) -> int:
         """Into how many tasks to cut `size` iterations that take `time` in all, if each sums into `terms` elements."""
         # Without tasks, lanes still keep several warps busy, but a loop around them does not.

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from gradix._base import dtypes
 from gradix._compiler.cost import SERIAL_STEPS
 from gradix._compiler.loop_axes import LoopedDot, is_large_product
+from gradix._compiler.looped_routines import as_loops
 from gradix._primitives import elementwise, reference, shape
 from gradix._primitives.dot import Dot
 from gradix._primitives.indexing import Scatter
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._tracing.array import Array, scalar
-from gradix._tracing.primitive import Primitive
+from gradix._tracing.primitive import LibraryPrimitive, Primitive
 from gradix.backend.interface import Machine
 
 _RUN = 16  # The elements that one thread of a long scan walks.
 # Inside a loop, a product of fewer terms takes less time than the launches into which a routine would cut each step.
 _LOOPED_PRODUCT = 1 << 22
+_SMALL_MATRIX = 256  # It would leave most of a routine's tile empty, however many examples it is applied to.
 
 
-def in_parallel(machine: Machine, primitive: Primitive, operands: Sequence[Array], repeated: bool) -> Array | None:
+def in_parallel(machine: Machine, primitive: Primitive, operands: Sequence[Array], repeated: bool) -> Any:
     """The result by way of more parallel primitives, or None to leave the equation as it is."""
     if type(primitive) is Dot and repeated and operands[0].dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
         shapes = [x.shape for x in operands]
-        if is_large_product(primitive, *shapes) and math.prod(primitive.sizes(*shapes).values()) <= _LOOPED_PRODUCT:
+        if is_large_product(primitive, *shapes) and _is_light(primitive, primitive.sizes(*shapes)):
             return LoopedDot(**vars(primitive))(*operands)
+    if isinstance(primitive, LibraryPrimitive) and repeated:
+        return as_loops(primitive, operands)
     if isinstance(primitive, Cumulative):
         (x,), length = operands, operands[0].shape[primitive.axis]
         if length > 4 * SERIAL_STEPS and 0 < x.size // length < machine.max_tasks * machine.vector_bytes // 16:
@@ -38,6 +43,11 @@ def in_parallel(machine: Machine, primitive: Primitive, operands: Sequence[Array
             wide = [elementwise.convert(y, dtypes.FLOAT32) for y in (x, pieces)]
             return elementwise.convert(primitive(*wide, *indices), x.dtype)
     return None
+
+
+def _is_light(dot: Dot, sizes: Mapping[int, int]) -> bool:
+    a, b, _ = sorted([math.prod([sizes[label] for label in labels]) for labels in dot.roles()[1:]])
+    return math.prod(sizes.values()) <= _LOOPED_PRODUCT or a * b <= _SMALL_MATRIX
 
 
 def _scan_in_runs(scan: Cumulative, x: Array) -> Array:

@@ -156,6 +156,8 @@ class Scheduler:
             time = min(time, in_lanes) if region.lanes else time
         terms = sum([_summed_elements(stage, own[0], fixed[stage]) for stage, own in region.labels.items()])
         region.tasks = context.task_count(size, time, region.lanes, terms)
+        if region.tasks > 1 and context.fits_one_worker(size, one.in_lanes):
+            region.lanes, region.tasks = True, 1
         if context.machine.library and one.in_lanes == math.inf:
             region.tasks = 1  # A task cannot launch a routine.
         is_sequential = any(stage.kind in (Kind.CONTROL, Kind.CUMULATIVE, Kind.SCATTER) for stage in region.labels)
@@ -196,8 +198,8 @@ class Scheduler:
             is_few = (
                 context.machine.lanes_are_threads and not context.in_task and free[first] < context.machine.min_tasks
             )
-            if is_few and stage.kind is Kind.REDUCTION and others[1:] and free[others[0]] >= 16 * cost.SERIAL_STEPS:
-                best = [others[0]]
+            if is_few and stage.kind is Kind.REDUCTION and others[1:]:
+                best = _long_walk(stage, {label: free[label] for label in others}) or best
         return with_loops + best + [label for label in free if span <= cost.MIN_LANES * free[label]]
 
     def _is_unrolled(self, stage: Stage, free: Mapping[int, int], context: Context) -> bool:
@@ -338,6 +340,13 @@ class _Grouping:
                     heapq.heappush(ready, (group.members & -group.members, group))
         assert len(ordered) == len(waiting), "regions depend on each other in a cycle"
         return ordered
+
+
+def _long_walk(stage: Stage, sizes: Mapping[int, int]) -> list[int]:
+    """The first long axis that a reduction sums across rows, if it has one."""
+    taken = {label for axes in stage.writes.values() for label in axes}
+    taken.update(max(stage.reads, key=lambda read: read[0].aval.size, default=(None, ()))[1][-1:])
+    return [label for label, size in sizes.items() if label not in taken and size >= 16 * cost.SERIAL_STEPS][:1]
 
 
 def _tiled(region: Region, context: Context) -> Region:

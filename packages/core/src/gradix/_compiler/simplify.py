@@ -13,7 +13,7 @@ import numpy as np
 
 from gradix._compiler.blockwise import in_blocks
 from gradix._compiler.fission import split_scan
-from gradix._compiler.launches import launched
+from gradix._compiler.launches import all_at_once, launched
 from gradix._compiler.parallel_forms import in_parallel
 from gradix._compiler.rewrites import Producer, rewritten
 from gradix._control.callback import Callback
@@ -28,10 +28,11 @@ from gradix._ir.types import ArrayType
 from gradix._ir.verify import checked
 from gradix._primitives import shape
 from gradix._primitives.attention import AttentionPrimitive
+from gradix._primitives.dot import Dot
 from gradix._primitives.platform import PlatformIndex
 from gradix._tracing.array import Array, ConcreteArray, scalar
 from gradix._tracing.core import running_under
-from gradix._tracing.primitive import Primitive
+from gradix._tracing.primitive import LibraryPrimitive, Primitive
 from gradix._tracing.staging import StagedTracer, StagingTrace, replay
 from gradix._transforms.flags import merge
 from gradix.backend.interface import Machine
@@ -73,6 +74,8 @@ class Simplifier(StagingTrace):
         machine, result = self.machine, None
         if type(primitive) is PlatformIndex:
             return scalar(primitive.position(machine.platform), primitive.infer().dtype)
+        if machine.library and isinstance(primitive, (Dot, LibraryPrimitive)) and self._is_hoisted(primitive, operands):
+            return self._hoist(primitive, operands)  # Its form depends on where it runs.
         if machine.lanes_are_threads:
             result = in_parallel(machine, primitive, operands, repeated=self._is_repeated())
         if result is None and machine.library:
@@ -84,8 +87,7 @@ class Simplifier(StagingTrace):
         if result is not None:
             return result
         if self._is_hoisted(primitive, operands):
-            with running_under(self.parent):
-                return self.parent.process(primitive, operands)
+            return self._hoist(primitive, operands)
         result = self._folded(primitive, operands)
         if result is None:
             result = rewritten(primitive, operands, self.producer)
@@ -102,6 +104,10 @@ class Simplifier(StagingTrace):
             return False
         # A while loop may run no step at all, and then an inner loop need not end.
         return not primitive.effects and not (primitive.programs and isinstance(self.loop, While))
+
+    def _hoist(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
+        with running_under(self.parent):
+            return self.parent.process(primitive, operands)
 
     def _is_repeated(self) -> bool:
         """Whether this is inside a loop, perhaps within a branch."""
@@ -183,6 +189,8 @@ class Simplifier(StagingTrace):
             simple = replace(simple, carry_count=sum(changes[:count]))
         inputs = [*captured, *kept(operands, passed)]
         results = split_scan(simple, inputs) if isinstance(simple, Scan) and not self._is_one_example() else None
+        if results is None and self.machine.library and isinstance(simple, Scan):
+            results = all_at_once(simple, inputs)
         results = self._record(simple, inputs) if results is None else results
         return merge(changes, kept(operands[first:], [not flag for flag in changes]), results)
 

@@ -34,17 +34,20 @@ class Argsort(LibraryPrimitive):
         return np.lexsort(keys[::-1])
 
     def decompose(self, *keys: Array) -> Array | None:
-        *batch, size = keys[0].shape
-        if size > _RANKED_BY_COMPARISON:
-            return None
-        pairs, last = (*batch, size, size), len(batch) + 1
-        row, column = (shape.Iota(pairs, dtypes.INT32, axis)() for axis in (last - 1, last))
-        precedes = ops.lt(row, column)
-        for key in reversed(keys):
-            first, second = shape.reshape(key, (*batch, size, 1)), shape.reshape(key, (*batch, 1, size))
-            precedes = ops.select(ops.eq(first, second), precedes, ops.lt(first, second))
-        rank = shape.reshape(shape.sum_over(ops.convert(precedes, dtypes.INT32), [last - 1]), (*batch, 1, size))
-        return shape.sum_over(ops.select(ops.eq(rank, row), column, 0), [last])
+        return by_comparison(keys) if keys[0].shape[-1] <= _RANKED_BY_COMPARISON else None
+
+
+def by_comparison(keys: Sequence[Array]) -> Array:
+    """`Argsort` by comparing every pair in a row."""
+    *batch, size = keys[0].shape
+    pairs, last = (*batch, size, size), len(batch) + 1
+    row, column = (shape.Iota(pairs, dtypes.INT32, axis)() for axis in (last - 1, last))
+    precedes = ops.lt(row, column)
+    for key in reversed(keys):
+        first, second = shape.reshape(key, (*batch, size, 1)), shape.reshape(key, (*batch, 1, size))
+        precedes = ops.select(ops.eq(first, second), precedes, ops.lt(first, second))
+    rank = shape.reshape(shape.sum_over(ops.convert(precedes, dtypes.INT32), [last - 1]), (*batch, 1, size))
+    return shape.sum_over(ops.select(ops.eq(rank, row), column, 0), [last])
 
 
 def sort_keys(x: Array) -> list[Array]:

@@ -53,7 +53,7 @@ def cholesky(x: Array) -> Array:
     return _assembled([[ops.select(succeeded, v, math.nan) for v in row] + [zero] * (n - len(row)) for row in factor])
 
 
-def _magnitude(x: Array) -> Array:
+def magnitude(x: Array) -> Array:
     """What LAPACK compares pivots by."""
     return ops.add(ops.abs(ops.real(x)), ops.abs(ops.imag(x))) if x.dtype in dtypes.COMPLEX else ops.abs(x)
 
@@ -63,10 +63,10 @@ def lu(x: Array) -> list[Array]:
     position = ArrayType((*x.shape[:-2], 1, 1), dtypes.INT32)
     rows = [[*row, shape.full(position, i)] for i, row in enumerate(_entries(x))]  # Each row carries its number.
     for k in range(min(m, n)):
-        pivot, chosen, best = rows[k], [], _magnitude(rows[k][k])
+        pivot, chosen, best = rows[k], [], magnitude(rows[k][k])
         for row in rows[k + 1 :]:
-            chosen.append(ops.gt(_magnitude(row[k]), best))
-            best = ops.select(chosen[-1], _magnitude(row[k]), best)
+            chosen.append(ops.gt(magnitude(row[k]), best))
+            best = ops.select(chosen[-1], magnitude(row[k]), best)
             pivot = [ops.select(chosen[-1], *pair) for pair in zip(row, pivot, strict=True)]
         settled: Any = None
         for i in reversed(range(k + 1, m)):  # The last row that beat the best so far trades places with row k.

@@ -44,6 +44,7 @@ class BatchAxis:
     size: int
     name: Hashable = None
     mesh_axes: tuple[Hashable, ...] = ()  # Those that split it.
+    in_lockstep: ClassVar[bool] = False  # Whether examples must share their loops and branches, under a mask.
 
     def anywhere(self, holds_here: Array) -> Array:
         """Whether a scalar holds in any of the processes that share the examples."""

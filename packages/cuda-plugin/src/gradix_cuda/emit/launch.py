@@ -38,13 +38,21 @@ from gradix_cuda.emit.barriers import Barriers
 from gradix_cuda.emit.lanes import WARP, LaneLoop, upper_bound
 from gradix_cuda.emit.prelude import POLL_PERIOD
 from gradix_cuda.emit.storage import GlobalMemory, LaunchMemory
+from gradix_cuda.emit.threads import block_size
+from gradix_cuda.plan import Place
 from gradix_cuda.segments import Segment
 
 Level = Literal["grid", "block", "lane"]
 
-_MOST_THREADS = 256  # With more, a thread could not have all 255 registers.
 _MOST_COOPERATING = 256  # A barrier's time grows with the number of blocks.
-_MOST_SCRATCH = 1 << 30  # Beyond this, fewer blocks take several tasks each.
+# Beyond these, fewer blocks take several tasks each. The second serves only to keep `_FEWEST_THREADS` busy.
+_AMPLE_SCRATCH, _MOST_SCRATCH = 1 << 30, 4 << 30
+_FEWEST_THREADS, _FEWEST_BLOCKS = 1 << 15, 256
+
+
+def _blocks_with_scratch(size: int, threads: int) -> int:
+    budget = min(max(size * _FEWEST_THREADS // threads, _AMPLE_SCRATCH), _MOST_SCRATCH)
+    return max(budget // max(size, 1), 1)
 
 
 class _Names(dict[Any, str]):
@@ -61,13 +69,17 @@ class LaunchPrinter:
     def __init__(self, segment: Segment, memory: GlobalMemory) -> None:
         self._segment, statements = segment, list(walk(segment.body))
         self._loops = {s: LaneLoop(s) for s in statements if isinstance(s, Lanes)}
-        busy = max([loop.threads for loop in self._loops.values()], default=0)
-        self._threads = min(-(-busy // WARP) * WARP, _MOST_THREADS) or 1
-        private = [buffer for loop in self._loops.values() for buffer in loop.private]
-        self._memory = own = LaunchMemory(segment, memory, private, self._threads)
         blocks = max([s.count for s in statements if isinstance(s, Parallel)], default=1)
         blocks = min(blocks, _MOST_COOPERATING) if segment.cooperative else blocks
-        blocks = max(min(blocks, _MOST_SCRATCH // max(own.scratch_bytes, 1)), 1)
+        self._threads = block_size(segment.body, self._loops, blocks, len(statements))
+        private = [buffer for loop in self._loops.values() for buffer in loop.private]
+        while True:
+            self._memory = own = LaunchMemory(segment, memory, private, self._threads)
+            fitting = _blocks_with_scratch(own.scratch_bytes, self._threads)
+            if fitting >= min(blocks, _FEWEST_BLOCKS) or self._threads <= WARP or not own.interleaved:
+                break
+            self._threads = max(self._threads // (2 * WARP), 1) * WARP  # The same lanes on more multiprocessors.
+        blocks = min(blocks, fitting)
         self.grid = Grid(blocks, self._threads, own.shared_bytes, segment.cooperative)
         self.scratch_bytes = blocks * own.scratch_bytes
 
@@ -79,10 +91,12 @@ class LaunchPrinter:
         self._lanes: LaneLoop | None = None
         self._elements: dict[Load | Store, str] = {}  # Packed accesses, as elements of their packs.
 
-    def text(self) -> str:
+    def text(self) -> tuple[str, list[Place]]:
+        """The body, with a `PLACE` for the address of each of these places."""
         self._block(self._segment.body)
-        head = [*self._memory.declarations(self._names), "u32 lane_ticks = 0, block_ticks = 0, grid_ticks = 0;"]
-        return "".join([f"  {line}\n" for line in head] + self._lines)
+        head, places = self._memory.declarations(self._names)
+        head.append("u32 lane_ticks = 0, block_ticks = 0, grid_ticks = 0;")
+        return "".join([f"  {line}\n" for line in head] + self._lines), places
 
     def _grid_barriers(self) -> set[Statement]:
         return Barriers(self._memory.cells_in_grid, lambda _: False).place(self._segment.body)

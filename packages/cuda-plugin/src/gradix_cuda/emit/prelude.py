@@ -109,10 +109,13 @@ extern "C" __global__ void fill_table(const Words<%(count)d + 1> words) {
 """
 
 # Its words are the table, a conditional node's handle, and the offset of a bool in the arena, `table.at[2]`.
+# An old driver could not load a module that calls a function which it lacks.
 DECIDE = r"""
 extern "C" __device__ void cudaGraphSetConditional(u64 handle, u32 value);
 extern "C" __global__ void decide(const Words<3> words) {
+#ifndef NO_CONDITIONAL_NODES
   const u64* table = (const u64*)words.at[0];
   cudaGraphSetConditional(words.at[1], *(bool*)(table[2] + words.at[2]) && !interrupted(table[0], table[1]));
+#endif
 }
 """

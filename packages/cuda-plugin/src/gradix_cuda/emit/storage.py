@@ -12,6 +12,7 @@ from gradix_cuda.emit.prelude import REDUCTION_BYTES
 from gradix_cuda.plan import ARENA, FIRST_BUFFER, Place
 from gradix_cuda.segments import Segment, Splitter, leaves, outside_tasks
 
+PLACE = "@"
 _SHARED_BYTES = 48 << 10  # What every GPU gives a block without being asked for more.
 # The driver reserves local memory for every thread that the GPU can hold, a quarter of a million on large ones.
 _LOCAL_BYTES = 1 << 10
@@ -92,19 +93,21 @@ class LaunchMemory:
             f"{c_type(buffer.dtype)}* const {{}} = ({c_type(buffer.dtype)}*)({address}){shift};"
         )
 
-    def declarations(self, names: Mapping[Buffer, str]) -> list[str]:
-        lines = []
+    def declarations(self, names: Mapping[Buffer, str]) -> tuple[list[str], list[Place]]:
+        """Lines in which each `PLACE` stands for the address of the next of these places."""
+        lines, places = [], []
         if self.scratch_bytes:
-            start = f"table.at[{ARENA}] + {self._memory.scratch.offset}"
-            lines.append(f"u8* const scratch = (u8*)({start} + {self.scratch_bytes}ull * blockIdx.x);")
+            lines.append(f"u8* const scratch = (u8*)({PLACE} + {self.scratch_bytes}ull * blockIdx.x);")
+            places.append(self._memory.scratch)
         for buffer in self._used:
             if buffer in self._declarations:
                 lines.append(self._declarations[buffer].format(names[buffer]))
                 continue
-            (word, offset), element = self._memory.places[buffer], c_type(buffer.dtype)
+            element = c_type(buffer.dtype)
             pointer = f"{element}* const" if buffer in self._memory.written else f"const {element}* __restrict__"
-            lines.append(f"{pointer} {names[buffer]} = ({element}*)(table.at[{word}] + {offset});")
-        return lines
+            lines.append(f"{pointer} {names[buffer]} = ({element}*)({PLACE});")
+            places.append(self._memory.places[buffer])
+        return lines, places
 
     @property
     def reuses_across_types(self) -> bool:

@@ -75,10 +75,10 @@ class _Plan:
 def _planned(libraries: Libraries, problem: _Problem) -> _Plan:
     frontend = libraries.cudnn_frontend
     if problem not in frontend.plans:
-        frontend.use(libraries.driver.stream)  # The last stream may have been a capture's, and be gone.
+        frontend.use(libraries.driver.stream)
         try:
             frontend.plans[problem] = _Plan(frontend, problem)
-        except (frontend.module.cudnnGraphNotSupportedError, RuntimeError) as error:
+        except Exception as error:  # Its own class, or whichever its C++ exception maps to.
             raise LibraryError(f"cuDNN refuses it: {error}") from error
     return frontend.plans[problem]
 

@@ -70,6 +70,8 @@ class HouseholderProduct(_Factorisation):
 class _Iterative(_Factorisation):
     """All the results for a matrix are NaN if it is not finite, or if the solver does not converge."""
 
+    blocks = True
+
     def temporaries(self) -> list[int]:
         return [*super().temporaries(), 8 * self.count]
 

@@ -15,8 +15,6 @@ _FORWARD, _INVERSE = -1, 1
 
 
 class Fft(Routine):
-    capturable = False  # Its first run loads kernels, which a capture forbids.
-
     @property
     def _gives_real(self) -> bool:
         return self.parameters["real"] and self.parameters["inverse"]

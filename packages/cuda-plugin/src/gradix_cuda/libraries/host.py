@@ -18,7 +18,7 @@ _python_functions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDict
 class OnHost(Routine):
     """Fetches the operands and applies the primitive's own evaluation, which for a factorisation is LAPACK's."""
 
-    capturable = False
+    capturable, blocks = False, True
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)

@@ -26,6 +26,12 @@ extern "C" __global__ void transpose(Transposition p) {
     else move<TwoWords>(p, to, from);
 }
 
+struct Rows { short *target; const short *row; i64 count, length, pitch; };
+
+extern "C" __global__ void repeat_row(Rows p) {
+    if (item() < p.count * p.length) p.target[item() / p.length * p.pitch + item() % p.length] = p.row[item() % p.length];
+}
+
 struct Table { i64 *addresses; i64 first, count, stride; };
 
 extern "C" __global__ void tabulate(Table p) {

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from gradix_cuda.driver import Stream
-from gradix_cuda.libraries.routine import Array, Libraries, Routine
+from gradix_cuda.libraries.routine import Array, Libraries, Routine, blocks_for
 from gradix_cuda.libraries.vendor import BLAS_WORKSPACE, LibraryError, c_ints
 
 DATA_TYPES: dict[np.dtype[Any], int] = {  # cudaDataType
@@ -56,10 +56,14 @@ class Matmul(Routine):
         return _COMPUTE_32F if dtype.itemsize == 2 or self.parameters["full_precision"] else _COMPUTE_TF32
 
     def prepare(self, libraries: Libraries) -> Callable[..., None]:
-        cublas, (a, b, c), compute = libraries.cublas, self.arrays, self._compute_type()
-        (a_operation, a_lead), (b_operation, b_lead), (_, c_lead) = map(_column_major, self.arrays)
+        return self._plain(libraries, kept=0)
+
+    def _plain(self, libraries: Libraries, kept: int) -> Callable[..., None]:
+        """Adds the product to `kept` times the old contents of the result."""
+        cublas, (a, b, *_, c), compute = libraries.cublas, self.arrays, self._compute_type()
+        (a_operation, a_lead), (b_operation, b_lead), (_, c_lead) = map(_column_major, (a, b, c))
         batch, m, k, n, *_ = c_ints("a matrix product", *a.shape, b.shape[2], a_lead, b_lead, c_lead)
-        one, zero = host_scalar(1, c.dtype), host_scalar(0, c.dtype)
+        one, factor = host_scalar(1, c.dtype), host_scalar(kept, c.dtype)
         a_layout, b_layout, c_layout = (
             (DATA_TYPES[x.dtype], lead, c_int64(x.strides[0])) for x, lead in ((a, a_lead), (b, b_lead), (c, c_lead))
         )
@@ -68,7 +72,7 @@ class Matmul(Routine):
             cublas.queue(
                 stream, "GemmStridedBatchedEx", b_operation, a_operation, n, m, k,
                 one, c_void_p(b_at), *b_layout, c_void_p(a_at), *a_layout,
-                zero, c_void_p(c_at), *c_layout, batch, compute, _DEFAULT_ALGORITHM,
+                factor, c_void_p(c_at), *c_layout, batch, compute, _DEFAULT_ALGORITHM,
             )  # fmt: skip
 
         return queue
@@ -78,7 +82,20 @@ class BiasedMatmul(Matmul):
     """The row that is added to each row of c is a column for c', as the epilogue wants it."""
 
     def prepare(self, libraries: Libraries) -> Callable[..., None]:
-        return _BiasedPlan(libraries, self.arrays, self._compute_type()).queue
+        try:
+            return _BiasedPlan(libraries, self.arrays, self._compute_type()).queue
+        except LibraryError:
+            return self._in_two_steps(libraries)
+
+    def _in_two_steps(self, libraries: Libraries) -> Callable[..., None]:
+        c, repeat, add = self.arrays[-1], libraries.kernel("layout", "repeat_row"), self._plain(libraries, kept=1)
+        row, pitch = (count * c.dtype.itemsize // 2 for count in (c.shape[2], c.strides[1]))
+
+        def queue(stream: Stream, a_at: int, b_at: int, bias_at: int, c_at: int) -> None:
+            repeat(stream, blocks_for(c.nbytes // 2), c_at, bias_at, c.shape[1], row, pitch)
+            add(stream, a_at, b_at, c_at)
+
+        return queue
 
 
 class _BiasedPlan:
