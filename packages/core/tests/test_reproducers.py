@@ -321,7 +321,7 @@ def nested(depth, branches):
     [
         (lambda text: b"", "it is not JSON"),
         (lambda text: b"[" * 100_000, "it is not JSON"),
-        (lambda text: b"{}", "does not begin with"),
+        (lambda text: b"{}", "expected the format 'gradix reproducer'"),
         (lambda text: text + b" " * file.MAX_BYTES, "larger than 32 MiB"),
         (lambda text: text.replace(b'"tanh"', b'"eval"'), r"program \d+, in equation \d+, expected the name of an op"),
         (lambda text: text.replace(b"[5,5]", b"[5,6]", 1), "ill-formed"),

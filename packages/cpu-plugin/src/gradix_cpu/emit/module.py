@@ -10,6 +10,7 @@ from gradix.backend import (
     Buffer,
     Call,
     For,
+    If,
     Kernel,
     Lanes,
     MemoryPlan,
@@ -139,7 +140,9 @@ class _Frame(Frame):
                 self._preamble, self._fetched = self.function.gap(), {}
             emitter.statement(statement)
             fresh = is_compound or isinstance(statement, Call)
-            if is_compound:  # Loops that are each too short to poll can add up.
+            if isinstance(
+                statement, (If, For, While, Lanes, Parallel)
+            ):  # Loops that are each too short to poll can add up.
                 unpolled += self.summaries.of(statement).work
                 if unpolled > LONGEST_UNPOLLED_WORK:
                     self.poll()

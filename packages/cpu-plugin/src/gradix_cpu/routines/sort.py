@@ -15,6 +15,7 @@ MAX_RANKED_VECTORS = 32
 MAX_DIGIT_BITS = 11
 MIN_TASK_ELEMENTS = 1 << 14
 MAX_TASKS = 16
+MAX_UNPOLLED_RECORDS = 1 << 19  # Every task looks out for signals as it starts, and a longer one at each record.
 
 
 def generate(call: Call, context: RoutineContext) -> Routine:
@@ -114,7 +115,7 @@ class _RadixSort:
             f, (records, key, differences) = task.function, task.captured
             reference = word(f, key)
             with f.loop(*self._bounds(task), 1, [f.value(0)], nonempty=True) as loop:
-                f.poll()
+                self._poll_if_long(f)
                 index = loop.index if is_first else self._index(f, f.load(records + loop.index))
                 high = word(f, key + index)
                 f.store(records + loop.index, f.binary("or", high, index))
@@ -161,6 +162,10 @@ class _RadixSort:
         f.store(slot, count + 1)
         return record, count
 
+    def _poll_if_long(self, f: Function) -> None:
+        if self.chunk > MAX_UNPOLLED_RECORDS:
+            f.poll()
+
     def _index(self, f: Function, record: Value) -> Value:
         return f.binary("and", record, (1 << self.index_bits) - 1)
 
@@ -171,7 +176,7 @@ class _RadixSort:
     @contextmanager
     def _each_record(self, captured: Sequence[Value]) -> Iterator[tuple[Task, Index]]:
         with self.builder.tasks(self.chunks, captured) as task, task.function.range(*self._bounds(task)) as i:
-            task.function.poll()
+            self._poll_if_long(task.function)
             yield task, i
 
 

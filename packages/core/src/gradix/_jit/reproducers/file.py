@@ -118,8 +118,8 @@ def loads(content: bytes) -> Reproducer:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise DamagedFileError(f"it is not JSON ({error})") from None
-    if type(document) is not dict or document.get("format") != FORMAT:
-        raise DamagedFileError(f'it does not begin with "format": "{FORMAT}"')
+    if exactly(dict, document).get("format") != FORMAT:
+        refuse(f"the format {FORMAT!r}", document.get("format"))
     if document.get("version") != VERSION:
         refuse(f"version {VERSION} of the format", document.get("version"))
     keys = "format", "version", "about", "platform", "donated", "x64", "constants", "programs"

@@ -43,7 +43,7 @@ def refuse(expected: str, found: Any) -> NoReturn:
     raise DamagedFileError(f"expected {expected}, but found {reprlib.repr(found)}")
 
 
-def exactly(kind: type, found: Any) -> Any:
+def exactly(kind: Any, found: Any) -> Any:
     """A JSON value of this type. So `true` is no integer."""
     if type(found) is not kind or (kind is int and not -(2**63) <= found < 2**63):
         refuse("an integer of 64 bits" if kind is int else f"a {kind.__name__}", found)

@@ -7,7 +7,7 @@ import platform
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,7 +35,7 @@ def _origin(error: Exception) -> str:
     return f"{kind.__name__} in {module}.{frame.f_code.co_qualname}"
 
 
-def _symptom(error: Exception) -> Hashable:
+def _symptom(error: Exception) -> tuple[Any, ...]:
     """Equal for two failures if they are, as far as can be told, the same."""
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     return type(error), frame.f_code, line
@@ -44,7 +44,7 @@ def _symptom(error: Exception) -> Hashable:
 def diagnosis(
     error: Exception, compile: Compiler, program: Program, backend: Backend, name: str, donated: tuple[int, ...]
 ) -> CompilationError | None:
-    """None if the error does not recur, as when it came from a signal handler."""
+    """None if the error does not recur, as when it came from a signal handler, or the program is too deep."""
     deadline, symptom = time.monotonic() + SHRINKING_SECONDS, _symptom(error)
 
     def recurs(program: Program, donated: tuple[int, ...], name: str = name) -> bool:
@@ -54,7 +54,10 @@ def diagnosis(
             return _symptom(again) == symptom
         return False
 
-    smallest = inlined(program)
+    try:
+        smallest = inlined(program)
+    except RecursionError:
+        return None
     given_up = {smallest.inputs[position] for position in donated}
 
     def donations(program: Program) -> tuple[int, ...]:
