@@ -45,9 +45,9 @@ def offer(folder, distribution, aliases):
 
 LIBRARY_USER = """
 import importlib.util
-import jax, jax.numpy as jnp, optax
-from flax import nnx
-print(nnx.__name__, optax.ORIGIN, importlib.util.find_spec("jax.absent"), jnp.ones(1).dtype, jax.config.jax_platforms)
+import jax, jax.numpy as jnp, chex
+from flax import linen
+print(linen.__name__, chex.ORIGIN, importlib.util.find_spec("jax.absent"), jnp.ones(1).dtype, jax.config.jax_platforms)
 try:
     import jax._src.core
 except ModuleNotFoundError as error:
@@ -56,9 +56,9 @@ except ModuleNotFoundError as error:
 
 
 def test_offered_aliases_real_libraries_and_the_variables_of_jax(tmp_path, monkeypatch):
-    offer(tmp_path, "layers", "flax.nnx = layers")
+    offer(tmp_path, "layers", "flax.linen = layers")
     (tmp_path / "layers.py").touch()
-    (tmp_path / "optax.py").write_text("import jax.typing; ORIGIN = 'real'")
+    (tmp_path / "chex.py").write_text("import jax.typing; ORIGIN = 'real'")
     (tmp_path / "program.py").write_text(LIBRARY_USER)
     monkeypatch.setenv("JAX_ENABLE_X64", "1")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
@@ -84,3 +84,7 @@ def test_installing_too_late_is_refused():
 def test_a_bad_command_line_is_explained(arguments, message):
     with pytest.raises(SystemExit, match=message):
         compat.main(arguments)
+
+
+def test_what_gradix_itself_stands_for_needs_no_offer():
+    assert compat.installed_aliases().items() >= {"jax": "gradix", "equinox": "gradix.struct"}.items()

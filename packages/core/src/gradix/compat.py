@@ -26,8 +26,8 @@ ENTRY_POINT_GROUP = "gradix.aliases"
 
 
 def installed_aliases() -> dict[str, str]:
-    """Which module stands for which: gradix for `jax`, and whatever installed distributions offer."""
-    aliases = {"jax": "gradix"}
+    """Which module stands for which: those that gradix itself has, and whatever installed distributions offer."""
+    aliases = {"jax": "gradix", "equinox": "gradix.struct"}
     for entry in entry_points(ENTRY_POINT_GROUP):
         if aliases.setdefault(entry.name, entry.value) != entry.value:
             fix = "Uninstall one, or choose with `gradix.compat.install(aliases)`."
