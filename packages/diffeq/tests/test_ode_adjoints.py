@@ -113,12 +113,19 @@ def test_second_derivatives_for_a_batch():
     np.testing.assert_allclose(gx.vmap(gx.hessian(end))(rates), 4 * np.exp(-2 * rates), rtol=1e-4)
 
 
-def test_a_rejected_step_that_gave_nan_leaves_the_gradient_alone():
-    def end(y0):
-        term = dq.ODETerm(lambda t, y, _: -y * gnp.sqrt(y))
-        return dq.diffeqsolve(term, dq.Tsit5(), 0, 30, 25, y0, stepsize_controller=PID).ys[0]
+@pytest.mark.parametrize(("solver", "size"), [(dq.Tsit5(), 2), (dq.Kvaerno3(), 2), (dq.Bosh3(), 64)])
+def test_a_rejected_step_that_gave_nan_leaves_the_gradient_alone(solver, size):
+    """The first step overshoots to y < 0. With the larger matrix, the members of the batch go in lockstep."""
+    term, controller = dq.ODETerm(lambda t, y, matrix: -matrix @ (y * gnp.sqrt(y))), dq.PIDController(1e-8, 1e-12)
 
-    assert gx.grad(end)(1.0) == pytest.approx(1 / 16**3, rel=1e-5)
+    def end(rate, y0):
+        ys = dq.diffeqsolve(term, solver, 0, 30, 25, y0, rate * gnp.eye(size), stepsize_controller=controller).ys
+        return ys.mean()
+
+    starts = np.linspace(0.01, 1, 8)
+    total = lambda rate: gx.vmap(end, (None, 0))(rate, starts[:, None] * np.ones(size)).sum()
+    expected = np.sum(-30 / (starts**-0.5 + 15) ** 3)  # From y = (y0^-0.5 + rate t / 2)^-2.
+    assert gx.jit(gx.grad(total))(1.0) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("derivative", [gx.jacrev, gx.jacfwd])

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import gradix as gx
 import gradix.numpy as gnp
@@ -173,6 +174,16 @@ def test_stiff_problems_agree_with_scipy(field, y0, ts):
     for terms, solver in (stiff, dq.Kvaerno3()), (stiff, dq.Kvaerno5()), (split, dq.KenCarp4()):
         solution = dq.diffeqsolve(terms, solver, 0, ts[-1], None, np.array(y0), **options)
         np.testing.assert_allclose(solution.ys, expected, rtol=1e-5, atol=1e-10)
+
+
+def test_a_stiff_field_in_single_precision_converges_though_its_slopes_are_noisy():
+    size = 100
+    laplacian = 100 * (np.eye(size, k=1) - 2 * np.eye(size) + np.eye(size, k=-1))
+    matrix, y0 = laplacian.astype(np.float32), np.sin(np.linspace(0, 7, size), dtype=np.float32)
+    term, controller = dq.ODETerm(lambda t, y, _: matrix @ y), dq.PIDController(1e-4, 1e-5)
+    solution = dq.diffeqsolve(term, dq.Kvaerno5(), *np.float32([0, 2, 1e-3]), y0, stepsize_controller=controller)
+    assert solution.ys.dtype == np.float32 and solution.stats["num_steps"] < 100
+    np.testing.assert_allclose(solution.ys[0], expm(2 * laplacian) @ y0, atol=1e-4)
 
 
 def test_a_patient_root_finder_takes_fewer_steps():

@@ -104,7 +104,7 @@ def test_failures_raise_with_their_cause():
         roots.root_find(no_root, SOLVERS["newton"], 0.3)
     with pytest.raises(EquinoxRuntimeError, match="diverged"):
         roots.root_find(no_root, SOLVERS["chord by rate"], 0.3)
-    with pytest.raises(EquinoxRuntimeError, match=r"test_root_finders.py.*not contained"):
+    with pytest.raises(EquinoxRuntimeError, match=r"test_root_finders.py.*bracket no root"):
         roots.root_find(no_root, SOLVERS["bisection"], 0.3, options=dict(lower=0, upper=1))
 
 
@@ -127,3 +127,12 @@ def test_norms_span_pytrees_and_have_no_slope_at_zero(norm, expected):
     assert norm({"a": gnp.array([3 + 4j, 0]), "b": (-12.0, 0.0, gnp.zeros(0))}) == expected
     assert norm(None) == 0
     np.testing.assert_array_equal(gx.grad(norm)(gnp.zeros(3)), np.zeros(3))
+
+
+@pytest.mark.parametrize("damp", [0.0, 0.5])
+def test_plain_iteration_finds_a_fixed_point_and_its_slope(damp):
+    def point(a):
+        iteration = roots.FixedPointIteration(1e-6, 1e-6, damp=damp)
+        return roots.fixed_point(lambda y, a: gnp.sqrt(a + y), iteration, 0.0, a).value
+
+    assert gx.value_and_grad(point)(gnp.asarray(6.0)) == pytest.approx((3, 1 / 5), rel=1e-5)

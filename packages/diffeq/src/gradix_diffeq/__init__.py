@@ -7,6 +7,8 @@ from gradix.extend import lazy_exports as _lazy_exports
 from gradix_diffeq._solve import diffeqsolve as diffeqsolve
 
 if TYPE_CHECKING:
+    from gradix_diffeq import linear as linear
+    from gradix_diffeq import roots as roots
     from gradix_diffeq._adjoints import AbstractAdjoint as AbstractAdjoint
     from gradix_diffeq._adjoints import DirectAdjoint as DirectAdjoint
     from gradix_diffeq._adjoints import ForwardMode as ForwardMode
@@ -48,7 +50,6 @@ if TYPE_CHECKING:
     from gradix_diffeq._missing_data import backward_hermite_coefficients as backward_hermite_coefficients
     from gradix_diffeq._missing_data import linear_interpolation as linear_interpolation
     from gradix_diffeq._missing_data import rectilinear_interpolation as rectilinear_interpolation
-    from gradix_diffeq._operators import DiagonalLinearOperator as DiagonalLinearOperator
     from gradix_diffeq._path import AbstractPath as AbstractPath
     from gradix_diffeq._progress import AbstractProgressMeter as AbstractProgressMeter
     from gradix_diffeq._progress import NoProgressMeter as NoProgressMeter
@@ -67,7 +68,7 @@ if TYPE_CHECKING:
     from gradix_diffeq._solvers.base import AbstractSolver as AbstractSolver
     from gradix_diffeq._solvers.base import AbstractStratonovichSolver as AbstractStratonovichSolver
     from gradix_diffeq._solvers.base import AbstractWrappedSolver as AbstractWrappedSolver
-    from gradix_diffeq._solvers.base import HalfSolver as HalfSolver
+    from gradix_diffeq._solvers.doubling import HalfSolver as HalfSolver
     from gradix_diffeq._solvers.explicit import Bosh3 as Bosh3
     from gradix_diffeq._solvers.explicit import Dopri5 as Dopri5
     from gradix_diffeq._solvers.explicit import Dopri8 as Dopri8
@@ -118,7 +119,8 @@ if TYPE_CHECKING:
     from gradix_diffeq._terms import ControlTerm as ControlTerm
     from gradix_diffeq._terms import MultiTerm as MultiTerm
     from gradix_diffeq._terms import ODETerm as ODETerm
-
-__getattr__ = _lazy_exports(__name__)
+    from gradix_diffeq.linear import DiagonalLinearOperator as DiagonalLinearOperator
+else:
+    __getattr__ = _lazy_exports(__name__)
 
 _hide_frames(__path__[0])  # So that errors point at the user's line.

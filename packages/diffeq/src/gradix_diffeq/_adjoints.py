@@ -7,7 +7,7 @@ from typing import Any
 
 import gradix as gx
 from gradix import lax
-from gradix.struct import Module, is_array, tree_at
+from gradix.struct import Module, field, is_array, tree_at
 from gradix_diffeq import _trees as trees
 from gradix_diffeq import roots
 from gradix_diffeq._integrate import integrate
@@ -15,6 +15,8 @@ from gradix_diffeq._problem import Problem
 from gradix_diffeq._saveat import SubSaveAt, save_y
 from gradix_diffeq._solution import Solution
 from gradix_diffeq._trees import PyTree
+from gradix_diffeq.linear import AbstractLinearSolver
+from gradix_diffeq.roots._jacobians import BY_SHAPE, checked_solver
 
 
 class AbstractAdjoint(Module):
@@ -59,11 +61,8 @@ class ImplicitAdjoint(AbstractAdjoint):
     describe the Jacobian's structure, and change no result.
     """
 
-    linear_solver: Any = None
+    linear_solver: AbstractLinearSolver = field(default=BY_SHAPE, converter=checked_solver)
     tags: Any = frozenset()
-
-    def __check_init__(self) -> None:
-        roots.ImplicitAdjoint(self.linear_solver)
 
     def loop(self, *, problem: Problem) -> Solution:
         sub = problem.saveat.subs
@@ -72,9 +71,9 @@ class ImplicitAdjoint(AbstractAdjoint):
             raise ValueError("ImplicitAdjoint differentiates only the final state: use `saveat=SaveAt(t1=True)`.")
         solution = _constant(integrate(_constant(problem)))
         t, y = trees.row((solution.ts, solution.ys), 0)
-        field = lambda y: problem.solver.func(problem.terms, t, y, problem.args)
+        slope = lambda y: problem.solver.func(problem.terms, t, y, problem.args)
         already_found: Any = lambda root, _: (root, None)
-        steady, _ = roots.ImplicitAdjoint().apply(already_found, field, y)
+        steady, _ = roots.ImplicitAdjoint(self.linear_solver).apply(already_found, slope, y)
         return tree_at(lambda solution: solution.ys, solution, trees.stack([steady]))
 
 

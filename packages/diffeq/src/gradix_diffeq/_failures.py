@@ -30,6 +30,11 @@ _EXPLANATIONS = {
         RESULTS[RESULTS.max_steps_reached],
         "The last rejected step gave NaN, so the vector field may not be finite, or not defined, further on.",
     ),
+    "out_of_implicit_steps": (
+        RESULTS[RESULTS.max_steps_reached],
+        "If its steps of {dt:.3g} are far shorter than expected, the root finder is probably giving up on them: loosen "
+        "the tolerances, use float64, or give the solver a `VeryChord` that is `patient`.",
+    ),
     "out_of_steps": (
         RESULTS[RESULTS.max_steps_reached],
         "If its steps of {dt:.3g} are far shorter than expected, the equation is probably stiff and needs an implicit "
@@ -54,7 +59,12 @@ _NO_ROOT = RESULTS.singular, RESULTS.nonlinear_divergence, RESULTS.nonlinear_max
 
 
 def raise_on_failure(
-    result: Any, is_stalled: Scalar | None, rejected_nan: Scalar | None, finds_roots: bool, **values: Scalar
+    result: Any,
+    is_stalled: Scalar | None,
+    rejected_nan: Scalar | None,
+    is_implicit: bool,
+    locates_event: bool,
+    **values: Scalar,
 ) -> None:
     """Raises with the likely cause unless `result` is okay. The `values` are `t`, `t1`, `dt`, `steps` and `rejected`.
 
@@ -62,13 +72,12 @@ def raise_on_failure(
     gave NaN. They are None in a solve that cannot stall or reject, and then nothing is compiled for them.
     """
     is_out_of_steps = result == RESULTS.max_steps_reached
-    applies = dict(
-        out_of_steps=is_out_of_steps, nan=result == RESULTS.nonfinite, stalled=is_stalled, other=~is_okay(result)
-    )
+    applies = dict(nan=result == RESULTS.nonfinite, stalled=is_stalled, other=~is_okay(result))
+    applies["out_of_implicit_steps" if is_implicit else "out_of_steps"] = is_out_of_steps
     if rejected_nan is not None:
         applies.update(rejected_nan=rejected_nan & is_stalled, out_of_steps_at_nan=rejected_nan & is_out_of_steps)
         applies.update(dt_min=result == RESULTS.dt_min_reached, rejections=result == RESULTS.max_steps_rejected)
-    if finds_roots:
+    if is_implicit or locates_event:
         applies.update(no_root=functools.reduce(operator.or_, (result == failure for failure in _NO_ROOT)))
     for name, (event, cause) in _EXPLANATIONS.items():
         if applies.get(name) is not None:

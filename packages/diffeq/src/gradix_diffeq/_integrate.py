@@ -11,14 +11,16 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array, lax
 from gradix_diffeq import _trees as trees
+from gradix_diffeq._controllers.base import Decision
 from gradix_diffeq._dense import DenseInterpolation
 from gradix_diffeq._events import Watcher, any_of
 from gradix_diffeq._failures import raise_on_failure
+from gradix_diffeq._gating import differentiated_if
 from gradix_diffeq._problem import Problem
 from gradix_diffeq._progress import NoProgressMeter
-from gradix_diffeq._saveat import Record, Recorder
+from gradix_diffeq._recording import Record, Recorder
 from gradix_diffeq._solution import RESULTS, Solution, first_failure, is_successful
-from gradix_diffeq._solvers.base import AbstractImplicitSolver
+from gradix_diffeq._solvers.base import AbstractImplicitSolver, Step
 from gradix_diffeq._terms import directed
 from gradix_diffeq._trees import PyTree, Scalar
 
@@ -102,7 +104,7 @@ class _Integration:
     def _interpolant(self, step: _Step) -> Callable[[Array], PyTree]:
         return lambda t: self.solver.interpolation_cls(t0=step.t0, t1=step.t1, **step.dense_info).evaluate(t)
 
-    def _take_step(self, state: _State) -> Any:
+    def _take_step(self, state: _State) -> Step:
         made_jump = False if state.made_jump is None else state.made_jump
         return self.solver.step(self.terms, state.t, state.t_next, state.y, self.args, state.solver_state, made_jump)
 
@@ -140,12 +142,19 @@ class _Integration:
         # Otherwise NaN is left to the end, so that a batch with fixed steps shares one clock and needs no masks.
         return going if state.fired is None else going & ~trees.has_nan(state.y)
 
-    def advance(self, state: _State) -> _State:
-        y1, error, dense_info, solver_state, solver_result = self._take_step(state)
-        error = gx.tree.map(lambda leaf: gnp.where(gnp.isnan(leaf), gnp.inf, leaf), error)
-        keep, t, t_next, jumped, controller_state, controller_result = self.controller.adapt_step_size(
-            state.t, state.t_next, state.y, y1, self.args, error, self.error_order, state.controller_state
+    def _decide(self, state: _State, step: Step) -> Decision:
+        error = gx.tree.map(lambda leaf: gnp.where(gnp.isnan(leaf), gnp.inf, leaf), step[1])
+        return self.controller.adapt_step_size(
+            state.t, state.t_next, state.y, step[0], self.args, error, self.error_order, state.controller_state
         )
+
+    def advance(self, state: _State) -> _State:
+        if self.may_reject:
+            step = differentiated_if(lambda step: self._decide(state, step)[0], lambda: self._take_step(state))
+        else:
+            step = self._take_step(state)
+        y1, _, dense_info, solver_state, solver_result = step
+        keep, t, t_next, jumped, controller_state, controller_result = self._decide(state, step)
         if self.may_jump:
             t = gnp.where(t > self.t1, self.t1, t)
         y, solver_state, solver_result = trees.where(
@@ -214,7 +223,8 @@ class _Integration:
                 result,
                 is_stalled=is_unfinished & ~(state.t < state.t_next) if self.may_stall else None,
                 rejected_nan=state.rejected_nan,
-                finds_roots=self.locates_event or trees.holds(self.solver, AbstractImplicitSolver),
+                is_implicit=trees.holds(self.solver, AbstractImplicitSolver),
+                locates_event=self.locates_event,
                 t=trees.scale(problem.direction, t),
                 t1=problem.t1,
                 dt=state.t_next - state.t if self.may_reject else self.first_end - self.t0,

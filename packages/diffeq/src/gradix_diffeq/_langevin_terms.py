@@ -13,9 +13,9 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._brownian.base import AbstractBrownianPath
-from gradix_diffeq._operators import DiagonalLinearOperator
 from gradix_diffeq._terms import AbstractTerm
 from gradix_diffeq._trees import PyTree, Scalar
+from gradix_diffeq.linear import DiagonalLinearOperator
 
 
 class UnderdampedLangevinDriftTerm(AbstractTerm):

@@ -66,7 +66,7 @@ def prepare(problem: Problem) -> Problem:
     direction = gnp.where(t0 <= t1, 1, -1) if problem.direction is None else problem.direction
 
     if dt0 is not None:
-        message = "Must have (t1 - t0) * dt0 >= 0, but t0 = {t0:g}, t1 = {t1:g} and dt0 = {dt0:g}."
+        message = "diffeqsolve: dt0 = {dt0:g} points away from t1 = {t1:g}, seen from t0 = {t0:g}. Change its sign."
         check((dt0 * direction >= 0) | (t0 == t1), message, exception=EquinoxRuntimeError, t0=t0, t1=t1, dt0=dt0)
     for ts in saved_times:
         _check_saved_times(*trees.scale(direction, (ts.astype(dtype), t0, t1)))
@@ -81,8 +81,8 @@ def _check_parts(problem: Problem) -> None:
             raise ValueError(f"diffeqsolve: `{name}` must be an instance of {cls.__name__}, but it is {given!r}.")
     if not _fits(problem.terms, structure := problem.solver.term_structure):
         raise ValueError(
-            f"Terms are not compatible with solver! {type(problem.solver).__name__} takes {structure}, but got "
-            f"{problem.terms!r}. Wrap a vector field in `ODETerm`, and add terms with `MultiTerm`."
+            f"diffeqsolve: `terms` is not compatible with {type(problem.solver).__name__}, which takes {structure}, "
+            f"but got {problem.terms!r}. Wrap a vector field in `ODETerm`, and add terms with `MultiTerm`."
         )
     if problem.max_steps is None:
         if problem.saveat.dense or any(sub.steps for sub in problem.saveat.flatten_subs()[0]):
@@ -109,9 +109,11 @@ def _is_instance(term: Any, annotation: Any) -> bool:
 
 
 def _check_saved_times(ts: Any, t0: Scalar, t1: Scalar) -> None:
-    is_ordered = gnp.all(ts[:-1] <= ts[1:])
-    check(is_ordered, "saveat.ts must be increasing, or decreasing if t0 > t1.", exception=EquinoxRuntimeError)
-    check(gnp.all((t0 <= ts) & (ts <= t1)), "saveat.ts must lie between t0 and t1.", exception=EquinoxRuntimeError)
+    is_ordered, is_inside = gnp.all(ts[:-1] <= ts[1:]), gnp.all((t0 <= ts) & (ts <= t1))
+    check(is_ordered, "diffeqsolve: sort `saveat.ts` in the direction from t0 to t1.", exception=EquinoxRuntimeError)
+    check(
+        is_inside, "diffeqsolve: `saveat.ts` has a time that is not between t0 and t1.", exception=EquinoxRuntimeError
+    )
 
 
 def _check_noise(problem: Problem) -> None:

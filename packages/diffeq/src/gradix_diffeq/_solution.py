@@ -12,8 +12,8 @@ from gradix_diffeq._trees import PyTree, Scalar
 class RESULTS(roots.RESULTS):
     """How a solve ended. `RESULTS[result]` is the explanation."""
 
-    max_steps_reached = "The maximum number of solver steps was reached. Try increasing `max_steps`."
-    dt_min_reached = "The minimum step size was reached."
+    max_steps_reached = "The solve used up the maximum number of solver steps. Raise `max_steps`."
+    dt_min_reached = "The steps would have to be shorter than the minimum step size, `dtmin`."
     event_occurred = "The solve stopped because an event occurred."
     max_steps_rejected = "More steps in a row were rejected than `store_rejected_steps` has room for."
 

@@ -68,7 +68,7 @@ class StepTo(AbstractStepSizeController):
 
     def wrap(self, direction: Scalar) -> StepTo:
         ts = trees.scale(direction, self.ts)
-        message = "StepTo: `ts` must be strictly increasing, or strictly decreasing if t0 > t1."
+        message = "StepTo: each of `ts` must be further on the way from t0 to t1 than the one before."
         return type(self)(error_if(ts, gnp.any(~(ts[:-1] < ts[1:])), message))
 
     def init(

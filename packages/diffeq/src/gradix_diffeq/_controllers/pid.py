@@ -81,7 +81,7 @@ class PIDController(AbstractAdaptiveStepSizeController):
     ) -> Decision:
         if y_error is None and y0 is not None:
             raise RuntimeError(
-                "Cannot use adaptive step sizes with a solver that does not provide error estimates. Choose another "
+                "PIDController: adaptive step sizes need error estimates, and this solver gives none. Choose another "
                 "solver, or wrap this one in `HalfSolver`."
             )
         start, end = lax.stop_gradient((t0, t1))

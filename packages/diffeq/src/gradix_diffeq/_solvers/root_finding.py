@@ -15,7 +15,7 @@ from gradix_diffeq import roots
 from gradix_diffeq._controllers.base import AbstractAdaptiveStepSizeController
 from gradix_diffeq._solution import RESULTS, is_okay
 from gradix_diffeq._solvers.base import AbstractImplicitSolver
-from gradix_diffeq._trees import PyTree
+from gradix_diffeq._trees import PyTree, Scalar
 from gradix_diffeq.roots._interface import Function, Options, Tags
 
 
@@ -25,7 +25,9 @@ class VeryChord(roots.Chord):
     It stops once the estimated distance to the root is below `kappa` times the tolerance. Unless it is `patient` it
     gives up after two iterations, and an adaptive controller retries with a shorter step: that takes more steps than
     the tolerances need, and is more accurate for it. By default it is patient only where no step can be retried.
-    The option `init_state` takes the result of an earlier `init`, and with it that Jacobian.
+
+    The option `init_state` takes the result of an earlier `init`, and with it that Jacobian. The option `effect` is a
+    function of the unknown, such as the state that a slope leads to: once that changes only by rounding, it is found.
     """
 
     cauchy_termination: bool = False
@@ -36,7 +38,22 @@ class VeryChord(roots.Chord):
     ) -> Any:
         if "init_state" in options:
             return options["init_state"]
-        return super().init(fn, y, args, options, f_struct, aux_struct, tags)
+        bounds = {name: value for name, value in options.items() if name != "effect"}
+        return super().init(fn, y, args, bounds, f_struct, aux_struct, tags)
+
+    def step(self, fn: Function, y: Any, args: Any, options: Options, state: Any, tags: Tags) -> tuple[Any, Any, Any]:
+        new_y, state, aux = super().step(fn, y, args, options, state, tags)
+        if "effect" in options:
+            # A stiff field magnifies the state's rounding, so the slope itself may never settle within the tolerance.
+            is_settled = self._differ_by_rounding(options["effect"](y), options["effect"](new_y))
+            state = state._replace(step_size=gnp.where(is_settled, 0, state.step_size))
+        return new_y, state, aux
+
+    def _differ_by_rounding(self, old: PyTree, new: PyTree) -> gx.Array:
+        largest = roots.max_norm(new)
+        rounding = 2 * float(gnp.finfo(largest.dtype).eps) * largest
+        excess = lambda a, b: gnp.abs(a - b) / gnp.minimum(rounding, self.atol + self.rtol * gnp.abs(b))
+        return self.norm(gx.tree.map(excess, old, new)) < 1
 
     def terminate(
         self, fn: Function, y: Any, args: Any, options: Options, state: Any, tags: Tags
@@ -93,15 +110,24 @@ def shared_jacobian(solver: AbstractImplicitSolver, function: Callable[[PyTree],
 
 
 def find_fixed_point(
-    solver: AbstractImplicitSolver, function: Callable[[PyTree], PyTree], guess: PyTree, options: Options
+    solver: AbstractImplicitSolver,
+    function: Callable[[PyTree], PyTree],
+    guess: PyTree,
+    options: Options,
+    effect: Callable[[PyTree], PyTree],
+    is_wanted: Scalar = True,
 ) -> tuple[PyTree, Any]:
-    """The `x` that equals `function(x)`, and a `RESULTS`."""
+    """The `x` that equals `function(x)`, and a `RESULTS`. Unless it `is_wanted`, the search fails at once.
+
+    `effect(x)` is the state that `x` leads to.
+    """
+    finder, limit = borrow_tolerances(solver.root_finder, None), solver.root_find_max_steps
     found = roots.root_find(
         lambda x, _: trees.subtract(x, function(x)),
-        borrow_tolerances(solver.root_finder, None),
+        finder,
         guess,
-        options=options,
-        max_steps=solver.root_find_max_steps,
+        options={**options, "effect": effect} if isinstance(finder, VeryChord) else options,
+        max_steps=trees.where(is_wanted, gnp.iinfo(gnp.int32).max if limit is None else limit, 0),
         throw=False,
     )
     return found.value, RESULTS.promote(found.result)

@@ -13,12 +13,8 @@ import gradix.numpy as gnp
 from gradix import lax
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._local_interpolation import ThirdOrderHermitePolynomialInterpolation
-from gradix_diffeq._solution import RESULTS, first_failure
-from gradix_diffeq._solvers.base import (
-    AbstractAdaptiveSolver,
-    AbstractImplicitSolver,
-    Step,
-)
+from gradix_diffeq._solution import RESULTS, first_failure, is_successful
+from gradix_diffeq._solvers.base import AbstractAdaptiveSolver, AbstractImplicitSolver, Step
 from gradix_diffeq._solvers.root_finding import find_fixed_point, infinite_on_failure, shared_jacobian
 from gradix_diffeq._solvers.tableau import ButcherTableau, CalculateJacobian, MultiButcherTableau
 from gradix_diffeq._terms import AbstractTerm, MultiTerm
@@ -114,7 +110,8 @@ def _implicit_stages(solver: Any, parts: list[_Part], y0: PyTree, first: list[Py
     def solve_stage(stage: Scalar, carry: tuple[list[PyTree], Any]) -> tuple[list[PyTree], Any]:
         slopes, result = carry
         state, guess = equation(stage, slopes)
-        slope, found = find_fixed_point(solver, lambda f: implicit.slope_at(stage, state(f)), guess, options)
+        improve = lambda slope: implicit.slope_at(stage, state(slope))
+        slope, found = find_fixed_point(solver, improve, guess, options, state, is_wanted=is_successful(result))
         new = [slope if part is implicit else part.slope_at(stage, state(slope)) for part in parts]
         return trees.with_row(slopes, stage, new), first_failure(result, found)
 

@@ -64,8 +64,9 @@ class ImplicitEuler(_SimpleSolver, AbstractImplicitSolver, AbstractAdaptiveSolve
     ) -> Step:
         control = terms.contr(t0, t1)
         k0 = terms.vf_prod(t0, y0, args, control)
-        k1, result = find_fixed_point(self, lambda k: terms.vf_prod(t1, trees.add(y0, k), args, control), k0, {})
-        y1 = trees.add(y0, k1)
+        end = lambda k: trees.add(y0, k)
+        k1, result = find_fixed_point(self, lambda k: terms.vf_prod(t1, end(k), args, control), k0, {}, end)
+        y1 = end(k1)
         error = infinite_on_failure(trees.scale(0.5, trees.subtract(k1, k0)), result)
         return y1, error, dict(y0=y0, y1=y1), None, result
 

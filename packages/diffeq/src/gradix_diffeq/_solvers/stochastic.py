@@ -12,11 +12,11 @@ from gradix.struct import filter_eval_shape
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._brownian.increments import AbstractBrownianIncrement
 from gradix_diffeq._local_interpolation import LocalLinearInterpolation
-from gradix_diffeq._operators import DiagonalLinearOperator
 from gradix_diffeq._solution import RESULTS
 from gradix_diffeq._solvers.base import AbstractItoSolver, AbstractSolver, AbstractStratonovichSolver, State, Step
 from gradix_diffeq._terms import AbstractTerm, MultiTerm
 from gradix_diffeq._trees import PyTree, Scalar
+from gradix_diffeq.linear import DiagonalLinearOperator
 
 
 class AbstractDriftDiffusionSolver(AbstractSolver[State]):

@@ -102,8 +102,12 @@ def _weighs(part: Any, stage: int) -> bool:
 
 
 class AbstractSRK(AbstractDriftDiffusionSolver[None]):
-    """A stochastic Runge-Kutta solver for `MultiTerm(drift, diffusion)`. A subclass gives its `tableau`."""
+    """A stochastic Runge-Kutta solver for `MultiTerm(drift, diffusion)`. A subclass gives its `tableau`.
 
+    `scan_kind` is a hint that changes no result.
+    """
+
+    scan_kind: str | None = None
     tableau: ClassVar[StochasticButcherTableau]
     term_compatible_contr_kwargs: ClassVar[Any] = ({}, {"use_levy": True})
 

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from gradix_diffeq.roots._interface import RESULTS as RESULTS
     from gradix_diffeq.roots._interface import AbstractRootFinder as AbstractRootFinder
     from gradix_diffeq.roots._interface import Solution as Solution
+    from gradix_diffeq.roots._iteration import FixedPointIteration as FixedPointIteration
     from gradix_diffeq.roots._newton import Chord as Chord
     from gradix_diffeq.roots._newton import Newton as Newton
     from gradix_diffeq.roots._norms import max_norm as max_norm
     from gradix_diffeq.roots._norms import rms_norm as rms_norm
     from gradix_diffeq.roots._norms import two_norm as two_norm
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

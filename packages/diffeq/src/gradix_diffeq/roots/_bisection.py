@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array, lax
+from gradix_diffeq import _trees as trees
 from gradix_diffeq.roots._interface import (
     RESULTS,
     AbstractRootFinder,
@@ -107,7 +108,6 @@ def _expand(f: Callable[[Array], Array], bracket: Bracket) -> Bracket:
         goes_up = gnp.abs(last) < gnp.abs(first)
         end = gnp.where(goes_up, upper + 2 * (upper - lower), lower - 2 * (upper - lower))
         value = f(end)
-        above, below = (upper, end, last, value), (end, lower, value, first)
-        return gx.tree.map(lambda a, b: gnp.where(goes_up, a, b), above, below)
+        return trees.where(goes_up, (upper, end, last, value), (end, lower, value, first))
 
     return lax.while_loop(should_go_on, stride, bracket)

@@ -9,9 +9,11 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array, lax
 from gradix.flatten_util import ravel_pytree
-from gradix.struct import Module, filter_eval_shape, filter_jit
+from gradix.struct import Module, field, filter_eval_shape, filter_jit
+from gradix_diffeq import _trees as trees
+from gradix_diffeq.linear import SVD, AbstractLinearSolver
 from gradix_diffeq.roots._interface import RESULTS, AbstractRootFinder, Function, Options, Solution, Tags
-from gradix_diffeq.roots._linear import factorise, jacobian, require_default_linear_solver, solve
+from gradix_diffeq.roots._jacobians import BY_SHAPE, checked_solver, jacobian
 
 
 class Outcome(NamedTuple):
@@ -27,10 +29,7 @@ Search = Callable[[Any, int | None], tuple[Any, Outcome]]  # From a guess and a 
 class ImplicitAdjoint(Module):
     """Differentiates a root by the implicit function theorem, with one linear solve and none of the iterates."""
 
-    linear_solver: Any = None
-
-    def __check_init__(self) -> None:
-        require_default_linear_solver(self, self.linear_solver)
+    linear_solver: AbstractLinearSolver = field(default=BY_SHAPE, converter=checked_solver)
 
     def apply(self, search: Search, residual: Callable[[Any], Any], guess: Any) -> tuple[Any, Outcome]:
         start, unravel = ravel_pytree(guess)
@@ -47,10 +46,12 @@ class ImplicitAdjoint(Module):
             return gnp.conj(pull_back(gnp.conj(value))[0])
 
         is_square = gx.eval_shape(flat_residual, start).shape == start.shape
+        # With fewer equations than unknowns, the normal equations are square but singular.
+        solver = SVD() if not is_square and self.linear_solver == BY_SHAPE else self.linear_solver
 
         def tangent_solve(linear: Callable[[Array], Array], b: Array) -> Array:
             matrix = jacobian(lambda x: (linear(x), None), gnp.zeros_like(b))[0]
-            return solve(factorise(matrix) if is_square else gnp.linalg.pinv(matrix), b)
+            return solver.solve(solver.factorise(matrix), b)
 
         equations = flat_residual if is_square else normal_equations
         root, outcome = lax.custom_root(equations, start, flat_search, tangent_solve, has_aux=True)
@@ -118,7 +119,7 @@ class _Displacement(Module):
 
     def __call__(self, y: Any, args: Any) -> Any:
         image, aux = self.fn(y, args) if self.has_aux else (self.fn(y, args), None)
-        displacement = gx.tree.map(gnp.subtract, image, y)
+        displacement = trees.subtract(image, y)
         return (displacement, aux) if self.has_aux else displacement
 
 

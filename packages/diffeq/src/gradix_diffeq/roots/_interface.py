@@ -26,8 +26,8 @@ class RESULTS(Enumeration):
     nonlinear_divergence = "The root finder diverged. Try an initial guess that is closer to the root."
     nonfinite = "A value became NaN or infinite."
     not_bracketed = (
-        "The root is not contained in [lower, upper]: the function has the same sign at both ends. Widen the "
-        "interval, or pass `expand_if_necessary=True`."
+        "The function has the same sign at `lower` and at `upper`, so they bracket no root. Widen the interval, or "
+        "pass `expand_if_necessary=True`."
     )
 
 
@@ -75,4 +75,4 @@ class AbstractRootFinder(Module):
 
 def require_known_options(solver: AbstractRootFinder, options: Options, *known: str) -> None:
     if unknown := sorted(options.keys() - set(known)):
-        raise ValueError(f"{type(solver).__name__} has no option {unknown[0]!r}. Its options are {', '.join(known)}.")
+        raise ValueError(f"{type(solver).__name__} has no option {unknown[0]!r}. It takes {list(known)}.")

@@ -10,6 +10,9 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array
 from gradix.flatten_util import ravel_pytree
+from gradix.struct import field
+from gradix_diffeq import _trees as trees
+from gradix_diffeq.linear import AbstractLinearSolver
 from gradix_diffeq.roots._interface import (
     RESULTS,
     AbstractRootFinder,
@@ -18,12 +21,12 @@ from gradix_diffeq.roots._interface import (
     Tags,
     require_known_options,
 )
-from gradix_diffeq.roots._linear import Factors, linearise, require_default_linear_solver, solve_tree
+from gradix_diffeq.roots._jacobians import BY_SHAPE, checked_solver, linearise, solve_tree
 from gradix_diffeq.roots._norms import max_norm
 
 
 class NewtonState(NamedTuple):
-    factors: Factors | None  # Only where the Jacobian is kept.
+    factors: Any  # Only where the Jacobian is kept.
     residual_size: Array  # Before the last step, in units of atol.
     step_size: Array  # Of the last step, in units of the tolerance.
     previous_step_size: Array
@@ -38,14 +41,11 @@ class AbstractNewton(AbstractRootFinder):
     atol: Any
     norm: Callable[[Any], Any] = max_norm
     kappa: Any = 1e-2
-    linear_solver: Any = None
+    linear_solver: AbstractLinearSolver = field(default=BY_SHAPE, converter=checked_solver)
     cauchy_termination: bool = True
 
-    def __check_init__(self) -> None:
-        require_default_linear_solver(self, self.linear_solver)
-
     @abstractmethod
-    def kept_factors(self, fn: Function, y: Any, args: Any) -> Factors | None:
+    def kept_factors(self, fn: Function, y: Any, args: Any) -> Any:
         """The factored Jacobian that all steps use, or None if each takes its own."""
 
     def init(
@@ -59,12 +59,12 @@ class AbstractNewton(AbstractRootFinder):
         self, fn: Function, y: Any, args: Any, options: Options, state: NewtonState, tags: Tags
     ) -> tuple[Any, NewtonState, Any]:
         if state.factors is None:
-            factors, (residual, aux) = linearise(lambda x: fn(x, args), y)
+            factors, (residual, aux) = linearise(self.linear_solver, lambda x: fn(x, args), y)
         else:
             factors, (residual, aux) = state.factors, fn(y, args)
         is_root = max_norm(residual) == 0  # Then the Jacobian does not matter, and may be singular.
-        change = gx.tree.map(lambda dx: gnp.where(is_root, 0, dx), solve_tree(factors, residual, y))
-        new_y = _clip(gx.tree.map(gnp.subtract, y, change), options)
+        change = trees.where(is_root, trees.zeros_like(y), solve_tree(self.linear_solver, factors, residual, y))
+        new_y = _clip(trees.subtract(y, change), options)
 
         def size(tree: Any) -> Array:
             return gnp.asarray(self.norm(tree), state.step_size.dtype)
@@ -110,8 +110,8 @@ class Newton(AbstractNewton):
 class Chord(AbstractNewton):
     """Like `Newton`, but every step uses the Jacobian at the initial guess: cheaper steps, and more of them."""
 
-    def kept_factors(self, fn: Function, y: Any, args: Any) -> Factors:
-        return linearise(lambda x: fn(x, args), y)[0]
+    def kept_factors(self, fn: Function, y: Any, args: Any) -> Any:
+        return linearise(self.linear_solver, lambda x: fn(x, args), y)[0]
 
 
 def _ratio(x: Array, tolerance: Any) -> Array:
