@@ -135,7 +135,7 @@ def test_bound_methods_are_pytrees():
 
         def g(self): ...
 
-    with pytest.raises(ValueError, match="Cannot assign methods"):
+    with pytest.raises(ValueError, match="would contain itself"):
         Cyclic()
 
 
@@ -157,7 +157,7 @@ def test_abstract_attributes_must_be_provided(annotation):
         size: int
 
     assert (gx.tree.leaves(WithField(5)), WithProperty().size) == ([5], 3)
-    with pytest.raises(TypeError, match=r"abstract attributes \['order'\]"):
+    with pytest.raises(TypeError, match=r"must provide \['order'\]"):
         Incomplete(1)
 
 
@@ -208,7 +208,7 @@ def test_partition_and_combine_follow_a_prefix():
     assert struct.combine(chosen, others) == ([x, "s"], {"a": 1}, 2)
     assert struct.filter([1, 2.0], struct.is_inexact_array_like, inverse=True, replace=0) == [1, 0]
     assert struct.apply_updates([1, ["s"]], [2, None]) == [3, ["s"]]
-    with pytest.raises(ValueError, match="booleans and callables"):
+    with pytest.raises(ValueError, match="a bool or a predicate"):
         struct.filter([1], [0])
 
 

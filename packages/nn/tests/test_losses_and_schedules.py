@@ -93,6 +93,10 @@ arc = lambda start, end: np.cos(line([start, end], [0, np.pi / 2])) ** 2
     ("schedule", "expected"),
     [
         (optim.linear_schedule(1, 3, 4, transition_begin=2), line([2, 6], [1, 3])),
+        (
+            optim.join_schedules([optim.constant_schedule(1), optim.linear_schedule(5, 3, 4)], [4]),
+            np.where(T < 4, 1, line([4, 8], [5, 3])),
+        ),
         (optim.polynomial_schedule(3, 1, 2, 10), 1 + 2 * line([0, 10], [1, 0]) ** 2),
         (optim.exponential_decay(1, 2, 0.5, 1, True, 0.1), np.maximum(0.5 ** ((T - 1).clip(0) // 2), 0.1)),
         (optim.cosine_decay_schedule(2, 10, alpha=0.25), 0.5 + 1.5 * arc(0, 10)),
@@ -114,3 +118,9 @@ def test_schedules(schedule, expected):
 def test_a_warm_up_must_end_before_the_decay_does():
     with pytest.raises(ValueError, match="decay_steps - warmup_steps"):
         optim.warmup_cosine_decay_schedule(0, 1, warmup_steps=10, decay_steps=10)
+
+
+def test_cosine_similarity():
+    x, y = np.random.default_rng(0).standard_normal((2, 3, 4), np.float32)
+    expected = (x * y).sum(1) / np.linalg.norm(x, axis=1) / np.linalg.norm(y, axis=1)
+    assert_allclose(optim.cosine_similarity(x, y), expected, rtol=1e-5)

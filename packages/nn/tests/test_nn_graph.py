@@ -191,6 +191,9 @@ def test_reseed_repeats_the_draws_and_keeps_streams_of_one_name_apart():
         (nn.All(nn.Param, nn.Not("t")), "a"),
         (nn.PathContains("c"), "c"),
         (lambda path, x: x.get_value() > 1, "bc"),
+        (nn.Any(nn.OfType(nn.Cache), nn.WithTag("t")), "bc"),
+        (nn.Everything(), "abc"),
+        (nn.Nothing(), ""),
         (..., "abc"),
         (None, ""),
     ],
@@ -333,3 +336,10 @@ def test_tabulate_lists_each_module_with_its_types_and_changes_nothing():
     assert ["scale", "Scale", "float32[2,3]", "float32[2,3]", "calls: int32[]", "weight: float32[3]"] in rows
     assert "Total Parameters: 4 (16 B)" in table and "scale" not in nn.tabulate(model, 1.0, reduce=False, depth=0)
     assert model.scale.calls[...] == 0 and Scale.__call__ is call
+
+
+def test_iter_graph_gives_each_node_once_after_its_children():
+    shared = nn.Param(1)
+    model = nn.Dict(a=nn.Dict(w=shared), b=shared)
+    found = [(path, node) for path, node in nn.iter_graph(model) if isinstance(node, nn.Dict | nn.Param)]
+    assert [path for path, _ in found] == [("a", "w"), ("a",), ()] and found[0][1] is shared

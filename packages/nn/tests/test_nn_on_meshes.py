@@ -153,6 +153,15 @@ def test_pmap_of_a_training_step():
     assert_close(found[:2], trained(nnx.jit(step), build=without_dropout)[:2])
 
 
+def test_pmap_donates_an_argument_and_gives_a_donated_module_new_arrays():
+    models = nnx.pmap(lambda seed: nnx.Linear(8, 8, rngs=nnx.Rngs(seed)))(gnp.arange(8))
+    x, y = (gx.pmap(lambda row: row + 0)(part[:8]) for part in (X, Y))
+    old, kernel = models.kernel.get_value(), np.array(models.kernel[...])
+    found = nnx.pmap(lambda model, x, y: model(x) + y, donate_argnums=(0, 1))(models, x, y)
+    assert old.is_deleted() and x.is_deleted() and not y.is_deleted()
+    assert_close([found, models.kernel[...]], [np.einsum("bi,bio->bo", X[:8], kernel) + Y[:8], kernel])
+
+
 def test_pmap_gives_each_device_its_own_model_and_random_stream():
     def build(seed):
         return nnx.Sequential(nnx.Linear(8, 3, rngs=nnx.Rngs(seed)), nnx.Dropout(0.5, rngs=nnx.Rngs(seed)))

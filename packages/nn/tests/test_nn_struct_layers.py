@@ -130,10 +130,21 @@ def test_batch_norm_keeps_running_statistics_in_a_state(mode):
     means, variances = batches.mean((1, 3))[..., None], batches.var((1, 3))[..., None]
     mean, variance = means.mean(0), variances.mean(0)
     if mode == "batch":
-        mean, variance = (means[0] + 2 * means[1]) / 3, (1 + variances[0] + 2 * variances[1]) / 3
+        mean, variance = (means[0] + 2 * means[1]) / 3, (variances[0] + 2 * variances[1]) / 3
     by_running = (x - mean) / np.sqrt(variance + 1e-5)
     assert_close(y, by_running if mode == "ema" else standardised(x, (0, 2), 1e-5))
     assert_close(nn.inference_mode(nn.make_with_state(make)()[0])(x[0], state)[0], by_running[0])
+
+
+def test_weight_norm_keeps_the_lengths_of_rows_and_spectral_norm_divides_by_the_largest_singular_value():
+    linear, x = nn.Linear(3, 4, use_bias=False, key=gx.random.key(0)), normal(3)
+    weight = np.asarray(linear.weight)
+    stretched = struct.tree_at(lambda norm: norm.layer.weight, nn.WeightNorm(linear), weight * [[1], [2], [3], [4]])
+    assert_close(stretched(x), weight @ x)
+    spectral, state = nn.make_with_state(nn.SpectralNorm)(linear, "weight", 40, key=gx.random.key(1))
+    y, state = spectral(x, state)
+    assert_close(y, weight @ x / np.linalg.norm(weight, 2))
+    assert nn.inference_mode(spectral)(x, state)[1] is state
 
 
 def test_a_state_checks_new_values_and_retires_when_changed():

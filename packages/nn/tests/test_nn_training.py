@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import gradix as gx
 import gradix.numpy as gnp
 import gradix_nn as nn
-from gradix_nn import optim
+from gradix_nn import optim, records
 
 
 def quadratic():
@@ -78,3 +79,31 @@ def test_accuracy_with_a_threshold_and_with_wrong_input():
         nn.metrics.Accuracy().update(logits=np.ones(2), labels=np.ones(2, int))
     with pytest.raises(TypeError, match="'loss'"):
         nn.metrics.Average("loss").update(values=1.0)
+
+
+def test_a_train_state_is_a_pytree_that_takes_steps_and_has_room_for_more():
+    class Counted(nn.TrainState):
+        seen: int
+        name: str = records.field(pytree_node=False, default="run")
+
+    @gx.jit
+    def step(state, x):
+        grads = gx.grad(lambda params: state.apply(params)(x)[0].sum())(state.params)
+        return state.apply_gradients(grads, seen=state.seen + len(x))
+
+    graphdef, params = nn.split(nn.Linear(2, 1, rngs=nn.Rngs(0)))
+    state = step(Counted.create(graphdef, params=params, tx=optim.sgd(0.5), seen=0), np.ones((3, 2), np.float32))
+    assert (state.step, state.seen, state.name) == (1, 3, "run")
+    np.testing.assert_allclose(state.params["kernel"][...], np.asarray(params["kernel"][...]) - 1.5, rtol=1e-6)
+    np.testing.assert_allclose(state.apply("params")(np.zeros(2, np.float32))[0], [-1.5])
+
+
+def test_a_record_is_frozen_and_replaced_by_copying():
+    @records.dataclass
+    class Point:
+        x: float
+        unit: str = records.field(pytree_node=False)
+
+    assert gx.tree.map(lambda x: 2 * x, Point(1.0, "m").replace(unit="km")) == Point(2.0, "km")
+    with pytest.raises(AttributeError):
+        Point(1.0, "m").x = 2.0

@@ -133,7 +133,7 @@ def swapped(model):
 @pytest.mark.parametrize(
     ("body", "options", "message"),
     [
-        (lambda m, x: (swapped(m), x), {}, "references must be the same"),
+        (lambda m, x: (swapped(m), x), {}, "must hold the same objects"),
         (lambda m, x: (setattr(m, "n", 1) or m, x), {}, r"changes `carry\.n`"),
         (lambda m, x: m.sow(nn.Cache, "n", x), {"in_axes": (None, 0), "out_axes": 0}, r"`m\.n` is new in each step"),
         (lambda m, x: x, {"out_axes": 0}, "both must"),

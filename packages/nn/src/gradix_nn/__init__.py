@@ -31,8 +31,11 @@ if TYPE_CHECKING:
     from gradix.nn import standardize as standardize
     from gradix.nn import swish as swish
     from gradix.nn import tanh as tanh
+    from gradix_nn import checkpoint as checkpoint
     from gradix_nn import initializers as initializers
     from gradix_nn import metrics as metrics
+    from gradix_nn import optim as optim
+    from gradix_nn import struct as struct
     from gradix_nn._functional.attention import combine_masks as combine_masks
     from gradix_nn._functional.attention import make_attention_mask as make_attention_mask
     from gradix_nn._functional.attention import make_causal_mask as make_causal_mask
@@ -153,9 +156,11 @@ if TYPE_CHECKING:
     from gradix_nn._sharding import with_partitioning as with_partitioning
     from gradix_nn._summary import display as display
     from gradix_nn._summary import tabulate as tabulate
+    from gradix_nn._train_state import TrainState as TrainState
     from gradix_nn._transforms.autodiff import DiffState as DiffState
     from gradix_nn._transforms.autodiff import grad as grad
     from gradix_nn._transforms.autodiff import value_and_grad as value_and_grad
+    from gradix_nn._transforms.axis_metadata import PARTITION_NAME as PARTITION_NAME
     from gradix_nn._transforms.branches import cond as cond
     from gradix_nn._transforms.branches import switch as switch
     from gradix_nn._transforms.custom import custom_vjp as custom_vjp
@@ -163,7 +168,6 @@ if TYPE_CHECKING:
     from gradix_nn._transforms.jit import jit as jit
     from gradix_nn._transforms.loops import fori_loop as fori_loop
     from gradix_nn._transforms.loops import while_loop as while_loop
-    from gradix_nn._transforms.mapping import PARTITION_NAME as PARTITION_NAME
     from gradix_nn._transforms.mapping import pmap as pmap
     from gradix_nn._transforms.mapping import shard_map as shard_map
     from gradix_nn._transforms.mapping import vmap as vmap
@@ -183,7 +187,7 @@ if TYPE_CHECKING:
     map = _map_leaves
     variables = state
     VariableState = Variable
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)
 
 _hide_frames(__path__[0])  # So that errors point at the user's line.

@@ -47,9 +47,10 @@ class Optimizer(Pytree, Generic[Model]):
     """Applies the gradient transformation `tx` to the variables of a model that `wrt` selects.
 
     `step` counts the updates, and `opt_state` is the transformation's state with a variable for each array.
+    Either value of `graph` gives the same steps.
     """
 
-    def __init__(self, model: Model, tx: Any, *, wrt: Filter) -> None:
+    def __init__(self, model: Model, tx: Any, *, wrt: Filter, graph: bool | None = None) -> None:
         self.step = OptState(gradix.numpy.zeros((), np.uint32))
         self.tx, self.wrt = tx, wrt
         self.opt_state = data(gradix.tree.map(_as_variable, tx.init(state(model, wrt)), is_leaf=is_variable))

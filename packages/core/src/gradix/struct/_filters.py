@@ -56,7 +56,7 @@ def _choices(filter_spec: Any, pytree: Any, leaves: list[Any], is_leaf: IsLeaf) 
         elif isinstance(entry, bool | np.bool_):
             choices += [entry] * len(group)
         else:
-            raise ValueError(f"`filter_spec` must consist of booleans and callables only, but it holds {entry!r}.")
+            raise ValueError(f"Each leaf of `filter_spec` must be a bool or a predicate, but one is {entry!r}.")
     return choices
 
 

@@ -96,7 +96,7 @@ class _Layout:
             state[name] = converter(state[name])
         for name in self.static:
             if type(state[name]) not in _PLAIN_TYPES and holds_arrays(state[name]):
-                problem = f"A JAX array is being set as static, in {self.cls.__name__}.{name}."
+                problem = f"The static field {self.cls.__name__}.{name} was given an array."
                 warnings.warn(f"{problem} Static fields are hashed and compared, which arrays cannot be.", stacklevel=3)
         for check in self.checks:
             check(module)
@@ -159,7 +159,7 @@ class ModuleMeta(abc.ABCMeta):
     def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
         layout = cls.__layout__
         if layout.lacks:
-            raise TypeError(f"Can't instantiate abstract class {cls.__name__} with abstract attributes {layout.lacks}.")
+            raise TypeError(f"{cls.__name__} is an abstract class: a subclass must provide {layout.lacks}.")
         module = cls.__new__(cls, *args, **kwargs)  # type: ignore[arg-type]
         if type(module) is not cls:
             return module
@@ -197,7 +197,7 @@ class Module(metaclass=ModuleMeta):
         elif name not in type(self).__layout__.names:
             raise AttributeError(f"Cannot set attribute {name}: declare it in {type(self).__name__} by an annotation.")
         elif type(value) is BoundMethod and value.__self__ is self:
-            problem = f"Cannot assign methods in __init__: {type(self).__name__}.{name} would contain its own module"
+            problem = f"{type(self).__name__}.{name} is assigned a bound method, so the module would contain itself"
             raise ValueError(f"{problem}. Make it a property.")
         self.__dict__[name] = value
 

@@ -35,7 +35,7 @@ def to_predicates(filters: Sequence[Filter]) -> list[Predicate]:
     """For filters of which the first that matches counts."""
     is_total = [filter is ... or filter is True for filter in filters]
     if is_total != sorted(is_total):
-        raise ValueError(f"`...` or `True` can only be used as the last filters, but got {tuple(filters)}.")
+        raise ValueError(f"`...` and `True` match everything, so no other filter may follow them: {tuple(filters)}.")
     return list(map(to_predicate, filters))
 
 

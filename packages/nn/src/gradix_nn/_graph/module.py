@@ -86,6 +86,8 @@ def set_attributes(node: Any, only: Filter, raise_if_not_found: bool, attributes
     found = [(module, name) for module in selected_modules(node, only) for name in attributes if hasattr(module, name)]
     missing = attributes.keys() - {name for _, name in found}
     if missing and raise_if_not_found:
-        raise ValueError(f"Could not find at least one instance of the following attributes: {sorted(missing)}.")
+        raise ValueError(
+            f"No module has the attributes {sorted(missing)}. Pass `raise_if_not_found=False` to skip them."
+        )
     for module, name in found:
         setattr(module, name, attributes[name])

@@ -155,7 +155,7 @@ def _one_level(container: Any) -> tree_util.PyTreeDef:
 def pop(node: Any, *filters: Filter) -> Any:
     """Deletes the attributes that hold selected variables, and returns those as one state for each filter."""
     if not filters:
-        raise ValueError("pop: Expected at least one filter.")
+        raise ValueError("pop needs a filter that says which variables to take out.")
     parts = partition([entry for entry in flatten(node)[1] if isinstance(entry[1], Variable)], filters)
     popped = {id(variable): path for part in parts for path, variable in part}
     owners = [owner for _, owner in reachable(node) if isinstance(owner, Pytree)]

@@ -42,6 +42,9 @@ class _Normalisation(Module):
     def _moments(self, x: Array, axes: Sequence[int], mask: Array | None, is_centred: bool = True) -> Moments:
         return moments(x, axes, mask, self.axis_name, self.axis_index_groups, is_centred)
 
+    def _normalised(self, x: Array, statistics: Moments, scale: Any, bias: Any, feature_axes: Ints) -> Array:
+        return normalise(x, statistics, self.epsilon, scale, bias, sorted_axes(feature_axes, x.ndim)).astype(x.dtype)
+
 
 class BatchNorm(_Normalisation):
     """Normalises each feature, on `axis`, over all other axes and the mapped axis `axis_name`.
@@ -88,7 +91,7 @@ class BatchNorm(_Normalisation):
             statistics = self._moments(x, [axis for axis in range(x.ndim) if axis not in features], mask)
             for running, latest in zip((self.mean, self.var), statistics):
                 running[...] = lax.stop_gradient(moving_average(running[...], latest, self.momentum))
-        return normalise(x, statistics, self.epsilon, scale, bias, features).astype(x.dtype)
+        return self._normalised(x, statistics, scale, bias, features)
 
     def set_view(self, use_running_average: bool | None = None) -> None:
         """Takes the settings of `view`.
@@ -133,9 +136,7 @@ class LayerNorm(_Normalisation):
     def __call__(self, x: Array, *, mask: Array | None = None) -> Array:
         x, scale, bias = self._promoted(x, self.scale, self.bias)
         statistics = self._moments(x, sorted_axes(self.reduction_axes, x.ndim), mask)
-        return normalise(x, statistics, self.epsilon, scale, bias, sorted_axes(self.feature_axes, x.ndim)).astype(
-            x.dtype
-        )
+        return self._normalised(x, statistics, scale, bias, self.feature_axes)
 
 
 class RMSNorm(_Normalisation):
@@ -167,9 +168,7 @@ class RMSNorm(_Normalisation):
     def __call__(self, x: Array, mask: Array | None = None) -> Array:
         x, scale = self._promoted(x, self.scale)
         statistics = self._moments(x, sorted_axes(self.reduction_axes, x.ndim), mask, is_centred=False)
-        return normalise(x, statistics, self.epsilon, scale, None, sorted_axes(self.feature_axes, x.ndim)).astype(
-            x.dtype
-        )
+        return self._normalised(x, statistics, scale, None, self.feature_axes)
 
 
 class GroupNorm(_Normalisation):
@@ -220,7 +219,7 @@ class GroupNorm(_Normalisation):
             raise ValueError(f"GroupNorm's `reduction_axes` must include the last axis, got {self.reduction_axes}.")
         mapped = dict(axis_name=self.axis_name, axis_index_groups=self.axis_index_groups)
         statistics = group_moments(x, axes, last, self.num_groups, mask, **mapped)
-        return normalise(x, statistics, self.epsilon, scale, bias, [last]).astype(x.dtype)
+        return self._normalised(x, statistics, scale, bias, last)
 
 
 class InstanceNorm(_Normalisation):
@@ -258,4 +257,4 @@ class InstanceNorm(_Normalisation):
         if 0 in features:
             raise ValueError(f"InstanceNorm's `feature_axes` include the batch axis of an input of shape {x.shape}.")
         statistics = self._moments(x, [axis for axis in range(1, x.ndim) if axis not in features], mask)
-        return normalise(x, statistics, self.epsilon, scale, bias, features).astype(x.dtype)
+        return self._normalised(x, statistics, scale, bias, features)

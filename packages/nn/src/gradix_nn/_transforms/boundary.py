@@ -10,19 +10,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast, overload
 
 import gradix
 from gradix import tree_util
-from gradix.extend import hide_frames
+from gradix_nn._graph.modes import Parameters, Result
 from gradix_nn._graph.nodes import Node, Path, format_path
 from gradix_nn._graph.static import MISSING, Frozen
 from gradix_nn._graph.structure import Builder, Contents, Definition, GraphDef, PytreeDef, VariableDef, Walk
 from gradix_nn._graph.variables import Variable, raw_value_of
-
-hide_frames(os.path.dirname(os.path.dirname(__file__)))
 
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
@@ -190,7 +187,20 @@ def describe(function: Function, path: Path) -> str:
     return describe_all(function, [path])[0]
 
 
-def decorator_without_function(transformation: Function) -> Function:
+class Transformation(Protocol[Parameters, Result]):
+    """As `InAnyMode`, and a decorator when it gets no function."""
+
+    @overload
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
+    @overload
+    def __call__(self, f: Function, /, *, graph: bool | None, **options: Any) -> Result: ...
+    @overload
+    def __call__(self, f: Function, /, *, graph_updates: bool | None, **options: Any) -> Result: ...
+    @overload
+    def __call__(self, **options: Any) -> Callable[[Function], Result]: ...
+
+
+def decorator_without_function(transformation: Callable[Parameters, Result]) -> Transformation[Parameters, Result]:
     """Lets a transformation be called with its options alone."""
 
     @functools.wraps(transformation)
@@ -199,7 +209,7 @@ def decorator_without_function(transformation: Function) -> Function:
             return functools.partial(transform, **options)
         if not callable(f):
             raise TypeError(f"{transformation.__name__}: Expected a callable value, got {f!r}.")
-        return transformation(f, *rest, **options)
+        return cast("Function", transformation)(f, *rest, **options)
 
     return transform
 

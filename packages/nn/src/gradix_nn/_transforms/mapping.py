@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import gradix
 from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import GraphDef
-from gradix_nn._graph.variables import Variable
+from gradix_nn._transforms.axis_metadata import AxisMetadata
 from gradix_nn._transforms.boundary import (
+    ARGS,
     Arguments,
     Changes,
     Copies,
     Function,
-    Leaves,
-    Outcome,
     as_tuple,
     by_position,
     decorator_without_function,
@@ -25,77 +24,36 @@ from gradix_nn._transforms.boundary import (
 )
 from gradix_nn._transforms.prefixes import Groups, Prefix
 
-PARTITION_NAME = "partition_name"
-
-
-class AxisMetadata:
-    """Takes the mapped axis out of each variable's metadata on the way in, and puts it there on the way out."""
-
-    def __init__(self, transform_metadata: Mapping[str, Any] | None) -> None:
-        self._name = (transform_metadata or {}).get(PARTITION_NAME)
-        self._entries = {
-            "out_sharding" if key == PARTITION_NAME else key: x for key, x in (transform_metadata or {}).items()
-        }
-
-    def _edit(self, walked: Leaves, specs: Sequence[Any], edit: Callable[[Variable, int], None]) -> None:
-        for leaf, axis in zip(walked.leaves, specs):
-            if self._entries and isinstance(leaf, Variable) and isinstance(axis, int):
-                edit(leaf, axis)
-
-    def _tuples(self, variable: Variable) -> list[tuple[str, tuple[Any, ...], Any]]:
-        found = [(key, variable.get_metadata(key, None), name) for key, name in self._entries.items()]
-        return [(key, tuple(old), name) for key, old, name in found if isinstance(old, (tuple, gradix.P))]
-
-    def _remove(self, variable: Variable, axis: int) -> None:
-        for key, old, name in self._tuples(variable):
-            if old[axis : axis + 1] != (name,):
-                raise ValueError(f"transform_metadata expects {name!r} at axis {axis} of `{key}`, which is {old}.")
-            variable.set_metadata(key, old[:axis] + old[axis + 1 :])
-        variable.remove_axis(axis, self._name)
-
-    def _add(self, variable: Variable, axis: int) -> None:
-        for key, old, name in self._tuples(variable):
-            padded = old + (None,) * (axis - len(old))
-            variable.set_metadata(key, (*padded[:axis], name, *padded[axis:]))
-        variable.add_axis(axis, self._name)
-
-    def call(
-        self, function: Function, copies: Copies, prefix: Prefix, option: str, out_specs: Any
-    ) -> tuple[Any, Outcome]:
-        """Calls the function, and completes the prefix with its result."""
-        self._edit(copies, prefix.of_arguments, self._remove)
-        result = copies.call(function)
-        prefix.add_result(option, out_specs, result)
-        if self._entries:
-            everything = copies.outcome(result, returning=copies.values)
-            self._edit(everything, prefix.specs(everything), self._add)
-        return result, copies.outcome(result)
+Specs: TypeAlias = tuple[Any, ...]
+Group: TypeAlias = dict[int, Any]  # The values that have one spec, by position.
 
 
 def _mapped(
     function: Function,
-    transform: Callable[[Function, tuple[Any, ...]], Function],
+    transform: Callable[[Function, Specs, Specs], Function],
     kind: str,
     in_specs: Any,
     out_specs: Any,
     of_kwargs: Any = 0,
     metadata: Mapping[str, Any] | None = None,
     static: Sequence[int] = (),
+    donated: Sequence[int] = (),
 ) -> Function:
-    """`transform(pure, specs)` applies gradix's transformation, with `specs` for both arguments and results."""
+    """`transform(pure, in_specs, out_specs)` applies gradix's transformation. `pure` takes the donated values first."""
     groups, axis_metadata = Groups([of_kwargs, in_specs, out_specs]), AxisMetadata(metadata)
 
     def prefix_of(arguments: Arguments) -> Prefix:
         return Prefix(function, arguments, f"in_{kind}", in_specs, of_kwargs)
 
-    def pure(graphdef: GraphDef, *arguments: dict[int, Any]) -> tuple[Changes | dict[int, Any], ...]:
-        copies = Copies(graphdef, groups.join(arguments))
+    def pure(given: Sequence[Group], graphdef: GraphDef, *arguments: Group) -> tuple[Changes | Group, ...]:
+        copies = Copies(graphdef, groups.join([*given, *arguments]))
         prefix = prefix_of(copies)
-        _, outcome = axis_metadata.call(function, copies, prefix, f"out_{kind}", out_specs)
+        _, outcome = axis_metadata.call(function, copies, prefix, f"out_{kind}", out_specs, returning=given)
         return outcome.changes, *groups.split(function, outcome, prefix.specs(outcome))
 
     # The structures that come first have no leaves, so any spec will do for them.
-    transformed = transform(named_like(function, pure), (groups.specs[0], *groups.specs))
+    specs = groups.specs[0], *groups.specs
+    transformed = transform(named_like(function, pure), (groups.specs, *specs), specs)
     count = len(in_specs) if type(in_specs) in (tuple, list) else 0
 
     @wraps(function)
@@ -103,7 +61,9 @@ def _mapped(
         args, kwargs = by_position(function, args, kwargs, count)
         arguments = Arguments(marked_static(args, static), kwargs)
         values = groups.split(function, arguments, prefix_of(arguments).of_arguments)
-        changes, *results = transformed(arguments.graphdef, *values)
+        chosen = {(ARGS, position + len(args) if position < 0 else position) for position in donated}
+        given = tuple([{i: group.pop(i) for i in list(group) if arguments.paths[i][:2] in chosen} for group in values])
+        changes, *results = transformed(given, arguments.graphdef, *values)
         return arguments.apply(changes, groups.join(results))
 
     return mapped
@@ -126,7 +86,7 @@ def vmap(
     A changed variable keeps the axis that it came with. `transform_metadata={PARTITION_NAME: name}` names the mapped
     axis in each variable's `out_sharding`.
     """
-    transform = lambda pure, axes: gradix.vmap(pure, axes, axes, axis_name, axis_size, spmd_axis_name)
+    transform = lambda pure, *axes: gradix.vmap(pure, *axes, axis_name, axis_size, spmd_axis_name)
     return _mapped(f, transform, "axes", in_axes, out_axes, metadata=transform_metadata)
 
 
@@ -145,11 +105,11 @@ def pmap(
     donate_argnums: int | Sequence[int] = (),
     transform_metadata: Mapping[str, Any] | None = None,
 ) -> Function:
-    """`gradix.pmap` for a function of modules, with axes as for `vmap`. Donated arguments stay valid."""
-    options: dict[str, Any] = {"devices": devices, "backend": backend, "axis_size": axis_size}
-    transform = lambda pure, axes: gradix.pmap(pure, axis_name, in_axes=axes, out_axes=axes, **options)
-    static = as_tuple(static_broadcasted_argnums)
-    return _mapped(f, transform, "axes", in_axes, out_axes, metadata=transform_metadata, static=static)
+    """`gradix.pmap` for a function of modules, with axes as for `vmap`. A donated module gets new arrays."""
+    options: dict[str, Any] = {"devices": devices, "backend": backend, "axis_size": axis_size, "donate_argnums": 0}
+    transform = lambda pure, ins, outs: gradix.pmap(pure, axis_name, in_axes=ins, out_axes=outs, **options)
+    static, donated = as_tuple(static_broadcasted_argnums), as_tuple(donate_argnums)
+    return _mapped(f, transform, "axes", in_axes, out_axes, metadata=transform_metadata, static=static, donated=donated)
 
 
 @decorator_without_function
@@ -159,5 +119,5 @@ def shard_map(
 ) -> Function:
     """`gradix.shard_map` for a function of modules. A `StateSharding` gives each variable of a module its spec."""
     options = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
-    transform = lambda pure, specs: gradix.shard_map(pure, in_specs=specs, out_specs=specs, **options)
+    transform = lambda pure, ins, outs: gradix.shard_map(pure, in_specs=ins, out_specs=outs, **options)
     return _mapped(f, transform, "specs", in_specs, out_specs, of_kwargs=gradix.P())

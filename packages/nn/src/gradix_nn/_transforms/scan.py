@@ -10,6 +10,7 @@ from gradix_nn._graph.modes import is_tree_mode
 from gradix_nn._graph.nodes import Path
 from gradix_nn._graph.structure import Walk
 from gradix_nn._graph.variables import Variable
+from gradix_nn._transforms.axis_metadata import AxisMetadata
 from gradix_nn._transforms.boundary import (
     ARGS,
     RESULT,
@@ -24,7 +25,6 @@ from gradix_nn._transforms.boundary import (
     wraps,
 )
 from gradix_nn._transforms.loops import check_carry
-from gradix_nn._transforms.mapping import AxisMetadata
 from gradix_nn._transforms.prefixes import Carry, Prefix, StateAxes, positions_of, specs_in
 
 
@@ -86,7 +86,7 @@ class _Scan:
             given = set(map(id, copies.nodes))
             if any(x is not y and id(y) in given for x, y in zip(before.nodes, after.nodes)):
                 fix = "Return each module and variable of the carry in its own place, or a new one there."
-                raise ValueError(f"scan: Carry references must be the same between iterations. {fix}")
+                raise ValueError(f"scan: the carry must hold the same objects in every step. {fix}")
         self.outcome: Outcome = outcome
         self.outcome_axes: list[Any] = prefix.specs(outcome)
         leaves = list(zip(outcome.paths, outcome.values, self.outcome_axes))

@@ -44,11 +44,13 @@ if TYPE_CHECKING:
     from gradix_nn.struct._pooling import Pool as Pool
     from gradix_nn.struct._recurrent import GRUCell as GRUCell
     from gradix_nn.struct._recurrent import LSTMCell as LSTMCell
+    from gradix_nn.struct._reparametrisation import SpectralNorm as SpectralNorm
+    from gradix_nn.struct._reparametrisation import WeightNorm as WeightNorm
     from gradix_nn.struct._state import State as State
     from gradix_nn.struct._state import StatefulLayer as StatefulLayer
     from gradix_nn.struct._state import StateIndex as StateIndex
     from gradix_nn.struct._state import delete_init_state as delete_init_state
     from gradix_nn.struct._state import inference_mode as inference_mode
     from gradix_nn.struct._state import make_with_state as make_with_state
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

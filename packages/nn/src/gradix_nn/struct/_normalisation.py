@@ -165,12 +165,14 @@ class BatchNorm(StatefulLayer):
 
     def _record(self, state: State, latest: Moments) -> State:
         if self.mode == "batch":
-            index, momentum = self.batch_state_index, self.momentum
-            state = state.set(self.batch_counter, state.get(self.batch_counter) + 1)
+            index, momentum, count = self.batch_state_index, self.momentum, state.get(self.batch_counter)
+            # `_running` corrects for a start at zero, so the variance of 1 that serves before training must go.
+            averages = [gnp.where(count == 0, 0, average) for average in state.get(index)]
+            state = state.set(self.batch_counter, count + 1)
         else:
             index, momentum = self.ema_state_index, gnp.where(state.get(self.ema_first_time_index), 0.0, self.momentum)
-            state = state.set(self.ema_first_time_index, False)
-        return state.set(index, tuple(moving_average(old, new, momentum) for old, new in zip(state.get(index), latest)))
+            averages, state = state.get(index), state.set(self.ema_first_time_index, False)
+        return state.set(index, tuple(moving_average(old, new, momentum) for old, new in zip(averages, latest)))
 
     def _running(self, state: State) -> tuple[Array, ...]:
         if self.mode == "ema":

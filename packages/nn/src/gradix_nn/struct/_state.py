@@ -61,7 +61,7 @@ class State:
 
     def _current(self) -> dict[Hashable, Any]:
         if self._entries is None:
-            raise ValueError("Attempted to use an old State. Use the one that the last `set`, `update` or layer gave.")
+            raise ValueError("This is an old State. Use the one that the last `set`, `update` or layer gave.")
         return self._entries
 
     def _succeeded_by(self, changes: Mapping[Hashable, Any]) -> State:
