@@ -120,16 +120,15 @@ class Memory(Source):
 
     @classmethod
     def allocate(cls, writer: Writer, part: Part, order: Sequence[int] | None = None) -> Memory:
-        return cls(writer, part, writer.allocate(part.dtype, part.size), part.strides(order))
+        return cls(writer, part, writer.allocate(part.dtype, part.size), part.strides(order), since=writer.depth)
 
     @classmethod
     def allocate_apart(cls, writer: Writer, part: Part, count: int, order: Sequence[int] | None = None) -> Memory:
         """Memory for `count` stacked parts, no two of which share a cache line."""
         line = max(64 // part.dtype.itemsize, 1)
         stride = -(-part.size // line) * line
-        return cls(
-            writer, part.stacked(count), writer.allocate(part.dtype, count * stride), (stride, *part.strides(order))
-        )
+        buffer = writer.allocate(part.dtype, count * stride)
+        return cls(writer, part.stacked(count), buffer, (stride, *part.strides(order)), since=writer.depth)
 
     def settled(self, part: Part | None = None) -> Memory:
         """For reading what has been written up to here, which may be a smaller part."""
