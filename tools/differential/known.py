@@ -22,19 +22,25 @@ class Known(NamedTuple):
 MAIN, LINEAR, SPECIAL = "from_jax.md", "linear_algebra.md", "special_functions.md"
 WITH_NUMBER = r"\w+\(([^()]*, )?-?\d"
 OF_NOTHING = "(quantile|percentile|median|polyadd|polysub|trapezoid|conv_general_dilated_patches)"
+COMPARISON = r"(jnp\.(logical|equal|not_equal|less|greater)|lax\.(eq|ne|lt|le|gt|ge)\()"
 KNOWN = [
     Known("signature", "`out_sharding` at position", MAIN, "`out_sharding` is only a keyword"),
     Known("signature", r"^(lax|nn)\..*lacks the function", MAIN, "lacks these parts of `lax`"),
     Known("values zeros shape", "", MAIN, "JAX departs from NumPy and SciPy", needs_reference=True),
     Known("accepts", r"^(jit )?lax\..*must have the same number of dimensions", MAIN, "of different ranks"),
-    Known("accepts", rf"^(jit )?lax\.{WITH_NUMBER}.*(same dtype|equal types|must match)", MAIN, "a Python number"),
+    Known(
+        "accepts",
+        rf"^(jit )?lax\.{WITH_NUMBER}.*(same dtype|equal types|must match|inconsistent dtypes)",
+        MAIN,
+        "a Python number",
+    ),
     Known(
         "accepts", r"^(jit )?(nn|special)\..*(not accept dtype|x.dtype=\w+ is not supp)", MAIN, "special functions of"
     ),
     Known("accepts", r"(ediff1d|partition|round|cum(min|max))\(.*:bool.*dtype.*bool", MAIN, "`cummax` of bools"),
     Known("accepts", r"(quantile|percentile)\(.*floor does not accept", MAIN, "an integer `q`"),
     Known("accepts", r"vector_norm\(.*ord=-1.*int", MAIN, "`vector_norm` of integers"),
-    Known("accepts", r"vdot\(.*must not be narrower", MAIN, "`vdot` with a Python number"),
+    Known("accepts", r"(dot|matmul)\(.*must not be narrower", MAIN, "`vdot` with a Python number"),
     Known("accepts", r"(var|std)\(.*real dtype parameters", MAIN, "a real `dtype` for the variance"),
     Known("accepts", r"split\(x0, \[(2, 1|1, 9)\]", MAIN, "`split` at positions out of order"),
     Known("accepts", r"(extract|compress)\(.*size must be", MAIN, "`extract` and `compress`"),
@@ -42,18 +48,20 @@ KNOWN = [
     Known("accepts", r"lax\.(rev\(x0, \(-1|collapse\([^x])", MAIN, "negative axes in `lax.rev`"),
     Known("accepts", rf"{OF_NOTHING}\(.*\b0[],]", MAIN, "of an array with no elements"),
     Known("exception", r"concatenate\(.*gradix OverflowError", MAIN, "An integer that does not fit"),
+    Known("exception", r"lax\.\w+_in_dim\([^x].*AttributeError", MAIN, "slicing a Python number"),
     Known("exception", r"nn\.glu\(.*AssertionError", MAIN, "`glu` of an odd size"),
     Known("exception", r"lax\.map\(.*no leading axis", MAIN, "`lax.map` over a scalar"),
     Known("exception", r"jnp\.fft\..*repeated axis", MAIN, "a repeated axis in a Fourier transform"),
     Known("structure", r"(top_k|approx_m.._k)\(", MAIN, "`top_k`"),
     Known("values", r"setxor1d\(x0, x1, size=\d\).*JAX.* 0", MAIN, "`setxor1d(size=)`"),
     Known("values", r"(?s)(floor_divide|divmod)\(.*(int|bool).*gradix.*-1.*JAX.*-2", MAIN, "integer `//` zero"),
+    Known("values", r"histogram(2d|dd)\(.* x0:int", MAIN, "on the edge of a bin"),
     Known("values", r"partition\(", MAIN, "`partition`"),
     Known("zeros", r"lax\.(cumlogsumexp|batch_matmul|dot)", MAIN, "the sign of a zero"),
     Known("values", r"(?s)polyval\(.*JAX.*nan", MAIN, "`polyval` at infinity"),
     Known("dtype", r"ravel_(multi_)?index\(", MAIN, "`unravel_index`"),
     Known("weakness dtype", r"^(jit )?(nn\.|special\.|jnp\.(ldexp|gcd|lcm))", MAIN, "The types from activations"),
-    Known("weakness", r"jnp\.(logical|equal|not_equal|less|greater).*JAX True", MAIN, "A comparison of weak operands"),
+    Known("weakness", rf"{COMPARISON}.*JAX True", MAIN, "A comparison of weak operands"),
     Known("values", r"(nn\.|softmax).*:uint", MAIN, "of unsigned integers"),
     Known("values", r"(?s)(special\.(sici|poch|comb)|squareplus)\(.*nan", MAIN, "Special functions at a pole"),
     Known(

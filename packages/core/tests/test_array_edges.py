@@ -17,6 +17,7 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
         (ValueError, lambda: gnp.swapaxes(X, 0, 2)),
         (ValueError, lambda: gnp.delete(X, 2, 0)),
         (TypeError, lambda: lax.concatenate([X, X], 2)),
+        (TypeError, lambda: lax.full((2,), 1j, "float32")),
         (TypeError, lambda: lax.rev(X, (2,))),
         (TypeError, lambda: lax.index_take(X, [np.arange(2)], (0, 1))),
         (TypeError, lambda: gnp.bincount(np.arange(2), minlength="3", length=4)),
@@ -31,9 +32,9 @@ def test_a_mistake_raises_the_type_that_jax_does(error, call):
 
 @pytest.mark.parametrize("wrap", [lambda f: f, gx.jit], ids=["eager", "jit"])
 def test_complex_infinities(wrap):
-    z = np.complex64([complex(-np.inf, -np.inf), complex(1, np.inf), 4])
-    np.testing.assert_array_equal(wrap(lax.rsqrt)(z), [0, 0, 0.5])
-    np.testing.assert_array_equal(wrap(lax.sign)(z), [np.nan, 1j, 1])
+    z = np.complex64([complex(-np.inf, -np.inf), complex(1, np.inf), complex(np.inf, np.nan), 4])
+    np.testing.assert_array_equal(wrap(lax.rsqrt)(z), [0, 0, 0, 0.5])
+    np.testing.assert_array_equal(wrap(lax.sign)(z), [np.nan, 1j, 1, 1])
 
 
 def test_python_numbers_stay_weak():
@@ -64,6 +65,7 @@ def test_dtypes_in_64_bit_mode():
     small = np.uint8([1, 2, 3])
     with gx.enable_x64():
         assert {f(small).dtype for f in (gnp.rint, gnp.angle, gnp.linalg.vector_norm)} == {np.dtype(float)}
+        assert gnp.gradient(small, np.arange(3)).dtype == np.float64
         for sample, weights, dtype in [(np.int64, np.float32, np.float32), (np.float64, np.float32, np.float64)]:
             counts, edges = gnp.histogram(small.astype(sample), weights=small.astype(weights))
             assert counts.dtype == edges.dtype == dtype
@@ -84,3 +86,7 @@ def test_a_zero_times_a_negative_logarithm_is_plus_zero():
     special = gx.scipy.special
     assert not np.signbit([special.xlogy(0, 0.5), special.xlog1py(0, -0.5)]).any()
     assert gx.grad(special.xlogy)(0.0, 0.5) == pytest.approx(np.log(0.5))
+
+
+def test_polyval_of_integers_is_exact():
+    np.testing.assert_array_equal(gnp.polyval(np.int32([1, 0, 1]), 4097), np.int32(4097**2 + 1), strict=True)

@@ -9,7 +9,6 @@ from gradix._base import dtypes
 from gradix._base.dtypes import INEXACT
 from gradix._base.source import located
 from gradix._jit.jit import fused
-from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.spectra import Eig
 from gradix._tracing.array import Array
@@ -29,15 +28,15 @@ from gradix.typing import ArrayLike
 @fused("unroll")
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The value at x by Horner's rule, in a loop unrolled by `unroll`."""
-    coefficients, at = promote_dtypes("polyval", p, x, domain=INEXACT)
+    coefficients, at = promote_dtypes("polyval", p, x)
     start = zeros(shapes.broadcast_shapes("polyval", coefficients.shape[1:], at.shape), at.dtype)
     if not len(coefficients):
         return start
 
     def step(value: Array, coefficient: Array) -> Array:
-        return ops.add(ops.mul(value, at), coefficient)
+        return value * at + coefficient
 
-    start, rest = ops.add(start, coefficients[0]), coefficients[1:]
+    start, rest = start + coefficients[0], coefficients[1:]
     if len(rest) <= unroll:
         return functools.reduce(step, rest, start)
     return scan(lambda value, coefficient: (step(value, coefficient), None), start, rest, unroll=unroll)[0]
@@ -61,7 +60,8 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
 def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
     """The product of two polynomials. Trimming their leading zeros needs known coefficients."""
     factors = [trim_zeros(p, "f") if trim_leading_zeros else p for p in promote_dtypes("polymul", a1, a2)]
-    return convolve(*[p if p.size else zeros(1, p.dtype) for p in factors])
+    first, second = [p if p.size else zeros(1, p.dtype) for p in factors]
+    return convolve(first, second)
 
 
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:

@@ -123,7 +123,8 @@ def sign(z: Complex) -> Complex:
 
 
 def _direction(part: Scalar, length: Scalar) -> Scalar:
-    return select(abs(part).eq(length), floats.sign(part), part / length)
+    share = select(length.eq(math.inf), 0, part / length)  # Beside an infinite part, even NaN counts for nothing.
+    return select(abs(part).eq(length), floats.sign(part), share)
 
 
 def sqrt(z: Complex) -> Complex:
