@@ -32,7 +32,8 @@ def shared(x):
 
 
 def compile_one(n: int) -> None:
-    """Every program has a shape and a constant of its own, so no cache can answer for it."""
+    """Every program has a shape and a constant of its own, so no cache can answer for it. Later ones are no larger."""
+    size = 100 + n * 6181 % 10_007
     programs = (
         lambda x: (x * n).sum(),
         lambda x: lax.fori_loop(0, 3, lambda i, x: x + n, x),
@@ -40,8 +41,8 @@ def compile_one(n: int) -> None:
         lambda x: gx.pure_callback(np.negative, x, x + n),
         gx.vmap(lambda x: lax.cond(x > n, gnp.negative, gnp.square, x)),
     )
-    program = (lambda x: gnp.fft.fft(x + n, 8 * n + 8)[0]) if n % 200 == 0 else programs[n % len(programs)]
-    gx.jit(lambda x: program(shared(x)[1:]))(np.ones((100 + n,), np.float32))
+    program = (lambda x: gnp.fft.fft(x + n, 8 * size)[0]) if n % 200 == 0 else programs[n % len(programs)]
+    gx.jit(lambda x: program(shared(x)[1:]))(np.ones(size, np.float32))
 
 
 @gx.jit
