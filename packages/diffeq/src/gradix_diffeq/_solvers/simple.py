@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, ClassVar
 
 from gradix_diffeq import _trees as trees
@@ -64,7 +65,7 @@ class ImplicitEuler(_SimpleSolver, AbstractImplicitSolver, AbstractAdaptiveSolve
     ) -> Step:
         control = terms.contr(t0, t1)
         k0 = terms.vf_prod(t0, y0, args, control)
-        end = lambda k: trees.add(y0, k)
+        end = functools.partial(trees.add, y0)
         k1, result = find_fixed_point(self, lambda k: terms.vf_prod(t1, end(k), args, control), k0, {}, end)
         y1 = end(k1)
         error = infinite_on_failure(trees.scale(0.5, trees.subtract(k1, k0)), result)

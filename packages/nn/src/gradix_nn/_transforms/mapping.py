@@ -86,7 +86,7 @@ def vmap(
     A changed variable keeps the axis that it came with. `transform_metadata={PARTITION_NAME: name}` names the mapped
     axis in each variable's `out_sharding`.
     """
-    transform = lambda pure, *axes: gradix.vmap(pure, *axes, axis_name, axis_size, spmd_axis_name)
+    transform = lambda pure, ins, outs: gradix.vmap(pure, ins, outs, axis_name, axis_size, spmd_axis_name)
     return _mapped(f, transform, "axes", in_axes, out_axes, metadata=transform_metadata)
 
 
