@@ -96,7 +96,7 @@ def terms_of(name, solver, path):
 
     def drift(t, y, args):
         value = equation.drift(gnp, t, y)
-        if isinstance(solver, dfx.ItoMilstein):
+        if isinstance(solver, dfx.AbstractItoSolver):
             g = lambda y: equation.diffusion(gnp, t, y)
             value += gnp.einsum("ijk,kj->i", gx.jacfwd(g)(y), g(y)) / 2
         return value
@@ -125,7 +125,12 @@ def measured_order(name, solver, is_backward=False):
 
 
 ORDERS = [
+    (dfx.Euler, "general", 0.5),
     (dfx.EulerHeun, "general", 0.5),
+    (dfx.Heun, "general", 0.5),
+    (dfx.Midpoint, "general", 0.5),
+    (dfx.Ralston, "general", 0.5),
+    (dfx.ReversibleHeun, "general", 0.5),
     (dfx.ItoMilstein, "commutative", 1),
     (dfx.StratonovichMilstein, "commutative", 1),
     (dfx.SEA, "additive", 1),
