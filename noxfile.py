@@ -1,4 +1,4 @@
-"""Development tasks. `nox -l` lists them, and docs/development.md explains them. Arguments after `--` go to the tool."""
+"""Development tasks. `nox -l` lists them; see docs/development.md. Arguments after `--` go to the tool."""
 
 import tomllib
 from pathlib import Path
@@ -11,6 +11,16 @@ nox.options.default_venv_backend = "uv"
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 PROJECTS = [tomllib.loads(path.read_text("utf-8"))["project"] for path in Path("packages").glob("*/pyproject.toml")]
 DEVELOPMENT = "--requirements=requirements-dev.txt"
+# The other tests state dtypes or random bits that hold in 32-bit mode, and turn on 64 bits where they need them.
+FOR_BOTH_WIDTHS = [
+    "packages/core/tests/test_arrays_indexing.py",
+    "packages/core/tests/test_checkify.py",
+    "packages/core/tests/test_custom_derivatives.py",
+    "packages/core/tests/test_primitive_rules.py",
+    "packages/core/tests/test_vmap.py",
+    "packages/cpu-plugin/tests/test_cpu_conformance.py",
+    "tests/test_random_programs.py",
+]
 
 
 def install(session: nox.Session, *arguments: str) -> None:
@@ -55,7 +65,7 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session, dependencies: str, bits: int) -> None:
     """Run the tests."""
     install(session, DEVELOPMENT, oldest_dependencies(session) if dependencies == "oldest" else "--upgrade")
-    pytest(session, GRADIX_ENABLE_X64=str(bits == 64))
+    pytest(session, *(FOR_BOTH_WIDTHS if bits == 64 and not session.posargs else []), GRADIX_ENABLE_X64=str(bits == 64))
 
 
 @nox.session
