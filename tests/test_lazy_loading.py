@@ -132,3 +132,8 @@ def test_entry_points_are_those_that_the_standard_library_finds(tmp_path, monkey
     expected = {entry.name: entry.load() for entry in importlib.metadata.entry_points(group="sample")}
     assert len(expected) == 3 + zipped
     assert {entry.name: entry.load() for entry in entry_points("sample")} == expected
+
+
+@pytest.mark.parametrize("name", LAZY_PACKAGES)
+def test_type_checkers_do_not_see_the_loader(name):
+    assert "\nelse:\n    __getattr__ = " in SOURCES[name].read_text("utf-8")

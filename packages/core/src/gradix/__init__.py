@@ -8,6 +8,34 @@ from gradix._base.lazy import lazy_exports as _lazy_exports
 from gradix._base.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from gradix import ad as ad
+    from gradix import ad_checkpoint as ad_checkpoint
+    from gradix import backend as backend
+    from gradix import checkpoint_policies as checkpoint_policies
+    from gradix import core as core
+    from gradix import custom_derivatives as custom_derivatives
+    from gradix import debug as debug
+    from gradix import distributed as distributed
+    from gradix import dlpack as dlpack
+    from gradix import dtypes as dtypes
+    from gradix import errors as errors
+    from gradix import experimental as experimental
+    from gradix import extend as extend
+    from gradix import flatten_util as flatten_util
+    from gradix import image as image
+    from gradix import lax as lax
+    from gradix import nn as nn
+    from gradix import ops as ops
+    from gradix import profiler as profiler
+    from gradix import random as random
+    from gradix import ref as ref
+    from gradix import scipy as scipy
+    from gradix import sharding as sharding
+    from gradix import stages as stages
+    from gradix import struct as struct
+    from gradix import tree as tree
+    from gradix import tree_util as tree_util
+    from gradix import typing as typing
     from gradix._base.config import config as config
     from gradix._jit.callbacks import effects_barrier as effects_barrier
     from gradix._jit.callbacks import pure_callback as pure_callback
@@ -41,10 +69,10 @@ if TYPE_CHECKING:
     from gradix._jit.devices import process_count as process_count
     from gradix._jit.devices import process_index as process_index
     from gradix._jit.environment import print_environment_info as print_environment_info
-    from gradix._jit.jit import clear_caches as clear_caches
     from gradix._jit.jit import eval_shape as eval_shape
     from gradix._jit.jit import jit as jit
     from gradix._jit.jit import make_jaxpr as make_jaxpr
+    from gradix._jit.jitted import clear_caches as clear_caches
     from gradix._jit.leaks import checking_leaks as checking_leaks
     from gradix._jit.pmap import pmap as pmap
     from gradix._jit.shapes import ShapeDtypeStruct as ShapeDtypeStruct
@@ -84,6 +112,7 @@ if TYPE_CHECKING:
 
     P = _PartitionSpec
     check_tracer_leaks = checking_leaks
+else:
+    __getattr__ = _lazy_exports(__name__)
 
 _require_one_version()
-__getattr__ = _lazy_exports(__name__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from gradix._base.source import located
 from gradix._primitives import reference
@@ -15,10 +15,13 @@ from gradix.lax._arguments import known, named, operand, static_int
 from gradix.numpy._promotion import strong
 from gradix.typing import ArrayLike
 
+if TYPE_CHECKING:
+    from gradix.numpy import _signatures as signatures
+
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
 
-def _segment_reduction(name: str, combiner: str, what: str) -> Callable[..., Array]:
+def _segment_reduction(name: str, combiner: str, what: str) -> signatures.SegmentReduction:
     def function(
         data: ArrayLike,
         segment_ids: ArrayLike,

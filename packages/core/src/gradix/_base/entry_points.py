@@ -28,18 +28,21 @@ class EntryPoint(NamedTuple):
 
 def entry_points(group: str) -> list[EntryPoint]:
     finders = [finder for finder in sys.meta_path if hasattr(finder, "find_distributions")]
-    path = [entry for entry in sys.path if isinstance(entry, str)]  # Imports too pass over the rest.
-    if finders != [PathFinder] or any(os.path.isfile(entry) or entry.endswith(".egg") for entry in path):
+    if finders != [PathFinder] or any(os.path.isfile(entry) or entry.endswith(".egg") for entry in _path()):
         from importlib import metadata
 
         return [EntryPoint(entry.name, entry.value) for entry in metadata.entry_points(group=group)]
-    return [entry for folder in _metadata_folders(path) for entry in _declared(folder, group)]
+    return [entry for folder in metadata_folders() for entry in _declared(folder, group)]
 
 
-def _metadata_folders(path: list[str]) -> list[str]:
+def _path() -> list[str]:
+    return [entry for entry in sys.path if isinstance(entry, str)]  # Imports too pass over the rest.
+
+
+def metadata_folders() -> list[str]:
     """For each distribution, the first on the path."""
     folders: dict[str, str] = {}
-    for entry in path:
+    for entry in _path():
         with contextlib.suppress(OSError):
             for name in os.listdir(entry or "."):
                 if name.endswith((".dist-info", ".egg-info")):

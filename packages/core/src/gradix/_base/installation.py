@@ -6,12 +6,11 @@ points to where this core came from.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import sys
 from typing import Any
 
+from gradix._base.entry_points import metadata_folders
 from gradix._base.version import __version__
 
 # Each distribution's folder under packages/.
@@ -25,14 +24,9 @@ FOLDERS = {
 
 
 def installed_versions() -> dict[str, str]:
-    """Read from the names of `.dist-info` folders: `importlib.metadata` is too slow to load on every import."""
-    found: dict[str, str] = {}
-    for folder in sys.path:
-        with contextlib.suppress(OSError, TypeError):  # Python too passes over entries that are no folders.
-            for entry in os.listdir(folder or "."):
-                if entry.startswith("gradix") and entry.endswith(".dist-info"):
-                    name, _, version = entry.removesuffix(".dist-info").partition("-")
-                    found.setdefault(name.replace("_", "-"), version)
+    """Each is in the name of a `.dist-info` folder, so no file is read."""
+    releases = [re.fullmatch(r"(gradix\w*)-(.+)\.dist-info", os.path.basename(path)) for path in metadata_folders()]
+    found = {release[1].replace("_", "-"): release[2] for release in releases if release}
     return {name: version for name, version in found.items() if name in FOLDERS}
 
 
@@ -57,7 +51,7 @@ def how_to_install(*distributions: str, extra: str = "") -> str:
     extras, flag = f"[{extra}]" if extra else "", ["-e"] if origin.get("dir_info", {}).get("editable") else []
     words = ["pip", "install"]
     for name, place in zip(distributions, places):
-        words += [*flag, f"{name}{extras} @ {place}" if "://" in place else f"{place}{extras}"]
+        words += [*flag, f"{name}{extras} @ {place}" if extra and "://" in place else f"{place}{extras}"]
     return f"Run `{shlex.join(words)}`{'' if is_known else f' in a checkout of gradix {__version__}'}."
 
 

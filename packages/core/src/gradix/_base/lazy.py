@@ -10,14 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 _IMPORT = re.compile(r"\n    from (\S+) import [(\s]*(\w+) as (\w+)")
-_ALIAS = re.compile(r"\n    (\w+) = (\w+)")
+_ALIAS = re.compile(r"\n    (\w+) = (\w+)(?=\s)")
 
 
 def lazy_exports(package: str) -> Callable[[str], Any]:
     """A `__getattr__` for a package that writes its `from module import name as name` under `if TYPE_CHECKING:`.
 
     Editors and type checkers read those lines, and any `alias = name` among them, as they stand. At run time each takes
-    effect when its name is first used. Public submodules need no line at all. `dir` and `import *` see every name.
+    effect when its name is first used. `dir` and `import *` see every name. Any public submodule loads too, but
+    checkers see it only if it has a line. Assign the result under `else:`, or they take every misspelt name for `Any`.
     """
     namespace = vars(sys.modules[package])
     source = namespace["__loader__"].get_data(namespace["__file__"]).decode()

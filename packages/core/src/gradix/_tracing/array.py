@@ -17,8 +17,13 @@ from gradix.backend.interface import Device
 from gradix.backend.placed import Placed
 from gradix.backend.plugins import get_backend
 
+if TYPE_CHECKING:
+    from gradix.numpy._method_types import ArrayMethods
+else:
+    ArrayMethods = object
 
-class Array:
+
+class Array(ArrayMethods):
     """An immutable array: either a known value or a tracer standing for one.
 
     `gradix.numpy` adds the operators and NumPy-style methods.
@@ -84,23 +89,6 @@ class Array:
         view = self.known_value("array").view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
-
-    if TYPE_CHECKING:  # The methods that `gradix.numpy` binds.
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, index: Any) -> Array: ...
-        def __iter__(self) -> Any: ...
-        def __neg__(self) -> Array: ...
-        def __abs__(self) -> Array: ...
-        def __invert__(self) -> Array: ...
-        def __add__(self, other: Any) -> Array: ...
-        def __eq__(self, other: object) -> Array: ...  # type: ignore[override]
-        def __ne__(self, other: object) -> Array: ...  # type: ignore[override]
-
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __add__
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lshift__ = __rshift__ = __add__
-        __rlshift__ = __rrshift__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
 
 
 class ConcreteArray(Array):

@@ -12,5 +12,5 @@ if TYPE_CHECKING:
     from gradix.debug._shardings import inspect_array_sharding as inspect_array_sharding
     from gradix.debug._shardings import visualize_array_sharding as visualize_array_sharding
     from gradix.debug._shardings import visualize_sharding as visualize_sharding
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

@@ -6,5 +6,13 @@ from gradix._base.lazy import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
     from gradix._jit.callbacks import io_callback as io_callback
-
-__getattr__ = _lazy_exports(__name__)
+    from gradix.experimental import checkify as checkify
+    from gradix.experimental import custom_partitioning as custom_partitioning
+    from gradix.experimental import mesh_utils as mesh_utils
+    from gradix.experimental import multihost_utils as multihost_utils
+    from gradix.experimental import ode as ode
+    from gradix.experimental import pallas as pallas
+    from gradix.experimental import pjit as pjit
+    from gradix.experimental import shard_map as shard_map
+else:
+    __getattr__ = _lazy_exports(__name__)

@@ -6,6 +6,7 @@ from gradix._base.lazy import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
     from gradix._sharding.constraints import with_sharding_constraint as with_sharding_constraint
+    from gradix.lax import linalg as linalg
     from gradix.lax._addressing import GatherScatterMode as GatherScatterMode
     from gradix.lax._associative_scan import associative_scan as associative_scan
     from gradix.lax._bessel import bessel_i0e as bessel_i0e
@@ -202,5 +203,5 @@ if TYPE_CHECKING:
     from gradix.lax._sorting import top_k as top_k
     from gradix.lax._zeta import polygamma as polygamma
     from gradix.lax._zeta import zeta as zeta
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

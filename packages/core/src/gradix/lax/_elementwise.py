@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -20,6 +20,9 @@ from gradix._tracing.array import Array
 from gradix.lax._arguments import as_dtype, cast, named, operand, static_int
 from gradix.lax._hot import fused_when_hot
 from gradix.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from gradix.lax import _signatures as signatures
 
 T = TypeVar("T")
 
@@ -43,7 +46,7 @@ def _unary(name: str, apply: Callable[[Array], Array], doc: str) -> Callable[[Ar
     return named(function, name, doc)
 
 
-def _approximate(name: str, apply: Callable[[Array], Array], doc: str) -> Callable[..., Array]:
+def _approximate(name: str, apply: Callable[[Array], Array], doc: str) -> signatures.Approximate:
     def function(x: ArrayLike, *, accuracy: None = None) -> Array:
         if accuracy is not None:
             raise NotImplementedError(located(f"{name} has one accuracy, within 4 ulp, so `accuracy` must be None."))

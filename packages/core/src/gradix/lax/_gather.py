@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from gradix.lax._arguments import operand as as_operand
 from gradix.lax._hot import fused_when_hot
 from gradix.lax._shapes import unstack
 from gradix.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from gradix.lax import _signatures as signatures
 
 
 class GatherDimensionNumbers(NamedTuple):
@@ -102,7 +105,7 @@ def _windows(name: str, x: Array, indices: ArrayLike, numbers: Any, updates: Sha
     return pieces, places
 
 
-def _scatter(name: str, combiner: str | None, doc: str, negate: bool = False) -> Callable[..., Array]:
+def _scatter(name: str, combiner: str | None, doc: str, negate: bool = False) -> signatures.Scatter:
     @fused("dimension_numbers", "indices_are_sorted", "unique_indices", "mode")
     def function(
         operand: ArrayLike,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from gradix._base import dtypes
 from gradix._base.source import located
@@ -17,6 +18,9 @@ from gradix.lax._arguments import operand as as_operand
 from gradix.lax._hot import fused_when_hot
 from gradix.typing import ArrayLike, DTypeLike
 
+if TYPE_CHECKING:
+    from gradix.lax import _signatures as signatures
+
 
 def _reduction(name: str, combiner: str, what: str) -> Callable[[ArrayLike, Sequence[int]], Array]:
     def function(operand: ArrayLike, axes: Sequence[int]) -> Array:
@@ -28,7 +32,7 @@ def _reduction(name: str, combiner: str, what: str) -> Callable[[ArrayLike, Sequ
     return named(function, name, f"The {what} over `axes`, in the operand's dtype.")
 
 
-def _running(name: str, combiner: str, what: str) -> Callable[..., Array]:
+def _running(name: str, combiner: str, what: str) -> signatures.Running:
     def function(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
         x = as_operand(name, operand)
         return Cumulative(combiner, as_axis(name, axis, x.ndim), bool(reverse))(x)

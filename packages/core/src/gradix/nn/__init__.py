@@ -38,5 +38,5 @@ if TYPE_CHECKING:
     from gradix.scipy._exponential_sums import logmeanexp as logmeanexp
     from gradix.scipy._exponential_sums import logsumexp as logsumexp
     from gradix.scipy._exponential_sums import softmax as softmax
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

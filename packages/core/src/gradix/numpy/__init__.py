@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from gradix._jit.dlpack import from_dlpack as from_dlpack
     from gradix._tracing.array import Array as _Array
     from gradix.lax._shapes import broadcast_shapes as broadcast_shapes
+    from gradix.numpy import fft as fft
+    from gradix.numpy import linalg as linalg
     from gradix.numpy._calculus import diff as diff
     from gradix.numpy._calculus import ediff1d as ediff1d
     from gradix.numpy._calculus import gradient as gradient
@@ -414,7 +416,7 @@ if TYPE_CHECKING:
     ndarray = _Array
     __array_api_version__ = _API_VERSION
     __array_namespace_info__ = _NamespaceInfo
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)
 
 _bind_methods()

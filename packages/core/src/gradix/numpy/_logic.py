@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradix._base import dtypes
 from gradix._base.dtypes import ALL, BOOL, COMPLEX, FLOAT, INEXACT, NUMBER, SIGNED
@@ -19,6 +19,9 @@ from gradix.lax._hot import fused_when_hot
 from gradix.numpy._families import Binary, binary, binary_in, unary, unary_in
 from gradix.numpy._promotion import check_ranks, promote, promote_dtypes, promote_pair, truth
 from gradix.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from gradix.numpy import _signatures as signatures
 
 
 def _everywhere(x: Array, answer: bool) -> Array:
@@ -102,7 +105,7 @@ def isinf(x: Array) -> Array:
     return ops.eq(ops.abs(x), math.inf) if x.dtype in FLOAT else _everywhere(x, False)
 
 
-def _is_infinity(name: str, infinity: float) -> Callable[..., Array]:
+def _is_infinity(name: str, infinity: float) -> signatures.IsInfinity:
     def function(x: ArrayLike, /, out: None = None) -> Array:
         refuse_out(name, out)
         x = operand(name, x)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gradix._base.dtypes import INEXACT
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
-from gradix.lax._arguments import Axes, named, operand
+from gradix.lax._arguments import Axes, Function, named, operand
 from gradix.numpy import _reductions as plain
 from gradix.numpy._logic import isnan
 from gradix.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from gradix.numpy import _signatures as signatures
 
 
 def _replaced(x: Array, value: float) -> Array:
@@ -25,7 +28,7 @@ def _counted(x: Array, where: ArrayLike | None) -> Array:
     return ~isnan(x) if where is None else ops.bitwise_and(~isnan(x), operand("`where`", where))
 
 
-def _with_neutral(reduction: Callable[..., Array], neutral: int, *static: str) -> Callable[..., Array]:
+def _with_neutral(reduction: Function, neutral: int, *static: str) -> Function:
     name = f"nan{reduction.__name__}"
 
     @fused("axis", "dtype", *static)
@@ -33,10 +36,10 @@ def _with_neutral(reduction: Callable[..., Array], neutral: int, *static: str) -
     def function(a: ArrayLike, *args: Any, **kwargs: Any) -> Array:
         return reduction(_replaced(operand(name, a), neutral), *args, **kwargs)
 
-    return named(function, name, f"`{reduction.__name__}`, with each NaN counted as {neutral}.")
+    return cast("Function", named(function, name, f"`{reduction.__name__}`, with each NaN counted as {neutral}."))
 
 
-def _extreme(reduction: Callable[..., Array], neutral: float) -> Callable[..., Array]:
+def _extreme(reduction: Callable[..., Array], neutral: float) -> signatures.Extreme:
     name = f"nan{reduction.__name__}"
 
     @fused("axis", "keepdims")
@@ -57,7 +60,7 @@ def _extreme(reduction: Callable[..., Array], neutral: float) -> Callable[..., A
     return named(function, name, f"`{reduction.__name__}` of the elements that are not NaN, or NaN if there are none.")
 
 
-def _position(name: str, extreme: Callable[..., Array], what: str) -> Callable[..., Array]:
+def _position(name: str, extreme: Callable[..., Array], what: str) -> signatures.Position:
     @fused("axis", "keepdims")
     def function(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
         x = operand(name, a)
@@ -67,7 +70,7 @@ def _position(name: str, extreme: Callable[..., Array], what: str) -> Callable[.
     return named(function, name, f"The position of the first {what} element that is not NaN, or -1 if there is none.")
 
 
-def _spread(reduction: Callable[..., Array]) -> Callable[..., Array]:
+def _spread(reduction: Callable[..., Array]) -> signatures.NanSpread:
     name = f"nan{reduction.__name__}"
 
     @fused("axis", "dtype", "keepdims")

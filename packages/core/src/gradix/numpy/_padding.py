@@ -76,8 +76,8 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any, end: bool) 
         ramp = linspace(option, squeeze(edge, axis), width, endpoint=False, dtype=x.dtype, axis=axis)
         return shapes.flip(ops.convert(ramp, x.dtype, x.weak_type), [axis] * end)
     if mode != "edge":
-        statistic = {"maximum": reductions.max, "minimum": reductions.min, "mean": reductions.mean, "median": median}
-        edge = statistic[mode](edge, axis, keepdims=True)
+        statistic: Any = {"maximum": reductions.max, "minimum": reductions.min, "mean": reductions.mean}
+        edge = statistic.get(mode, median)(edge, axis, keepdims=True)
         rounded = ops.round_even(edge) if edge.dtype != x.dtype and x.dtype in dtypes.INTEGER else edge
         edge = ops.convert(rounded, x.dtype, x.weak_type)
     return shapes.broadcast_to(edge, margin)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradix._base import dtypes
 from gradix._base.dtypes import BOOL, COMPLEX, INEXACT, DType
@@ -37,6 +37,9 @@ from gradix.numpy._math import subtract
 from gradix.numpy._promotion import default_int, lifted, strong, truth
 from gradix.numpy._shapes import along, broadcast_to
 from gradix.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from gradix.numpy import _signatures as signatures
 
 
 def kept_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
@@ -81,7 +84,7 @@ def widened_integer(dtype: DType) -> DType:
     return dtypes.canonicalize(dtypes.UINT64 if dtype in dtypes.UNSIGNED else dtypes.INT64)
 
 
-def _arithmetic(name: str, combiner: str, what: str) -> Callable[..., Array]:
+def _arithmetic(name: str, combiner: str, what: str) -> signatures.Arithmetic:
     def function(
         a: ArrayLike,
         axis: Axes = None,
@@ -104,7 +107,7 @@ def _arithmetic(name: str, combiner: str, what: str) -> Callable[..., Array]:
     return named(function, name, doc)
 
 
-def _extreme(name: str, what: str) -> Callable[..., Array]:
+def _extreme(name: str, what: str) -> signatures.Extreme:
     def function(
         a: ArrayLike,
         axis: Axes = None,
@@ -119,7 +122,7 @@ def _extreme(name: str, what: str) -> Callable[..., Array]:
     return named(function, name, f"The {what} element over the given axes, by default all; NaN if there is one.")
 
 
-def _quantifier(name: str, combiner: str, doc: str) -> Callable[..., Array]:
+def _quantifier(name: str, combiner: str, doc: str) -> signatures.Quantifier:
     def function(
         a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: ArrayLike | None = None
     ) -> Array:
@@ -129,7 +132,7 @@ def _quantifier(name: str, combiner: str, doc: str) -> Callable[..., Array]:
     return named(function, name, doc)
 
 
-def _position(name: str, find: Callable[..., Array], what: str) -> Callable[..., Array]:
+def _position(name: str, find: Callable[..., Array], what: str) -> signatures.Position:
     @fused_when_hot
     def function(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
         refuse_out(name, out)
@@ -140,7 +143,7 @@ def _position(name: str, find: Callable[..., Array], what: str) -> Callable[...,
     return named(function, name, f"The position of the first {what} element along an axis, or in flattened order.")
 
 
-def _running(name: str, combiner: str, what: str) -> Callable[..., Array]:
+def _running(name: str, combiner: str, what: str) -> signatures.Running:
     def function(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Array:
         refuse_out(name, out)
         x, axis = along(name, a, axis)
@@ -151,7 +154,7 @@ def _running(name: str, combiner: str, what: str) -> Callable[..., Array]:
     return named(function, name, f"The running {what} along an axis, or in flattened order.")
 
 
-def _standard_running(name: str, running: Callable[..., Array], start: int, what: str) -> Callable[..., Array]:
+def _standard_running(name: str, running: Callable[..., Array], start: int, what: str) -> signatures.StandardRunning:
     def function(
         x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
     ) -> Array:
@@ -227,7 +230,7 @@ def mean(
     return ops.convert(ops.div(total, _count("mean", x, axis, keepdims, where, working)), target)
 
 
-def _spread(name: str, finish: Callable[[Array], Array], what: str) -> Callable[..., Array]:
+def _spread(name: str, finish: Callable[[Array], Array], what: str) -> signatures.Spread:
     def function(
         a: ArrayLike,
         axis: Axes = None,

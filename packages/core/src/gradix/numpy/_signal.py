@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradix._base import dtypes
 from gradix._base.source import located
@@ -20,8 +20,11 @@ from gradix.numpy._families import unary_in
 from gradix.numpy._promotion import promote_dtypes
 from gradix.typing import ArrayLike, DTypeLike
 
+if TYPE_CHECKING:
+    from gradix.numpy import _signatures as signatures
 
-def _sliding(name: str, default_mode: str, doc: str) -> Callable[..., Array]:
+
+def _sliding(name: str, default_mode: str, doc: str) -> signatures.Sliding:
     @fused("mode", "precision", "preferred_element_type")
     def function(
         a: ArrayLike,

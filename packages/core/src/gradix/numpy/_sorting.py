@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradix._base import dtypes
 from gradix._base.source import located
@@ -36,6 +35,9 @@ from gradix.numpy._conversion import asarray
 from gradix.numpy._promotion import default_int, promote_one
 from gradix.numpy._shapes import along, moveaxis
 from gradix.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from gradix.numpy import _signatures as signatures
 
 
 def _refuse_algorithm(name: str, kind: None, order: None) -> None:
@@ -191,7 +193,7 @@ def spread_weights(name: str, weights: Array, x: Array, axis: Axes) -> Array:
     return broadcast_in_dim(weights, x.shape, over)
 
 
-def _quantile_function(name: str, whole: int, doc: str, skip_nan: bool = False) -> Callable[..., Array]:
+def _quantile_function(name: str, whole: int, doc: str, skip_nan: bool = False) -> signatures.Quantile:
     def function(
         a: ArrayLike,
         q: Any,
@@ -211,7 +213,7 @@ def _quantile_function(name: str, whole: int, doc: str, skip_nan: bool = False) 
     return named(function, name, doc)
 
 
-def _median_function(name: str, doc: str, skip_nan: bool = False) -> Callable[..., Array]:
+def _median_function(name: str, doc: str, skip_nan: bool = False) -> signatures.Median:
     def function(
         a: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:

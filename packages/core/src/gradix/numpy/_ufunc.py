@@ -179,7 +179,7 @@ def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: An
 
 add = _PrimitiveUfunc(_math.add, "add", 0)
 multiply = _PrimitiveUfunc(_math.multiply, "mul", 1)
-maximum = _PrimitiveUfunc(_math.maximum, "max")
+maximum: ufunc = _PrimitiveUfunc(_math.maximum, "max")
 minimum = _PrimitiveUfunc(_math.minimum, "min")
 bitwise_and = _PrimitiveUfunc(_logic.bitwise_and, "and", -1)
 bitwise_or = _PrimitiveUfunc(_logic.bitwise_or, "or", 0)

@@ -7,8 +7,8 @@ size of the signal: "backward" (the default), "forward", or "ortho" for both by 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import gradix.numpy as gnp
 from gradix._base import dtypes
@@ -21,6 +21,9 @@ from gradix._tracing.array import Array
 from gradix.lax._arguments import Axes, as_axes, as_dtype, check_choice, named, operand, static_int, static_ints
 from gradix.lax._fft import complex_dtype
 from gradix.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from gradix.numpy import _signatures as signatures
 
 Lengths = Sequence[int] | None
 _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
@@ -66,7 +69,7 @@ def _scaled(x: Array, factor: float) -> Array:
     return ops.make_complex(x.real * factor, x.imag * factor) if x.dtype in dtypes.COMPLEX else x * factor
 
 
-def _family(name: str, what: str, note: str = "") -> tuple[Callable[..., Array], ...]:
+def _family(name: str, what: str, note: str = "") -> tuple[signatures.Fft, signatures.Fft2, signatures.FftN]:
     def over_one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
         lengths = None if n is None else (static_int(n, f"the length of {name}"),)
         return _transform(name, operand(name, a), lengths, (static_int(axis, f"the axis of {name}"),), norm)
@@ -80,8 +83,11 @@ def _family(name: str, what: str, note: str = "") -> tuple[Callable[..., Array],
         lengths, over = (v if v is None else static_ints(v, f"the lengths and axes of {name}n") for v in (s, axes))
         return _transform(f"{name}n", operand(f"{name}n", a), lengths, over, norm)
 
-    members = (over_one, "", "one axis"), (over_two, "2", "two axes"), (over_any, "n", "any axes, by default all")
-    return tuple(named(f, name + suffix, f"{what} over {axes}.{note}") for f, suffix, axes in members)
+    return (
+        named(over_one, name, f"{what} over one axis.{note}"),
+        named(over_two, f"{name}2", f"{what} over two axes.{note}"),
+        named(over_any, f"{name}n", f"{what} over any axes, by default all.{note}"),
+    )
 
 
 fft, fft2, fftn = _family("fft", "The Fourier transform")

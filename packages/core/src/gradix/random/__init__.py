@@ -52,5 +52,5 @@ if TYPE_CHECKING:
     from gradix.random._transformed import triangular as triangular
     from gradix.random._transformed import wald as wald
     from gradix.random._transformed import weibull_min as weibull_min
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from gradix._base import dtypes
 from gradix._base.source import located
@@ -15,9 +15,12 @@ from gradix.lax._numerics import in_working_precision
 from gradix.numpy._promotion import promote_inexact
 
 Formula = Callable[..., Any]
+Result = TypeVar("Result")
 
 
-def real_function(*, wide: bool = False, if_complex: Formula | None = None) -> Callable[[Formula], Formula]:
+def real_function(
+    *, wide: bool = False, if_complex: Formula | None = None
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Promotes the arguments, works in at least float32, or in float64 if `wide`, and compiles eager calls.
 
     Complex arguments go to `if_complex`, and without it are an error.

@@ -50,5 +50,5 @@ if TYPE_CHECKING:
     from gradix.struct._trees import tree_at as tree_at
     from gradix.struct._trees import tree_equal as tree_equal
     from gradix.struct._trees import tree_flatten_one_level as tree_flatten_one_level
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

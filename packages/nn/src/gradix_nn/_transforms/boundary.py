@@ -211,7 +211,7 @@ def decorator_without_function(transformation: Callable[Parameters, Result]) -> 
             raise TypeError(f"{transformation.__name__}: Expected a callable value, got {f!r}.")
         return cast("Function", transformation)(f, *rest, **options)
 
-    return transform
+    return cast("Transformation[Parameters, Result]", transform)
 
 
 def wraps(function: Function) -> Callable[[Function], Function]:

@@ -296,7 +296,7 @@ def jit(
     """
     static = _Selection.of(fun, static_argnums, static_argnames)
     donated = _Selection.of(fun, donate_argnums, donate_argnames)
-    options = {"keep_unused": keep_unused, "device": device, "backend": backend, "inline": inline}
+    options: dict[str, Any] = {"keep_unused": keep_unused, "device": device, "backend": backend, "inline": inline}
     pure = _pure(fun, static, in_shardings, out_shardings)
     return Jitted(fun, gradix.jit(pure, donate_argnums=1 if any(donated) else None, **options), static, donated)
 

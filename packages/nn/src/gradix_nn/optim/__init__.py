@@ -174,5 +174,5 @@ if TYPE_CHECKING:
     convex_kl_divergence = generalized_kl_divergence
     multi_transform = partition
     safe_int32_increment = safe_increment
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

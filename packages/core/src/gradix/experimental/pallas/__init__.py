@@ -1,5 +1,7 @@
 """A language for kernels that work on blocks of arrays, compiled for every back end."""
 
+from typing import TYPE_CHECKING
+
 from gradix._base.lazy import lazy_exports as _lazy_exports
 from gradix._pallas.call import pallas_call as pallas_call
 from gradix._pallas.language import cdiv as cdiv
@@ -34,4 +36,7 @@ ANY = MemorySpace.ANY
 ds = dslice
 squeezed = Squeezed()
 
-__getattr__ = _lazy_exports(__name__)
+if TYPE_CHECKING:
+    from gradix.experimental.pallas import tpu as tpu
+else:
+    __getattr__ = _lazy_exports(__name__)

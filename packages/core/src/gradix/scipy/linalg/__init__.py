@@ -48,5 +48,5 @@ if TYPE_CHECKING:
     from gradix.scipy.linalg._special_matrices import leslie as leslie
     from gradix.scipy.linalg._special_matrices import pascal as pascal
     from gradix.scipy.linalg._special_matrices import toeplitz as toeplitz
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)

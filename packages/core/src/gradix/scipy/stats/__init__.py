@@ -35,5 +35,5 @@ if TYPE_CHECKING:
     from gradix.scipy.stats._summaries import mode as mode
     from gradix.scipy.stats._summaries import rankdata as rankdata
     from gradix.scipy.stats._summaries import sem as sem
-
-__getattr__ = _lazy_exports(__name__)
+else:
+    __getattr__ = _lazy_exports(__name__)
