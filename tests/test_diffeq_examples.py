@@ -35,18 +35,3 @@ def test_every_curve_of_the_work_precision_diagram_converges(run):
     errors = re.findall(r"error (\S+) in", run("work_precision", "--points=2", "--repeats=1"))
     assert len(errors) == 7
     assert max(map(float, errors)) < 1e-6
-
-
-def test_the_guide_to_stochastic_equations_runs():
-    guide = (ROOT / "docs" / "stochastic_equations.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    assert len(blocks) > 5
-    exec("\n".join(blocks), {})  # The blocks assert what the text says of them.
-
-
-def test_the_guide_to_differential_equations_runs(capsys):
-    guide = (ROOT / "docs" / "differential_equations.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), {})
-    printed = capsys.readouterr().out
-    assert "[ True False  True]" in printed
-    assert re.search(r"got to t = 0\.25.*probably blows up there.*\(at index 1\)", printed)

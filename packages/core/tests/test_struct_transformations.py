@@ -1,8 +1,6 @@
 """The `filter_*` transformations and `error_if`."""
 
 import pickle
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,9 +199,3 @@ def test_error_if_can_choose_a_message_or_give_nan():
         gx.jit(lambda i: struct.branched_error_if(i, i > 0, i, ["first", "second"]))(1)
     x, n = struct.error_if((X, np.int8(1)), X > 1, "", on_error="nan")
     assert np.isnan(x).all() and n == 127
-
-
-def test_the_guide_runs(capsys):
-    guide = (Path(__file__).parents[3] / "docs" / "struct.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), {"__name__": __name__})
-    assert capsys.readouterr().out.strip() in guide

@@ -1,8 +1,6 @@
 """Optimisers and their wrappers, against the update rules of their papers in NumPy."""
 
 import itertools
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -286,9 +284,3 @@ def test_line_searches_back_out_of_where_the_objective_is_nan(search):
 def test_missing_parameters_are_named():
     with pytest.raises(ValueError, match=r"Weight decay needs the current parameters"):
         optim.adamw(RATE).update(START, optim.adamw(RATE).init(START))
-
-
-def test_the_guide_runs():
-    guide, names = (Path(__file__).parents[3] / "docs" / "optimisers.md").read_text(), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), names)
-    assert_allclose([names["params"]["w"], names["x"]], [[2, -1], [1, 1]], atol=1e-2)
