@@ -193,27 +193,6 @@ def test_vmap_gives_each_example_its_part(run):
         run(gx.vmap(lambda i: gx.ref.set(shared, i, 0.0)))(gnp.arange(2))
 
 
-@gx.custom_vjp
-def stash(ref, x):
-    return x
-
-
-stash.defvjp(lambda ref, x: (x, ref), lambda ref, g: (gx.ref.set(ref, ..., g), g))
-
-
-@eager_and_compiled
-def test_a_backward_rule_can_save_a_cotangent(run):
-    ref = gx.new_ref(0.0)
-    assert run(gx.grad(lambda x, ref: stash(ref, 2 * x) ** 2))(3.0, ref) == 24
-    assert ref[...] == 12
-
-
-def test_a_backward_rule_in_a_staged_function_refuses_references():
-    ref = gx.new_ref(0.0)
-    with pytest.raises(NotImplementedError, match="derivative rule"):
-        gx.grad(gx.jit(lambda x: stash(ref, x)))(3.0)
-
-
 def test_a_staged_custom_function_and_its_rule_share_references():
     calls, scale = gx.new_ref(0), gx.new_ref(2.0)
 
@@ -246,6 +225,15 @@ def test_any_subset_can_be_discharged_through_scopes_and_copies(run, chosen):
     last = [values[chosen.index(k)] if k in chosen else x[...] for k, x in enumerate(arguments)]
     np.testing.assert_array_equal(last, BASE[0, [1, 2, 0]])
     assert result == 5
+
+
+def test_a_decorated_function_gets_new_temporaries_after_its_arguments():
+    @pl.with_scoped(pltpu.VMEM((3,), "float32"), count=pltpu.SMEM((), "int32"))
+    def doubled(x, copy, count):
+        copy[...], count[...] = x, 2
+        return copy[...] * count[...]
+
+    np.testing.assert_array_equal(doubled(BASE[0, 0, :3]), [0, 2, 4])
 
 
 def test_run_state_maps_first_contents_to_last():

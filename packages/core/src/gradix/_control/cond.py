@@ -46,6 +46,9 @@ class Cond(HigherOrderPrimitive):
     def with_programs(self, programs: Sequence[Program]) -> Self:
         return replace(self, branches=tuple(programs))
 
+    def handing_on(self, count: int, operand_count: int, result_count: int) -> tuple[Self, int, int]:
+        return self, operand_count, result_count
+
     def infer(self, index: ArrayType, *operands: ArrayType) -> list[ArrayType]:
         check_signature("The index of cond", [ArrayType((), INT32)], [index])
         for branch in self.branches:

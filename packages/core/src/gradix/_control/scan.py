@@ -51,6 +51,9 @@ class Scan(Loop):
     def with_counts(self, body: Program, const_count: int, carry_count: int) -> Self:
         return replace(self, body=body, const_count=const_count, carry_count=carry_count)
 
+    def handing_on(self, count: int, operand_count: int, result_count: int) -> tuple[Self, int, int]:
+        return replace(self, carry_count=self.carry_count + count), self.const_count, 0
+
     def stacked(self, aval: ArrayType) -> ArrayType:
         return aval.with_shape((self.length, *aval.shape))
 

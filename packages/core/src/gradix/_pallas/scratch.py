@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,6 +74,15 @@ def run_scoped(f: Callable[..., Any], *types: Any, collective_axes: Any = (), **
     for temporary, own in zip(temporaries, cells, strict=True):
         temporary.release(own)
     return result
+
+
+def with_scoped(*types: Any, **kw_types: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`run_scoped` as a decorator. At each call the function gets the references after its own arguments."""
+
+    def decorate(f: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **kwargs: run_scoped(functools.partial(f, *args, **kwargs), *types, **kw_types)
+
+    return decorate
 
 
 def semaphore_read(sem_or_view: Ref) -> Any:

@@ -59,6 +59,11 @@ class Ref(Mutable):
         return RefType(self.cell.aval.with_shape(self.shape), Ref)
 
     @property
+    def sharding(self) -> Any:
+        """That of the contents."""
+        return self.load().sharding
+
+    @property
     def at(self) -> _Parts:
         """Indexing it gives a reference to a part, which shares this one's memory."""
         return _Parts(self)

@@ -70,6 +70,12 @@ class RefType:
         return f"Ref{{{self.inner_aval}}}"
 
 
+class NotLent(NotImplementedError):
+    """A function used a reference, but is recorded by something that does not discharge them."""
+
+    cell: Cell
+
+
 class Cell(Mutable):
     """Holds an array of one type for as long as the trace that it was made under lasts, or until it is closed."""
 

@@ -17,7 +17,7 @@ from gradix._ir.types import ArrayType, Shape
 from gradix._ir.verify import checked
 from gradix._tracing import refinement
 from gradix._tracing.array import Array, ConcreteArray, as_array, is_float0
-from gradix._tracing.cells import Cell, Mutable, RefType
+from gradix._tracing.cells import Cell, Mutable, NotLent, RefType
 from gradix._tracing.core import Trace, Tracer, running_under, state
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.refinement import REFINED
@@ -87,7 +87,9 @@ class StagingTrace(Trace):
         if self.loans is None:
             place = self.debug_info or "a derivative rule that is traced apart from its function"
             fix = "Read it beforehand, and return what is to be written."
-            raise NotImplementedError(located(f"{cell} cannot be used in {place}. {fix}"))
+            refusal = NotLent(located(f"{cell} cannot be used in {place}. {fix}"))
+            refusal.cell = cell
+            raise refusal
         if id(cell) not in self.captured:
             self.expect([cell])
         var = self.captured[id(cell)][1]
@@ -244,6 +246,17 @@ def stage_call(function: Callable[..., Any], avals: Sequence[Any], info: DebugIn
         state.location = outer
     assert info.out_tree is not None
     return Staged(program, captured, info.out_tree, updates)
+
+
+def for_each_equation(program: Program, visit: Callable[[Equation], None]) -> None:
+    """Whatever a visit records gets the source location of its equation."""
+    outer = state.location
+    try:
+        for equation in program.equations:
+            state.location = equation.location or outer
+            visit(equation)
+    finally:
+        state.location = outer
 
 
 def replay(program: Program, arguments: Sequence[Array], keeps_lines: bool = True) -> list[Array]:

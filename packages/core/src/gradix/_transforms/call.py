@@ -40,6 +40,9 @@ class ProgramCall(HigherOrderPrimitive):
     def with_programs(self, programs: Sequence[Program]) -> Self:
         return replace(self, program=programs[0])
 
+    def handing_on(self, count: int, operand_count: int, result_count: int) -> tuple[Self, int, int]:
+        return self, operand_count, result_count
+
     def bind_derived(self, program: Program, operands: Sequence[Array]) -> list[Array]:
         """Calls a transformation of the program."""
         return self.with_programs([program])(*operands)

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, ClassVar, TypeAlias
 
@@ -26,7 +27,7 @@ from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._tracing.array import Array, as_array, is_float0
-from gradix._tracing.cells import Cell, call_discharged
+from gradix._tracing.cells import Cell, Mutable, call_discharged
 from gradix._tracing.core import EagerTrace, Tracer, running_under, state
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._tracing.staging import StagingTrace, discharged, replay
@@ -71,26 +72,32 @@ def as_tangent(value: Any, aval: ArrayType, what: Callable[[], str], mismatch: t
 
 def call_with_closure(
     function: Callable[..., Sequence[Tangent]],
-    closure: Sequence[Array],
+    closure: Sequence[Any],
     values: Sequence[Array],
     arguments: Sequence[Tangent],
-    writable: Sequence[Cell] | None = None,
+    writable: Sequence[Cell] = (),
 ) -> list[Tangent]:
     """Calls a function with `values` in place of the tracers that it closes over, whose trace may have ended.
 
-    Given `writable`, it may also read the cells in the closure, and write those ones.
+    That goes for the cells in the closure too, of which it may write those that are `writable`. Other cells it uses
+    as they now are.
     """
-    with StagingTrace(stateful=writable is not None) as trace:
+    with StagingTrace(stateful=True) as trace:
         trace.expect(closure)
         results = function(*[None if x is None else trace.new_input(x.aval) for x in arguments])
-        if trace.updates().keys() - {trace.captured[id(cell)][1] for cell in writable or ()}:
-            problem = "A custom derivative rule that is traced apart from its function writes to a reference"
-            raise NotImplementedError(located(f"{problem} which the function does not write to."))
+        updates = dict(trace.updates())
         program, captured = trace.finish(present(results))
-    if len(captured) > len(closure):
-        problem = f"A custom derivative rule uses a traced {captured[-1].aval} that its function does not"
+    for var, x in zip(program.inputs, closure):
+        if updates.pop(var, None) is not None and not any(x is cell for cell in writable):
+            problem = "A custom derivative rule that is traced apart from its function writes to a reference"
+            raise NotImplementedError(located(f"{problem} which the function only reads."))
+    others = captured[len(closure) :]
+    if unexpected := [x for x in others if not isinstance(x, Cell)]:
+        problem = f"A custom derivative rule uses a traced {unexpected[-1].aval} that its function does not"
         raise UnexpectedTracerError(located(f"{problem}. Pass the value to the function as an argument."))
-    return spread(presence(results), replay(program, [*values, *present(arguments)]))
+    program, written = discharged(program, updates)
+    operands = [*values, *others, *present(arguments)]
+    return spread(presence(results), call_discharged(lambda *xs: replay(program, xs), operands, written))
 
 
 class CustomApplication(Primitive):
@@ -103,6 +110,7 @@ class CustomApplication(Primitive):
     ) -> None:
         self.call, self.static, self.rules, self.symbolic_zeros = call, static, rules, symbolic_zeros
         self.staged_types: Sequence[ArrayType] | None = None
+        self.has_references = False  # Known once it is staged.
         self.written: list[Any] = []  # The cells whose last contents follow the results, once it is staged.
 
     def differentiate(
@@ -144,8 +152,10 @@ class CustomApplication(Primitive):
         return self._stage(operands)
 
     def _stage(self, operands: Sequence[Array]) -> list[Array]:
+        reachable = list(_reachable([self.static, self.rules]))
+        self.has_references = bool(self.call.references) or any(isinstance(x, Mutable) for x in reachable)
         with StagingTrace(self.call.info, stateful=True) as trace:
-            trace.expect([x for x in _reachable_tracers([self.static, self.rules]) if not trace.is_leak(x)])
+            trace.expect([x for x in reachable if isinstance(x, Tracer) and not trace.is_leak(x)])
             results = self.call(*[trace.new_input(x.aval) for x in operands])
             updates = trace.updates()
             program, closure = trace.finish(results)
@@ -155,7 +165,8 @@ class CustomApplication(Primitive):
         return call_discharged(self._staged(program, closure), [*closure, *operands], written)
 
     def _staged(self, program: Program, closure: Sequence[Array]) -> CustomCall:
-        return CustomCall(program, self.call.info.function_name, functools.partial(self._staged_rule, program, closure))
+        rule = functools.partial(self._staged_rule, program, closure)
+        return CustomCall(program, self.call.info.function_name, rule, self.has_references)
 
     def _staged_rule(
         self, program: Program, closure: Sequence[Array], primals: Sequence[Array], tangents: Sequence[Tangent]
@@ -175,14 +186,14 @@ class CustomApplication(Primitive):
         return present(outputs[: len(program.outputs)]), outputs[len(program.outputs) :]
 
 
-def _reachable_tracers(roots: Any) -> Iterator[Tracer]:
-    """The tracers in a tree, and in the closures of the functions among its leaves."""
+def _reachable(roots: Any) -> Iterator[Tracer | Mutable]:
+    """The tracers and references in a tree, and in the closures of the functions among its leaves."""
     pending, seen = [roots], set()
     while pending:
         for leaf in tree_leaves(pending.pop(), is_leaf=_is_opaque):
             if id(leaf) not in seen:
                 seen.add(id(leaf))
-                if isinstance(leaf, Tracer):
+                if isinstance(leaf, (Tracer, Mutable)):
                     yield leaf
                 elif isinstance(leaf, functools.partial):
                     pending.append([leaf.func, leaf.args, leaf.keywords])
@@ -203,6 +214,7 @@ class CustomCall(ProgramCall):
 
     label: str
     rule: Rule
+    has_references: bool = False  # Whether the rule can reach any.
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -222,7 +234,15 @@ class CustomCall(ProgramCall):
         force = [aval.dtype in INEXACT for aval in self.program.out_avals]
         program, batched_results = batch_program(self.program, axis, batched, force)
         rule = functools.partial(_batched_rule, self.rule, axis, tuple(batched), batched_results)
-        return CustomCall(program, self.label, rule)(*operands), batched_results
+        return replace(self, program=program, rule=rule)(*operands), batched_results
+
+
+def gives_references_to_rules(program: Program) -> bool:
+    def holds(primitive: Primitive) -> bool:
+        is_such = isinstance(primitive, CustomCall) and primitive.has_references
+        return is_such or any(map(gives_references_to_rules, primitive.programs))
+
+    return program.derived("rules_with_references", lambda: any(holds(eq.primitive) for eq in program.equations))
 
 
 def batch_optional(

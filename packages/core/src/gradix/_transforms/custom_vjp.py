@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, ClassVar, NoReturn
 
@@ -19,7 +20,9 @@ from gradix._primitives.elementwise import eq
 from gradix._primitives.reduction import Reduce
 from gradix._primitives.shape import zeros
 from gradix._tracing.array import Array, as_array, is_float0
+from gradix._tracing.cells import Cell, Mutable
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
+from gradix._transforms.backward_state import RunsBackwardRule
 from gradix._transforms.batching import stack_all
 from gradix._transforms.custom import (
     CustomApplication,
@@ -99,7 +102,10 @@ class _Application(CustomApplication):
             returned = call_user_code(self.rules[1], *self.static, residuals, call.out_tree.unflatten(cotangents))
             return list(compress(self._cotangents(returned, call.arguments_tree, in_avals), perturbed))
 
+        closure = [x for x in closure if not isinstance(x, Cell)]  # Those are read when the rule runs.
+
         def backward_with_closure(*inputs: Any) -> list[Tangent]:
+            _refuse_ended_references(constants, call.info.function_name)
             return call_with_closure(backward, closure, inputs[: len(closure)], inputs[len(closure) :])
 
         residuals = [*closure, *map(as_array, arrays)]
@@ -126,8 +132,17 @@ class _Application(CustomApplication):
         return [as_tangent(leaves[i], aval, functools.partial(describe, i), ValueError) for i, aval in enumerate(avals)]
 
 
+def _refuse_ended_references(residuals: Sequence[Any], name: str) -> None:
+    for x in residuals:
+        if isinstance(x, Mutable) and x.cell.owner.finished:
+            scope = x.cell.owner.debug_info or "its function"
+            problem = f"ends with {scope}, before the backward rule of `{name}` runs"
+            fix = "Make it outside, and let the loop or branch close over it. Pass an index to choose a part."
+            raise NotImplementedError(located(f"{x.cell} {problem}. {fix}"))
+
+
 @dataclass(frozen=True)
-class CustomLinear(Primitive):
+class CustomLinear(RunsBackwardRule):
     """A linear function of the operands after the residuals, of which only the transpose is known.
 
     `backward` maps the residuals and the cotangents to the cotangents of those operands.
@@ -163,6 +178,16 @@ class CustomLinear(Primitive):
 
     def transpose(self, cotangent: Sequence[Tangent], *operands: Any) -> list[Tangent]:
         return [*[None] * self.residual_count, *self.backward(*operands[: self.residual_count], *cotangent)]
+
+    def lending(self, cells: Sequence[Cell]) -> Primitive:
+        def with_last_contents(*inputs: Tangent) -> list[Tangent]:
+            return [*self.backward(*inputs), *[cell.load() for cell in cells]]
+
+        def backward(*inputs: Any) -> list[Tangent]:
+            own, contents = inputs[: -len(cells)], inputs[-len(cells) :]
+            return call_with_closure(with_last_contents, cells, contents, own, cells)
+
+        return replace(self, backward=backward, results=(*self.results, *[cell.aval for cell in cells]))
 
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[list[Array], Flags]:
         count, everything = self.residual_count, (True,) * len(self.results)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
+from gradix._base.source import located
 from gradix._ir.program import Atom, Program, Var
 from gradix._ir.prune import prune
 from gradix._ir.verify import checked
@@ -35,6 +36,14 @@ class HigherOrderPrimitive(Primitive):
         It calls primitives for the known part, effects included, and hands the rest to `defer(primitive, operands)`.
         """
         return defer(self, operands)
+
+    def handing_on(self, count: int, operand_count: int, result_count: int) -> tuple[Self, int, int]:
+        """Makes room for values that pass through each run of a program in turn, once those take and give them.
+
+        It also gives the position of the first among the operands, and among the results.
+        """
+        problem = f"A backward rule cannot use a reference from within {self.name}"
+        raise NotImplementedError(located(f"{problem}. For a loop, use `scan`, or `fori_loop` with known bounds."))
 
     def transpose_into(self, cotangents: Sequence[Any], running: Sequence[Tangent], *operands: Any) -> Sequence[Any]:
         """`transpose`, added to the running cotangent of each operand. An override can accumulate in place."""

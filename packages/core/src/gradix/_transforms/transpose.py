@@ -17,6 +17,7 @@ from gradix._primitives.indexing import Gather, Indexing, Scatter
 from gradix._tracing.array import Array, ConcreteArray, scalar
 from gradix._tracing.core import state
 from gradix._tracing.staging import derived_from, stage_closed
+from gradix._transforms.backward_state import transpose_with_state
 from gradix._transforms.flags import Flags, as_flags, merge, partition, present, spread
 from gradix._transforms.masks import Cotangent, Masked, add_cotangents, transpose_masked, transpose_select, unmasked
 from gradix._transforms.split import HigherOrderPrimitive
@@ -92,7 +93,7 @@ class _BackwardPass:
         if nested:
             sums = self.cotangents
             running = [sums.pop(atom) if isinstance(sums.get(atom), Array) else None for atom in equation.inputs]
-            self.add(equation.inputs, primitive.transpose_into(cotangents, running, *operands))
+            self.add(equation.inputs, transpose_with_state(primitive, cotangents, running, operands))
         else:
             self.add(equation.inputs, primitive.transpose(cotangents, *operands))
 

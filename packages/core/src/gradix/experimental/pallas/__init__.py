@@ -19,6 +19,7 @@ from gradix._pallas.scratch import run_scoped as run_scoped
 from gradix._pallas.scratch import semaphore_read as semaphore_read
 from gradix._pallas.scratch import semaphore_signal as semaphore_signal
 from gradix._pallas.scratch import semaphore_wait as semaphore_wait
+from gradix._pallas.scratch import with_scoped as with_scoped
 from gradix._pallas.specs import Blocked as Blocked
 from gradix._pallas.specs import BlockSpec as BlockSpec
 from gradix._pallas.specs import Buffered as Buffered
