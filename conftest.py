@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 WORKERS = 2
-ABOUT_THE_HOST = {"test_code_caches"}  # Core's tests of how arrays on the host behave.
+# Tests of how arrays and processes on the host behave.
+ABOUT_THE_HOST = {"test_code_caches", "test_dlpack", "test_hot_functions", "test_lazy_loading", "test_processes"}
 
 # Set in the environment, so that they hold before gradix is imported and reach the tests' subprocesses too.
 _cache = tempfile.TemporaryDirectory(prefix="gradix-tests-", ignore_cleanup_errors=True)
@@ -44,18 +45,39 @@ def pytest_pycollect_makemodule(module_path, parent):
     return CudaModule.from_parent(parent, path=module_path) if module_path.parent.parent.name == "cuda-plugin" else None
 
 
-@pytest.fixture(autouse=True)
-def cpu_tests_stay_on_the_cpu(request):
-    """Every other test runs on the default device, which is a GPU if there is one."""
+@pytest.fixture(scope="session", autouse=True)
+def has_accelerator():
+    """Tolerances are those of float32, so products on an accelerator must not round to fewer bits."""
     from gradix import config, default_backend
 
-    is_pinned = request.path.parent.parent.name == "cpu-plugin" or request.path.stem in ABOUT_THE_HOST
-    with config.override("platforms", "cpu") if is_pinned and default_backend() != "cpu" else contextlib.nullcontext():
-        yield
+    if default_backend() == "cpu":
+        return False
+    config.update("default_matmul_precision", "highest")
+    os.environ["GRADIX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    return True
 
 
 @pytest.fixture
-def eight_devices():
+def on_the_cpu(has_accelerator):
+    """For a test of the CPU's schedules or memory. It holds in subprocesses too."""
+    from gradix import config
+
+    with contextlib.ExitStack() as stack:
+        if has_accelerator:
+            stack.enter_context(config.override("platforms", "cpu"))
+            stack.enter_context(pytest.MonkeyPatch.context()).setenv("GRADIX_PLATFORMS", "cpu")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cpu_tests_stay_on_the_cpu(request):
+    """Every other test runs on the default device, which is a GPU if there is one."""
+    if request.path.parent.parent.name == "cpu-plugin" or request.path.stem in ABOUT_THE_HOST:
+        request.getfixturevalue("on_the_cpu")
+
+
+@pytest.fixture
+def eight_devices(on_the_cpu):
     """For the tests of sharding. Every other test has one CPU device."""
     import gradix
 

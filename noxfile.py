@@ -97,7 +97,7 @@ def gpu(session: nox.Session) -> None:
     """Run the tests with an NVIDIA GPU as the default device, and fail if there is none."""
     install(session, DEVELOPMENT, "--editable=./packages/cuda-plugin[cuda13]")
     session.run("python", "-c", "import gradix; print(gradix.devices('cuda'))")
-    pytest(session, GRADIX_DEFAULT_MATMUL_PRECISION="highest")
+    pytest(session)
 
 
 @nox.session(default=False)

@@ -37,6 +37,7 @@ def test_the_example_reproduces_the_published_means(tmp_path):
     assert (tmp_path / "lynx_hare.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_each_chain_has_its_own_lane_and_the_chains_are_shared_among_tasks(example):
     chains, pelts = example.initial_chains(256, np.random.default_rng(0)), example.read_pelts(example.DATA)[1]
     text = example.advance.lower(chains, 0, 0, np.log(pelts), np.eye(8, dtype=np.float32), 0.0).compile().explain()

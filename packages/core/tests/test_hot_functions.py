@@ -45,7 +45,6 @@ def test_hot_calls_give_the_bits_of_the_first(function):
     assert bits(results[-1]) == bits(results[0])
 
 
-@pytest.mark.skipif(gx.default_backend() != "cpu", reason="Only functions on the host become hot.")
 def test_an_exact_function_stops_running_in_python():
     assert python_runs(lambda x: gnp.where(x > 0, -x, x), gnp.asarray(EDGES)) == HOT_CALLS + 1
     assert python_runs(lambda x: gnp.where(x > 0, -x, x), gnp.ones(1 << 14)) == HOT_LARGE_CALLS + 1

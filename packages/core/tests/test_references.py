@@ -79,6 +79,7 @@ def test_repeated_indices_all_add():
 
 
 @eager_and_compiled
+@pytest.mark.usefixtures("on_the_cpu")
 def test_updates_are_in_place_but_never_change_a_value(run):
     initial = gnp.zeros(1 << 15)
     ref = gx.new_ref(initial)

@@ -112,7 +112,7 @@ card = functools.cache(Card)
 class ShimDriver(Driver):
     """`counts` tallies what the host has asked for, and `sources` keeps all that was compiled.
 
-    It refuses, as a real driver may, whatever `refused` names: "capture", "rehearsal", "while", "if" or "cooperative".
+    As a real driver may, it refuses each kind of request that `refused` names, such as "capture" or "while".
     """
 
     name, stream = "shim", 1
@@ -222,7 +222,7 @@ class ShimDriver(Driver):
         self.enqueue(stream, run)
 
     def replay(self, graph):
-        self.counts["replay"] += 1
+        self._ask("replay")
         self.card.submit(graph)
 
     def library(self, name):

@@ -56,7 +56,8 @@ def test_a_batch_is_one_call():
 
 
 def test_no_task_calls_a_routine():
-    assert len(calls(lambda xs: lax.map(lambda x: gnp.sort(gnp.linalg.cholesky(x)), xs), normal(512, 64, 64))) == 2
+    xs = gx.ShapeDtypeStruct((2048, 256, 256), np.float32)  # Too large to become one batch.
+    assert len(calls(lambda xs: lax.map(lambda x: gnp.sort(gnp.linalg.cholesky(x)), xs), xs)) == 2
 
 
 @pytest.mark.parametrize("dtype", [gnp.float16, gnp.bfloat16, gnp.complex64])

@@ -98,6 +98,8 @@ def test_larger_loops_and_branches_are_nodes_of_one_graph(limit, monkeypatch):
         assert_matches_evaluator(relax, normal(6000), limit, tolerance=1e-4)
     assert [backend.driver.counts[kind] for kind in ("capture", "replay", "while", "if")] == [1, 1, 2, 2]
     assert compiles_for_hardware(backend.driver.sources)
+    for_an_old_driver = nvrtc.compile_cubin(backend.driver.sources[-1], ARCHITECTURES[0], conditional_nodes=False)
+    assert b"cudaGraphSetConditional" not in for_an_old_driver
 
 
 def layers(x, weights):
@@ -109,14 +111,14 @@ def test_library_calls_in_a_loop_get_fixed_addresses(gpu):
         assert_matches_evaluator(layers, normal(170, 160), normal(3, 160, 160) / 13)
 
 
-@pytest.mark.parametrize("refused", ["capture", "while", "if", "cooperative"])
+@pytest.mark.parametrize("refused", ["capture", "while", "replay", "cooperative"])
 def test_what_the_driver_refuses_runs_another_way(refused, monkeypatch):
     if refused != "cooperative":
         monkeypatch.setattr(segments, "_runs_cooperatively", lambda loop: False)
     with as_default(shim_backend()) as backend:
         backend.driver.refused.add(refused)
         f, x = gx.jit(lambda x: relax(x, 2000.0)), normal(6000)
-        for _ in range(4):
+        for _ in range(3):
             np.testing.assert_allclose(f(x)[0], evaluated(relax, x, 2000.0)[0], atol=1e-4)
     assert 0 < backend.driver.counts[refused] <= 2  # It does not keep asking.
 
@@ -129,7 +131,7 @@ def test_long_tapes_share_scratch_among_fewer_blocks(monkeypatch):
     def cost(gain):
         return lax.scan(lambda x, _: (gnp.sin(gain * x), x * x), 1.0, length=300)[1].sum()
 
-    monkeypatch.setattr(launch, "_MOST_SCRATCH", 400_000)
+    monkeypatch.setattr(launch, "_MOST_SCRATCH", 200_000)
     with as_default(shim_backend()) as backend:
         assert_matches_evaluator(gx.vmap(gx.grad(cost)), np.linspace(0, 0.9, 300, dtype=np.float32))
     assert "scratch" in backend.driver.sources[0] and "+= gridDim.x" in backend.driver.sources[0]

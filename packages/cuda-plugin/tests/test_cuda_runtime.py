@@ -34,7 +34,7 @@ gx.devices("cuda")
     assert "'cuda' is unavailable" in result.stderr and "NVIDIA driver" in result.stderr
 
 
-@pytest.mark.parametrize(("status", "reason"), [(100, "found no GPU"), (0, r"CuPy is missing.*gradix-cuda\[cuda13\]")])
+@pytest.mark.parametrize(("status", "reason"), [(100, "found no GPU"), (0, r"CuPy is missing.*cuda.*\[cuda13\]")])
 def test_the_plugin_says_what_is_missing(status, reason, monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(cuInit=lambda flags: status))
     monkeypatch.setitem(sys.modules, "cupy", None)

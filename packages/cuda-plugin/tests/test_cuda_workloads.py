@@ -1,5 +1,6 @@
 """The benchmark's workloads run at their small size. They and the conformance suite compile for a real GPU."""
 
+import contextlib
 import runpy
 import sys
 from pathlib import Path
@@ -10,23 +11,55 @@ import pytest
 from cuda_harness import ARCHITECTURES, assert_matches_evaluator, gpu_fixture, longest_walk, lowered  # noqa: F401
 
 import gradix as gx
-import gradix.numpy as gnp
+from gradix import compat
 from gradix._base.config import config
 from gradix._compiler.pipeline import lower_program
 from gradix.testing import conformance
 from gradix_cuda import nvrtc
 from gradix_cuda.backend import MACHINE
 from gradix_cuda.emit.module import emit_module
+from gradix_cuda.plan import Conditional
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 GROUPS = ["calls", "dense", "ensembles", "fused", "loops"]
 SEQUENTIAL = ["rk4_oscillator", "kalman_likelihood_grad", "hmc_logistic", "gru_grad"]
+SAMPLES = {
+    "applications": [
+        "hidden_markov_decoding",
+        "iterative_lqr",
+        "particle_filter",
+        "policy_gradient",
+        "spectral_turbulence",
+    ],
+    "diffeq": ["brownian_tree_sde", "lorenz_ensemble", "neural_ode_grad", "stiff_kinetics"],
+    "kernels": ["matmul_over_grid", "softmax"],
+    "nn": ["batch_norm_cnn_step", "residual_mlp_step"],
+}
+WHOLE_LOOPS = [  # With the threads that each should have.
+    ("applications", "implicit_scheme_vega", 16384),
+    ("applications", "smith_waterman", 32768),
+    ("diffeq", "lorenz_ensemble", 1 << 20),
+    ("diffeq", "stiff_kinetics", 1),
+]
 
 
-def load(shapes_only):
+@contextlib.contextmanager
+def aliased():
+    """The workloads import the JAX stack. No other test may find it."""
+    peers = {peer.partition(".")[0] for peer in compat.installed_aliases()}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "jax", gx)
-        patch.setitem(sys.modules, "jax.numpy", gnp)
+        patch.setattr(sys, "meta_path", [*sys.meta_path])
+        compat.install()
+        try:
+            yield patch
+        finally:
+            for name in [name for name in sys.modules if name.partition(".")[0] in peers]:
+                del sys.modules[name]
+
+
+def load(groups, shapes_only=False):
+    """Each load draws the same inputs."""
+    with aliased() as patch:
         spec = SimpleNamespace(**runpy.run_path(str(BENCHMARKS / "spec.py")))
         if shapes_only:
             normal, shape_of = spec.normal, gx.ShapeDtypeStruct
@@ -35,11 +68,37 @@ def load(shapes_only):
             )
             spec.integers = lambda high, *shape: shape_of(shape, np.dtype("int32"))
         patch.setitem(sys.modules, "spec", spec)
-        files = [runpy.run_path(str(BENCHMARKS / "workloads" / f"{group}.py")) for group in GROUPS]
+        files = [runpy.run_path(str(BENCHMARKS / "workloads" / f"{group}.py")) for group in groups]
     return {name: build for names in files for name, build in names.items() if hasattr(build, "sizes")}
 
 
-SMALL, LARGE = load(shapes_only=False), load(shapes_only=True)
+SMALL, LARGE = load(GROUPS), load(GROUPS, shapes_only=True)
+
+
+@pytest.mark.parametrize(("group", "name"), [(group, name) for group, names in SAMPLES.items() for name in names])
+def test_small_size_matches_the_cpu(gpu, group, name):
+    def two_calls():  # A training step changes its model.
+        build = load([group])[name]
+        with config.override("enable_x64", build.x64):
+            f, arguments = build(**build.sizes["small"])
+            return gx.tree.leaves(gx.device_get([f(*arguments), f(*arguments)])), build.tolerance
+
+    found, tolerance = two_calls()
+    with config.override("platforms", "cpu"):
+        expected, _ = two_calls()
+    for got, want in zip(found, expected, strict=True):
+        assert np.linalg.norm(got - want) <= tolerance * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize(("group", "name", "threads"), WHOLE_LOOPS)
+def test_gpu_size_keeps_its_loops_in_one_kernel(group, name, threads):
+    build = load([group], shapes_only=True)[name]
+    with config.override("enable_x64", build.x64):
+        f, arguments = build(**build.sizes["gpu"])
+        source, plan = emit_module(lowered(f, *arguments).kernel)
+    assert not any(isinstance(step, Conditional) for step in plan.steps) and plan.arena_bytes < 4 << 30
+    assert max(step.grid.blocks * step.grid.threads for step in plan.steps) >= threads
+    assert nvrtc.compile_cubin(source, ARCHITECTURES[-1]).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("name", SMALL)

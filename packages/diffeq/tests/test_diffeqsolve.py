@@ -386,6 +386,7 @@ def test_new_times_and_states_need_no_new_trace():
 
 
 @pytest.mark.parametrize("solver", [dq.Tsit5(), dq.Kvaerno3()], ids=["explicit", "implicit"])
+@pytest.mark.usefixtures("on_the_cpu")
 def test_members_of_an_ensemble_take_their_own_steps_in_their_own_lanes(solver):
     def solve(rate):
         term = dq.ODETerm(lambda t, y, _: rate * gnp.stack([y[1], -y[0]]))

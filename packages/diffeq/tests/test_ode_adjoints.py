@@ -199,6 +199,7 @@ print(gx.jit(gx.grad(total))(gnp.ones(8192)).mean(), resource.getrusage(resource
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes only on Linux")
+@pytest.mark.usefixtures("on_the_cpu")
 def test_memory_stays_bounded_over_a_hundred_thousand_steps():
     """All the states together would take 3.3 GB."""
     output = subprocess.run([sys.executable, "-c", LONG_SOLVE], capture_output=True, text=True, check=True).stdout

@@ -73,10 +73,12 @@ class CudaExecutable(Executable):
 
     def _dispatch(self, words: list[int]) -> None:
         self._fill_table(words)
-        if self._attempts_left and (graph := self._graph(words)) is not None:
-            self._driver.replay(graph)
-        else:
-            self._queue(self._plan.steps, words, self._driver.stream)
+        try:
+            if self._attempts_left and (graph := self._graph(words)) is not None:
+                return self._driver.replay(graph)
+        except RuntimeError:  # The driver or a library refuses, and nothing has run. A true fault will recur below.
+            self._attempts_left -= 1
+        self._queue(self._plan.steps, words, self._driver.stream)
 
     def _fill_table(self, words: list[int]) -> None:
         count = min(self._plan.table_words, MOST_WORDS)
@@ -98,15 +100,10 @@ class CudaExecutable(Executable):
         return graph
 
     def _capture(self, words: list[int]) -> Any:
-        """None if the driver or a library refuses. The plan then runs from the host, where a true fault recurs."""
-        try:
-            if self._unrehearsed:  # A refusal is harder to recover from inside a conditional node.
-                self._driver.rehearse(functools.partial(self._queue, self._unrehearsed, words))
-                self._unrehearsed = []
-            return self._driver.capture(functools.partial(self._queue, self._plan.steps, words))
-        except RuntimeError:
-            self._attempts_left -= 1
-            return None
+        if self._unrehearsed:  # A refusal is harder to recover from inside a conditional node.
+            self._driver.rehearse(functools.partial(self._queue, self._unrehearsed, words))
+            self._unrehearsed = []
+        return self._driver.capture(functools.partial(self._queue, self._plan.steps, words))
 
     def _queue(self, steps: Sequence[Step], words: list[int], stream: Stream) -> None:
         driver = self._driver

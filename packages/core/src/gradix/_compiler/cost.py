@@ -69,9 +69,9 @@ class Context:
 
     def fits_one_worker(self, size: int, in_lanes: float) -> bool:
         """Whether, in a loop, the threads of one worker end sooner than many workers could meet before and after."""
-        if not (self.machine.lanes_are_threads and self.repeated) or size < MIN_LANES:
+        if not (self.machine.lanes_are_threads and self.repeated and MIN_LANES <= size <= self.machine.launch_work):
             return False
-        walk = in_lanes * self.width(4) * math.ceil(size / (8 * self.width(4)))
+        walk = in_lanes * self.width(4) * math.ceil(size / (8 * self.width(4)))  # A worker has eight vectors of lanes.
         return walk < self.machine.launch_work / 3
 
     def task_count(self, size: int, time: float, lanes: bool, terms: int = 0) -> int:
