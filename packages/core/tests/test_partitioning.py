@@ -44,6 +44,59 @@ def assert_shards_hold(x, expected, **tolerance):
         assert_allclose(shard.data, np.asarray(expected)[shard.index], **tolerance)
 
 
+def wall(xp, u):
+    padded = xp.pad(u, 1, constant_values=2.0)
+    return padded[2:, 1:-1] + padded[:-2, 1:-1] * padded[1:-1, 2:] - padded[:-2, :-2]
+
+
+def interior(xp, u):
+    inner = 0.5 * (u[2:, 1:-1] - u[:-2, 1:-1]) + xp.sin(u[1:-1, 2:])
+    return u + np.pad(inner, 1) if xp is np else u.at[1:-1, 1:-1].add(inner)
+
+
+STENCILS = {
+    "periodic": lambda xp, u: xp.roll(u, 1, 0) * xp.roll(u, (-3, 5), (0, 1)),
+    "wall": wall,
+    "interior": interior,
+    "fluxes": lambda xp, u: xp.diff(xp.pad(xp.diff(u, axis=0) ** 2, ((1, 1), (0, 0))), axis=0),
+    "edges": lambda xp, u: xp.concatenate([u[:1], u[2:] - u[:-2], 2 * u[-1:]]),
+}
+
+
+@pytest.mark.parametrize("name", STENCILS)
+def test_stencils_exchange_only_halos(name):
+    def stencil(u):
+        return STENCILS[name](gnp, u)
+
+    def steps(u):
+        return lax.fori_loop(0, 2, lambda _, u: stencil(u) - gx.vjp(stencil, u)[1](u)[0], u)
+
+    with reference_evaluation():
+        stepped = steps(A)
+    for spec in P("x", "y"), P(("x", "y")), P(None, ("y", "x")):
+        u = put(A, spec)
+        assert {kind.split()[0] for kind in collectives(steps, u)} <= {"ppermute"}
+        result = gx.vjp(gx.jit(stencil), u)[0]
+        assert result.sharding == u.sharding
+        assert_shards_hold(result, STENCILS[name](np, A), rtol=1e-5, atol=1e-6)
+    assert_shards_hold(gx.jit(steps)(put(A, P("x", "y"))), stepped, rtol=1e-4, atol=1e-4)
+
+
+def test_a_reference_stays_sharded():
+    ref = gx.new_ref(put(A, P("x")))
+    gx.jit(lambda: gx.ref.addupdate(ref, np.s_[1:], ref[:-1]))()
+    assert ref.sharding.spec == P("x")
+    assert_shards_hold(ref[...], A + np.pad(A[:-1], ((1, 0), (0, 0))))
+
+
+def test_a_halo_is_as_deep_as_its_stencil():
+    def second_difference(u):
+        return u.at[1:-1].set(u[2:] - 2 * u[1:-1] + u[:-2]) + gnp.roll(u, 1, 0)
+
+    report = gx.jit(second_difference).lower(put(np.ones((64, 8), np.float32), P("x"), (4,))).compile().explain()
+    assert report.splitlines()[1] == f"ppermute over 'x': 2 with {2 * 8 * 4} bytes"
+
+
 def test_any_layout_becomes_any_other():
     for source, target in itertools.product(SPECS, SPECS):
         moved = gx.jit(lambda x: x, out_shardings=NamedSharding(grid(4, 2), target))

@@ -14,6 +14,7 @@ from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
 from gradix._sharding.custom import CustomPartitioned, Inspect
 from gradix._sharding.flatten import Constraint, Enter, Leave, flattened
+from gradix._sharding.halos import with_halos
 from gradix._sharding.manual import Region, ShardMap
 from gradix._sharding.mesh import Axes, BaseMesh
 from gradix._sharding.moves import moved
@@ -23,8 +24,7 @@ from gradix._sharding.rules import Part, compute, splits
 from gradix._sharding.shardings import Layout, from_layout, local_shape, nested
 from gradix._sharding.types import sharding_in
 from gradix._tracing.array import Array, ConcreteArray
-from gradix._tracing.core import state
-from gradix._tracing.staging import replay, stage_closed
+from gradix._tracing.staging import for_each_equation, replay, stage_closed
 
 
 def partitioned(program: Program, mesh: BaseMesh, inputs: Sequence[Layout | None]) -> ShardMap:
@@ -37,6 +37,8 @@ def partitioned(program: Program, mesh: BaseMesh, inputs: Sequence[Layout | None
 
     flat = flattened(program, mesh, as_typed)
     wanted = Propagation(flat, mesh, inputs)
+    if (framed := with_halos(flat, wanted.split_dimensions())) is not flat:
+        flat, wanted = framed, Propagation(framed, mesh, inputs)
     given = [layout or _replicated(aval) for layout, aval in zip(inputs, flat.in_avals, strict=True)]
     outputs = [wanted[atom] for atom in flat.outputs]
     local = prune(_for_one_device(flat, wanted, given, outputs))[0]
@@ -52,13 +54,8 @@ def _for_one_device(
     program: Program, wanted: Propagation, inputs: Sequence[Layout], outputs: Sequence[Layout]
 ) -> Program:
     def run(*parts: Array) -> list[Array]:
-        values, outer = _Values(wanted, program, parts, inputs), state.location
-        try:
-            for equation in program.equations:
-                state.location = equation.location or outer
-                values.add(equation)
-        finally:
-            state.location = outer
+        values = _Values(wanted, program, parts, inputs)
+        for_each_equation(program, values.add)
         return values.read(program.outputs, outputs)
 
     pairs = zip(program.in_avals, inputs, strict=True)

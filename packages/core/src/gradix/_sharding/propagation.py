@@ -21,11 +21,12 @@ from gradix._primitives import shape
 from gradix._primitives.elementwise import Elementwise
 from gradix._sharding.custom import CustomPartitioned
 from gradix._sharding.flatten import Boundary, Constraint, Enter
+from gradix._sharding.halos import Roll, SplitDimensions
 from gradix._sharding.mesh import Axes, BaseMesh
 from gradix._sharding.rules import Link, extended, suggestions
 from gradix._sharding.shardings import Layout, axes_in, nested, restricted
 
-_PASS_THROUGH = (Elementwise, shape.Transpose, shape.Reshape, Constraint)
+_PASS_THROUGH = (Elementwise, shape.Transpose, shape.Reshape, Constraint, Roll)
 _FIRST, _LATER = range(2)
 
 
@@ -70,6 +71,9 @@ class Propagation:
     def __getitem__(self, atom: Atom) -> Layout:
         layout = self._layouts.get(atom) or ((),) * atom.aval.ndim
         return layout if self._usable is None else restricted(layout, self._usable)
+
+    def split_dimensions(self) -> SplitDimensions:
+        return {(atom.aval.shape, k) for atom, layout in self._layouts.items() for k, axes in enumerate(layout) if axes}
 
     def without(self, axes: Axes) -> Propagation:
         """The same findings, for a part of the program in which these axes are taken."""

@@ -25,6 +25,7 @@ from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._primitives.sort import Argsort
 from gradix._sharding.collectives import position_along
 from gradix._sharding.custom import CustomPartitioned
+from gradix._sharding.halos import Roll
 from gradix._sharding.mesh import Axes, BaseMesh
 from gradix._sharding.shardings import Layout, axes_in, whole_shape
 from gradix._tracing.array import Array
@@ -231,6 +232,11 @@ def _(iota: shape.Iota, part: Part) -> Array:
 @compute.register
 def _(primitive: shape.Slice, part: Part, x: Array) -> Array:
     return shape.take_ranges(x, [range(n) if a else r for r, n, a in zip(primitive.ranges, x.shape, part.layouts[0])])
+
+
+@compute.register
+def _(roll: Roll, part: Part, x: Array) -> Array:
+    return roll.on_device(x, part.mesh, part.layouts[0][roll.axis])
 
 
 @compute.register

@@ -22,6 +22,7 @@ from gradix._primitives.elementwise import Row
 from gradix._sharding.collectives import Vary
 from gradix._sharding.custom import CustomPartitioned, Inspect
 from gradix._sharding.flatten import Boundary, Constraint
+from gradix._sharding.halos import Roll
 from gradix._sharding.manual import ShardMap
 from gradix._sharding.reshard import Reshard
 from gradix._tracing.array import Array, ConcreteArray, from_numpy
@@ -35,8 +36,10 @@ from gradix.testing.conformance.agreement import Agreement, equal
 
 DTYPES: list[DType] = sorted(dtypes.ALL, key=str)
 # Transformations and the partitioner replace these, or raise.
-_NEVER_COMPILED = (Collective, CustomApplication, CustomLinear, Vary, Reshard, ShardMap, CustomPartitioned, Inspect)
-_NEVER_COMPILED += (Constraint, Boundary)
+_NEVER_COMPILED = (
+    *(Collective, CustomApplication, CustomLinear, Vary),
+    *(Reshard, ShardMap, CustomPartitioned, Inspect, Constraint, Boundary, Roll),
+)
 _FAILURES_SHOWN = 5
 
 
