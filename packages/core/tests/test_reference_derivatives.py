@@ -106,6 +106,17 @@ def test_backward_rules_use_references_in_reverse_order(run, staged):
         assert log[0][...].tolist() == [1, 2, 4, 8, 0]
 
 
+@eager_and_compiled
+@pytest.mark.parametrize("reverse", [False, True])
+def test_each_step_of_a_scan_has_its_own_row_for_its_backward_rule(run, reverse):
+    def product(x, logs):
+        return lax.scan(lambda x, row: (logged(row[1], x) * row[0], None), x, (X + 1, logs), reverse=reverse)[0]
+
+    logs = gx.new_ref(gnp.zeros((3, 1))), gx.new_ref(gnp.zeros(3, "int32"))
+    assert run(gx.grad(product))(1.0, logs) == 9
+    assert logs[0][:, 0].tolist() == ([1.5, 3, 9] if reverse else [9, 6, 3])
+
+
 def test_a_backward_rule_reads_what_a_reference_holds_when_it_runs():
     scale = gx.new_ref(2.0)
     scaled = gx.custom_vjp(lambda x: x * scale[...])

@@ -75,6 +75,9 @@ class Ref(Mutable):
         narrow.part = inner if self.part is None else self.compose(self.part, inner)
         return narrow
 
+    def indices(self) -> list[Any]:
+        return [getattr(entry, "start", entry) for entry in self.part.entries] if self.part else []
+
     def compose(self, part: Subscripts, inner: Subscripts) -> Subscripts:
         return access.within(part, inner)
 

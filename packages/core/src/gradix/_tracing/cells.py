@@ -34,6 +34,10 @@ class Mutable:
         """A new one that belongs to the current trace."""
         raise NotImplementedError
 
+    def indices(self) -> list[Any]:
+        """What picks its part of the cell. Some of it may be traced."""
+        return []
+
     def load(self) -> Array:
         raise NotImplementedError
 

@@ -152,8 +152,8 @@ class CustomApplication(Primitive):
         return self._stage(operands)
 
     def _stage(self, operands: Sequence[Array]) -> list[Array]:
-        reachable = list(_reachable([self.static, self.rules]))
-        self.has_references = bool(self.call.references) or any(isinstance(x, Mutable) for x in reachable)
+        reachable = list(_reachable([self.static, self.rules, *self.call.references.values()]))
+        self.has_references = any(isinstance(x, Mutable) for x in reachable)
         with StagingTrace(self.call.info, stateful=True) as trace:
             trace.expect([x for x in reachable if isinstance(x, Tracer) and not trace.is_leak(x)])
             results = self.call(*[trace.new_input(x.aval) for x in operands])
@@ -195,6 +195,7 @@ def _reachable(roots: Any) -> Iterator[Tracer | Mutable]:
                 seen.add(id(leaf))
                 if isinstance(leaf, (Tracer, Mutable)):
                     yield leaf
+                    pending += leaf.indices() if isinstance(leaf, Mutable) else []
                 elif isinstance(leaf, functools.partial):
                     pending.append([leaf.func, leaf.args, leaf.keywords])
                 elif inspect.isfunction(leaf):

@@ -137,7 +137,7 @@ def _refuse_ended_references(residuals: Sequence[Any], name: str) -> None:
         if isinstance(x, Mutable) and x.cell.owner.finished:
             scope = x.cell.owner.debug_info or "its function"
             problem = f"ends with {scope}, before the backward rule of `{name}` runs"
-            fix = "Make it outside, and let the loop or branch close over it. Pass an index to choose a part."
+            fix = "Make it outside, and let the function close over it rather than take it as an argument."
             raise NotImplementedError(located(f"{x.cell} {problem}. {fix}"))
 
 

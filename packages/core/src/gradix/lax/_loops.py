@@ -24,6 +24,8 @@ from gradix._primitives import shape
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
 from gradix._tracing.cells import Mutable, call_discharged
 from gradix._tracing.staging import discharged, replay
+from gradix._transforms.custom import gives_references_to_rules
+from gradix._transforms.flags import merge, partition
 from gradix._transforms.vmap import vmap
 from gradix.lax._staged_functions import flatten_arrays, require_callable, stage_function, stage_loop_body
 
@@ -161,9 +163,24 @@ def _scan(operation: str, f: Callable[..., Any], init: Any, xs: Any, length: Any
 
     row_avals = [x.aval.with_shape(x.shape[1:]) for x in rows]
     body, carries = stage_loop_body(operation, f, carries, carry_tree, (), [(xs_tree, row_avals)], carry_tree_of)
+    if any(isinstance(x, Mutable) for x in rows) and gives_references_to_rules(body.program):
+        return _scan_by_index(operation, f, carry_tree.unflatten(carries), rows, xs_tree, length, reverse)
     loop = Scan(body.program, length, len(body.captured), len(carries), reverse)
     carries, ys = cut(run_loop(loop, [*body.captured, *carries, *rows], body.updates), len(carries))
     return carry_tree.unflatten(carries), body.out_tree.children()[1].unflatten(ys)
+
+
+def _scan_by_index(
+    operation: str, f: Callable[..., Any], init: Any, rows: Sequence[Any], tree: PyTreeDef, length: int, reverse: bool
+) -> tuple[Any, Any]:
+    """Each step gets parts of the references themselves, which unlike its own are still there for a backward rule."""
+    is_reference = [isinstance(x, Mutable) for x in rows]
+    arrays, references = partition(rows, is_reference)
+
+    def step(carry: Any, row: tuple[Array, list[Array]]) -> Any:
+        return f(carry, tree.unflatten(merge(is_reference, row[1], [x.at[row[0]] for x in references])))
+
+    return _scan(operation, step, init, (shape.Iota((length,), dtypes.INT32)(), arrays), length, reverse)
 
 
 def _length(operation: str, rows: Sequence[Array], tree: PyTreeDef, length: Any) -> int:
