@@ -139,6 +139,8 @@ X = np.arange(3, dtype=np.float32)
         (lambda x, i: lax.dynamic_update_slice(x, x[:2], (i,)), checkify.index_checks, "index 7"),
         (lambda x, i: gnp.take(x, i), checkify.index_checks, "index 7"),
         (lambda x, i: lax.dynamic_slice(x, (i - 5,), (2,)), checkify.index_checks, "index 2"),
+        (lambda x, i: lax.dynamic_slice(x, (i,), x.shape), checkify.index_checks, "index 7"),
+        (lambda x, i: lax.dynamic_update_slice(x, x, (i,)), checkify.index_checks, "index 7"),
     ],
 )
 def test_automatic_checks(f, category, expected):
@@ -146,6 +148,14 @@ def test_automatic_checks(f, category, expected):
     assert expected in message(gx.jit(f), *arguments, errors=category)
     assert expected in message(f, *arguments, errors=category)
     assert message(f, *arguments, errors=checkify.user_checks) is None
+
+
+def test_a_histogram_may_leave_points_out():
+    def counts(x):
+        return gnp.histogram(x, 2, (0, 1))[0], gnp.histogram2d(x, -x, 2, [(0, 1), (-1, 0)])[0]
+
+    error, (line, plane) = checkify.checkify(counts, checkify.index_checks)(gnp.array([-1.0, 0.2, 1.0, 3.0, np.nan]))
+    assert (error.get(), line.tolist(), plane.tolist()) == (None, [1, 1], [[0, 1], [1, 0]])
 
 
 def test_sound_code_passes_every_check():

@@ -46,7 +46,8 @@ def test_errors_name_the_traced_function_and_hide_our_frames(name, eight_devices
 
 
 def test_an_eager_error_hides_our_frames():
-    for mistake in (lambda x: x + x[:2], lambda x: gnp.arctan2(x, x[:2]), lambda x: x @ x[:2]):
+    composite = lambda x: gnp.roll(x, (1, 2), (0, 0, 0)), lambda x: lax.dynamic_slice(x, (0,), (9,))
+    for mistake in (lambda x: x + x[:2], lambda x: gnp.arctan2(x, x[:2]), lambda x: x @ x[:2], *composite):
         with gx.config.override("traceback_filtering", "auto"), pytest.raises(TypeError) as caught:
             mistake(gnp.ones(3))
         assert {frame.filename for frame in traceback.extract_tb(caught.tb)} == {__file__}

@@ -9,6 +9,7 @@ from typing import Any
 
 from gradix._base.pytree import broadcast_prefix
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._ir.debug_info import standing_for
 from gradix._jit.devices import devices as all_devices
 from gradix._jit.jit import jit
@@ -98,6 +99,7 @@ class _Pmapped:
         functools.update_wrapper(self, jitted)
         self._jitted, self._with_other_processes = jitted, with_other_processes
 
+    @boundary
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return (self._jitted if current_job().count == 1 else self._with_other_processes)(*args, **kwargs)
 

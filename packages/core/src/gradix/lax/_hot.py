@@ -16,6 +16,7 @@ import numpy as np
 from gradix._base.config import config
 from gradix._base.errors import JAXIndexError, JAXTypeError
 from gradix._base.pytree import tree_flatten
+from gradix._base.tracebacks import hide_own_frames
 from gradix._jit.eager import LARGE
 from gradix._jit.hot import Runner, is_exact_program, until_hot
 from gradix._jit.jit import fused
@@ -76,13 +77,17 @@ def fused_when_hot(function: Function) -> Function:
 
     @functools.wraps(function)
     def counting(*args: Any, **kwargs: Any) -> Any:
-        arrays: list[ConcreteArray] = []
-        if state.trace is not EAGER or (parts := _signature((*args, *kwargs.values()), arrays)) is None:
-            return function(*args, **kwargs)
-        key = config.tracing_key(), *kwargs, *parts
-        if runner := runners.get(key):
-            return runner((args, kwargs, arrays))
-        result = function(*args, **kwargs)
+        try:  # Unlike a `boundary`, this costs no call.
+            arrays: list[ConcreteArray] = []
+            if state.trace is not EAGER or (parts := _signature((*args, *kwargs.values()), arrays)) is None:
+                return function(*args, **kwargs)
+            key = config.tracing_key(), *kwargs, *parts
+            if runner := runners.get(key):
+                return runner((args, kwargs, arrays))
+            result = function(*args, **kwargs)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
         if len(runners) > _SIGNATURES_KEPT:
             runners.clear()
         is_large = any(x.size >= LARGE for x in (*arrays, result) if type(x) is ConcreteArray)

@@ -75,7 +75,10 @@ def _window_starts(name: str, x: Array, starts: Any, sizes: Shape, wrap: bool | 
         index = as_index(name, start, limit, wraps)
         if index.ndim:
             raise TypeError(located(f"{name} needs scalar start indices, got {index.aval}."))
-        value = 0 if size == limit else host_value(index)
+        value: Any = host_value(index)
+        if size == limit and value != 0:
+            WindowStart(x.shape, len(found), 0)(index)  # Only `checkify` looks at it, since the window cannot move.
+            value = 0
         found.append(index if value is None or not 0 <= value <= limit - size else int(value))
     return found
 

@@ -130,12 +130,11 @@ def histogramdd(
     if not len(each) == len(ranges) == len(columns):
         raise ValueError(located(f"A histogram needs bins and any ranges for each of its {len(columns)} axes."))
     edges = list(map(histogram_bin_edges, columns, each, ranges))
-    # A point outside gets a place that is out of bounds. The last bin includes its right edge.
-    places = tuple(
-        [searchsorted(e, x, "right") - 1 - (x == e[-1]).astype(dtypes.INT32) for x, e in zip(columns, edges)]
-    )
+    # A point outside lands in a margin, which is cut off. The last bin includes its right edge.
+    places = tuple([searchsorted(e, x, "right") - (x == e[-1]).astype(dtypes.INT32) for x, e in zip(columns, edges)])
     amounts = given[0] if given else asarray(1, int)
-    counts = zeros([e.size - 1 for e in edges], amounts.dtype).at[places].add(amounts, wrap_negative_indices=False)
+    counts = zeros([e.size + 1 for e in edges], amounts.dtype).at[places].add(amounts, wrap_negative_indices=False)
+    counts = counts[(slice(1, -1),) * len(edges)]
     if density:
         counts = (counts / counts.sum()).astype(points.dtype) / math.prod(
             meshgrid(*[e[1:] - e[:-1] for e in edges], indexing="ij")
