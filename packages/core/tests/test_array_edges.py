@@ -66,6 +66,7 @@ def test_dtypes_in_64_bit_mode():
     with gx.enable_x64():
         assert {f(small).dtype for f in (gnp.rint, gnp.angle, gnp.linalg.vector_norm)} == {np.dtype(float)}
         assert gnp.gradient(small, np.arange(3)).dtype == np.float64
+        assert gx.typeof(gnp.gradient(small > 1)) == gx.typeof(gnp.ones(3, np.float32))
         for sample, weights, dtype in [(np.int64, np.float32, np.float32), (np.float64, np.float32, np.float64)]:
             counts, edges = gnp.histogram(small.astype(sample), weights=small.astype(weights))
             assert counts.dtype == edges.dtype == dtype

@@ -73,7 +73,8 @@ def _derivative(y: Array, spacing: Array, edge_order: int) -> Array:
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None) -> Any:
     """The derivative along each axis by central differences, given a spacing or the coordinates for each."""
     check_choice("gradient", "edge_order", edge_order, (None, 1, 2))
-    y, *spacings = promote_dtypes("gradient", f, *(varargs or (1,)), domain=INEXACT)
+    y, *spacings = promote_dtypes("gradient", f, *varargs, domain=INEXACT)
+    spacings = spacings or [cast("gradient", 1, y.dtype, True)]
     axes = as_axes("gradient", axis, y.ndim)
     if len(spacings) not in (1, len(axes)):
         raise TypeError(
