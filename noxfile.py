@@ -13,12 +13,14 @@ PROJECTS = [tomllib.loads(path.read_text("utf-8"))["project"] for path in Path("
 DEVELOPMENT = "--requirements=requirements-dev.txt"
 # The other tests state dtypes or random bits that hold in 32-bit mode, and turn on 64 bits where they need them.
 FOR_BOTH_WIDTHS = [
-    "packages/core/tests/test_arrays_indexing.py",
+    "packages/core/tests/test_arrays_lax.py",
+    "packages/core/tests/test_arrays_numpy.py",
     "packages/core/tests/test_checkify.py",
-    "packages/core/tests/test_custom_derivatives.py",
     "packages/core/tests/test_primitive_rules.py",
     "packages/core/tests/test_vmap.py",
     "packages/cpu-plugin/tests/test_cpu_conformance.py",
+    "packages/cpu-plugin/tests/test_factorisations.py",
+    "packages/cpu-plugin/tests/test_fourier.py",
     "tests/test_random_programs.py",
 ]
 

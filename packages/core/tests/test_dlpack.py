@@ -77,8 +77,9 @@ def test_what_cannot_be_shared_is_copied_or_refused(host):
 def test_a_copy_is_independent():
     host, x = np.zeros(3, np.float32), gnp.zeros(3)
     imported = gnp.from_dlpack(Foreign(host), copy=True, device=gx.devices()[0])
-    host[:], np.from_dlpack(x, copy=True)[:] = 1, 1
+    host[:] = 1
     assert imported.tolist() == x.tolist() == [0, 0, 0]
+    assert not np.shares_memory(np.from_dlpack(x, copy=True), x)
     assert not np.shares_memory(np.from_dlpack(Legacy(x)), x)
 
 

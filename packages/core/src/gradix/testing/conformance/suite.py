@@ -21,6 +21,7 @@ from gradix._jit.compiled_program import CompiledProgram
 from gradix._primitives.elementwise import Row
 from gradix._sharding.collectives import Vary
 from gradix._sharding.custom import CustomPartitioned, Inspect
+from gradix._sharding.exchange import Exchange
 from gradix._sharding.flatten import Boundary, Constraint
 from gradix._sharding.halos import Roll
 from gradix._sharding.manual import ShardMap
@@ -145,6 +146,7 @@ def uncovered() -> set[type[Primitive]]:
         cases(dtype) for dtype in (dtypes.FLOAT32, dtypes.COMPLEX64, dtypes.UINT8)
     )
     covered = set(_classes_in(stage(list(everything))[0]))
+    covered.add(Exchange)  # It needs several processes, whose own tests run it.
     return {kind for kind in _concrete_classes(Primitive) if not issubclass(kind, _NEVER_COMPILED)} - covered
 
 
