@@ -67,7 +67,10 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session, dependencies: str, bits: int) -> None:
     """Run the tests."""
     install(session, DEVELOPMENT, oldest_dependencies(session) if dependencies == "oldest" else "--upgrade")
-    pytest(session, *(FOR_BOTH_WIDTHS if bits == 64 and not session.posargs else []), GRADIX_ENABLE_X64=str(bits == 64))
+    if bits == 64:
+        pytest(session, *([] if session.posargs else FOR_BOTH_WIDTHS), GRADIX_ENABLE_X64="1")
+    else:
+        pytest(session)
 
 
 @nox.session

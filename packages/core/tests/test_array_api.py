@@ -99,7 +99,7 @@ def test_every_name_and_keyword_of_the_standard_exists(module):
         if "strict" in name.lower() or name in ("Device", "__version__"):
             continue
         reference, function = getattr(theirs, name), getattr(ours, name)
-        if inspect.isfunction(reference):
+        if inspect.isfunction(reference) and function is not np.can_cast:  # An older NumPy's has no signature.
             parameters = inspect.signature(reference).parameters.values()
             keywords = {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
             assert keywords <= inspect.signature(function).parameters.keys(), name

@@ -132,8 +132,8 @@ AT_EDGES = [
 
 @pytest.mark.parametrize(("name", "points"), AT_EDGES, ids=[name for name, _ in AT_EDGES])
 def test_edges(name, points):
-    if name == "betainc" and np.isnan(scipy.special.betainc(0, 2, 0.5)):
-        pytest.skip("This SciPy, the oracle, does not take the limits.")
+    if name in ("betainc", "expi", "gammainc", "gammaincc") and np.lib.NumpyVersion(scipy.__version__) < "1.17.0":
+        pytest.skip("An older SciPy, the oracle, gives NaN for some limits.")
     columns = np.array(points, float).T
     with gx.enable_x64():
         actual = getattr(special, name)(*columns)

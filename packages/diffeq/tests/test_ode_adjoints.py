@@ -187,18 +187,18 @@ def test_adjoints_refuse_what_they_would_get_wrong():
 
 
 LONG_SOLVE = """
-import resource
 import gradix as gx, gradix.numpy as gnp, gradix_diffeq as dq
 
 def total(y0):
     term = dq.ODETerm(lambda t, y, _: -y * y)
     return dq.diffeqsolve(term, dq.Euler(), 0, 1, 1e-5, y0, max_steps=None).ys.sum()
 
-print(gx.jit(gx.grad(total))(gnp.ones(8192)).mean(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(gx.jit(gx.grad(total))(gnp.ones(8192)).mean())
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])  # ru_maxrss would start from the parent's.
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes only on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak of memory from /proc.")
 @pytest.mark.usefixtures("on_the_cpu")
 def test_memory_stays_bounded_over_a_hundred_thousand_steps():
     """All the states together would take 3.3 GB."""

@@ -159,7 +159,10 @@ class ConcreteArray(Array):
         return _restore, (self.aval, self.live_buffer())
 
     def __format__(self, specification: str) -> str:
-        return format(self.known_value("array")[()], specification) if specification else str(self)
+        if not specification:
+            return str(self)
+        value = self.known_value("array")
+        return format(value if value.ndim else value.item(), specification)  # ml_dtypes 0.5 cannot format its scalars.
 
     def __str__(self) -> str:
         return repr(self) if self.aval.dtype is dtypes.KEY or self._is_partly_here() else str(self.live_buffer())
