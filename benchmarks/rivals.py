@@ -14,12 +14,12 @@ import timeit
 import numba
 import numpy as np
 import torch
-from run import HERE
 from torch import nn
 from torch.nn import functional
 
 import gradix
 import gradix.compat
+from run import HERE
 
 
 @numba.njit(fastmath={"contract"})

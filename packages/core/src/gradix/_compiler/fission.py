@@ -97,14 +97,14 @@ def _pure(program: Program) -> list[Equation]:
 def _summed_products(scan: Scan) -> dict[Equation, tuple[int, Equation]]:
     """The outer products that are only added into a carry, each with that carry and the addition."""
     body, uses, found = scan.body, uses_in(scan.body), {}
-    products = {eq.outputs[0]: eq for eq in body.equations if type(eq.primitive) is Dot}
+    products: dict[Atom, Equation] = {eq.outputs[0]: eq for eq in body.equations if type(eq.primitive) is Dot}
     for k, var in enumerate(scan.groups(body.inputs)[1]):
         if var.aval.size < _LARGE_MATRIX or added_into(body, scan.const_count + k) != k:
             continue
         user, slot = uses[var][0]
         while user is not None and user.primitive is ops.add:
             term = user.inputs[1 - slot]
-            product = products.get(term)  # type: ignore[call-overload]
+            product = products.get(term)
             if product and len(uses[term]) == 1 and term.aval.matches(var.aval) and _is_bound_by(product, term):
                 found[product] = k, user
             user, slot = uses[user.outputs[0]][0]

@@ -29,7 +29,7 @@ class Trace:
     def __init__(self, staged: Staged, in_tree: PyTreeDef, avals: Sequence[ArrayType]) -> None:
         self.program, self.written = discharged(staged.program, staged.updates)
         self.in_tree, self.out_tree, self.avals = in_tree, staged.out_tree, avals
-        self.captures_tracers = any(type(x) is not Cell for x in staged.captured)
+        self.captures_tracers = not {Cell}.issuperset(map(type, staged.captured))
         self.is_stateful = Cell in map(type, staged.captured) or RefType in map(type, avals)
         self.calls: dict[Hashable, TreeCall] = {}  # By the options of `jit` and where the arguments are committed.
         self._captured = [weakref.ref(tracer) for tracer in staged.captured]

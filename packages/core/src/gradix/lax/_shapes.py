@@ -38,8 +38,8 @@ def dtype(x: Any) -> DType:
 
 def full(shape: Sequence[int], fill_value: ArrayLike, dtype: DTypeLike | None = None, *, sharding: Any = None) -> Array:
     """An array of one repeated scalar, whose dtype is the default."""
-    if type(fill_value) is complex and dtype is not None and np.dtype(dtype).kind not in "cb":
-        raise TypeError(located(f"full cannot fill {np.dtype(dtype)} with the complex number {fill_value}."))
+    if type(fill_value) is complex and dtype is not None and (given := as_dtype("full", dtype)).kind not in "cb":
+        raise TypeError(located(f"full cannot fill {given} with the complex number {fill_value}."))
     value = as_operand("full", fill_value) if dtype is None else cast("full", fill_value, as_dtype("full", dtype))
     if value.ndim:
         raise TypeError(located(f"full needs a scalar `fill_value`, got {value.aval}."))

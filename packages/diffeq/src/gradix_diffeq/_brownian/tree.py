@@ -151,7 +151,7 @@ def _share(areas: Sequence[Array], offset: Array, width: Array) -> Areas:
     Both `offset` and the part's `width` are fractions of the whole.
     """
     offset, width = offset.astype(areas[0].dtype), width.astype(areas[0].dtype)
-    rows = [[1], [-offset, width]]
+    rows: list[list[Scalar]] = [[1], [-offset, width]]
     if len(areas) == 3:
         rows.append([offset**2 / 2 + (width**2 - 1) / 24, -offset * width, width**2])
     return [trees.combine(row, areas) for row in rows[: len(areas)]]
