@@ -112,3 +112,9 @@ def test_long_attention_goes_in_blocks_of_queries(length, keys, is_causal):
 
     text = compiled_like_evaluated(with_derivatives, normal(length, 2, 8), normal(keys, 1, 8), normal(keys, 1, 8)[::-1])
     assert "one example of a map" in text and not re.search(rf"matmul on \((1, )?{length}", text)
+
+
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_a_thin_product_of_many_long_rows(columns):
+    a, b = normal(2, 301, 67), normal(2, 67, columns)
+    np.testing.assert_allclose(gx.jit(gnp.matmul)(a, b), a.astype(np.float64) @ b, atol=1e-6)

@@ -68,6 +68,12 @@ def _is_blas_matrix(view: View) -> bool:
     return min(view.strides) >= 0 and ((across == 1 and down >= columns) or (down == 1 and across >= rows))
 
 
+def _is_thin(left: View, right: View) -> bool:
+    """Whether many long, contiguous rows meet a few columns that are not contiguous."""
+    (rows, depth), columns = left.shape, right.shape[1]
+    return columns <= 4 and min(rows, depth) >= 64 and left.strides[1] == 1 != right.strides[0]
+
+
 def _copied(writer: Writer, source: Source, part: Part, order: Sequence[int] | None = None) -> Memory:
     memory = Memory.allocate(writer, part, order)
     copy(writer, source, memory, part)
@@ -132,6 +138,10 @@ def _matmul(lowering: ProgramLowering, stage: Stage, parts: Sequence[Part]) -> N
         as_matrix(source, signature, *labels, lambda order: _copied(writer, source, part, order))  # noqa: B023
         for (source, part, signature), labels in zip(operands, ((rows, inner), (inner, columns)), strict=True)
     ]
+    if not stack and _is_thin(left, right):  # Its columns are then whole vectors, where its rows would fill few lanes.
+        _, part, signature = operands[1]
+        right_source = _copied(writer, right_source, part, sorted(part.free, key=lambda axis: signature[axis] in inner))
+        right = matrix(right_source, signature, inner, columns) or right
     views = left, in_panels(writer, right_source, right, left.shape[-2]) or right
     part, home = lowering.part(stage, var), lowering.home_memory(stage, var)
     result, view = as_matrix(home, dot.out, rows, columns, lambda order: Memory.allocate(writer, part, order))
