@@ -26,7 +26,6 @@ nav:
       - configuration.md
       - debugging.md
       - limits.md
-      - limits.md
       - numerics.md
       - linear_algebra.md
       - special_functions.md
@@ -49,6 +48,6 @@ nav:
       - libraries.md
       - backends.md
   - The project:
-      - benchmarks.md
+      - performance.md
       - architecture.md
       - development.md

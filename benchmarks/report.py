@@ -6,6 +6,7 @@ python benchmarks/report.py cpu.json small.json
 """
 
 import json
+import math
 import statistics
 import sys
 from collections import defaultdict
@@ -17,7 +18,7 @@ from run import HERE, Row, ratio
 
 
 def times(value: float) -> str:
-    return f"{value:.1f}x" if value < 9.95 else f"{value:.0f}x"
+    return "none" if math.isnan(value) else f"{value:.1f}x" if value < 9.95 else f"{value:.0f}x"
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
@@ -42,12 +43,16 @@ def draw(groups: dict[str, list[float]]) -> None:
 def main(large: dict[str, Row], small: dict[str, Row]) -> None:
     groups, lines = defaultdict(list), []
     for name, row in large.items():
-        ratios = [ratio(row, "run_s"), ratio(small[name], "run_s"), ratio(row, "first_s"), ratio(row, "peak_mb")]
+        when_small = math.nan if "error" in small[name] else ratio(small[name], "run_s")
+        ratios = [ratio(row, "run_s"), when_small, ratio(row, "first_s"), ratio(row, "peak_mb")]
         groups[name.partition(".")[0]].append(ratios)
         milliseconds = [f"{row[side]['run_s'] * 1e3:.3g}" for side in ("jax", "gradix")]
         lines.append([f"`{name}`", *milliseconds, *map(times, ratios)])
     columns = ["Run", "Run, small size", "First call", "Peak memory"]
-    means = [[group, *(times(statistics.geometric_mean(x)) for x in zip(*rows))] for group, rows in groups.items()]
+    means = [
+        [group, *(times(math.exp(statistics.fmean(map(math.log, x)))) for x in zip(*rows))]
+        for group, rows in groups.items()
+    ]
     print_table(["Group", *columns], means)
     print_table(["Workload", "JAX, ms", "gradix, ms", *columns], lines)
     # An interpreted kernel is no measure of JAX's speed.

@@ -48,14 +48,16 @@ def conjugate_gradient(b, n):
             for j in range(n):
                 q[i, j] = 4.01 * p[i + 1, j + 1] - p[i, j + 1] - p[i + 2, j + 1] - p[i + 1, j] - p[i + 1, j + 2]
                 pq += p[i + 1, j + 1] * q[i, j]
+        alpha = rr / pq
         for i in range(n):
             for j in range(n):
-                x[i, j] += rr / pq * p[i + 1, j + 1]
-                r[i, j] -= rr / pq * q[i, j]
+                x[i, j] += alpha * p[i + 1, j + 1]
+                r[i, j] -= alpha * q[i, j]
                 following += r[i, j] ** 2
+        beta = following / rr
         for i in range(n):
             for j in range(n):
-                p[i + 1, j + 1] = r[i, j] + following / rr * p[i + 1, j + 1]
+                p[i + 1, j + 1] = r[i, j] + beta * p[i + 1, j + 1]
         rr = following
     return x
 
