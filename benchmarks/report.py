@@ -33,7 +33,7 @@ def draw(groups: dict[str, list[float]]) -> None:
         label = f"{group}  {times(means[group])}"
         axes.barh(label, means[group] - 1, left=1, height=0.6, color="#8fb8de")
         axes.plot(groups[group], [label] * len(groups[group]), ".", color="#17324d")
-    axes.set(xscale="log", xlabel="Speed-up over JAX on two CPU cores: geometric mean, and a dot for each workload")
+    axes.set(xscale="log", xlabel="Speed-up over JAX on two CPU cores (a dot is one workload)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right", "left"]].set_visible(False)

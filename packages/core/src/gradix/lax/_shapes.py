@@ -7,8 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._base.source import located
