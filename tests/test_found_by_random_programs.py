@@ -24,3 +24,9 @@ def test_a_branch_for_each_example_may_close_over_a_sharded_array(eight_devices)
     table = gx.device_put(np.arange(8.0), gx.NamedSharding(gx.sharding.Mesh(eight_devices, ("i",)), gx.P("i")))
     chosen = gx.vmap(lambda flag: lax.cond(flag, lambda: table, lambda: -table))(np.array([True, False]))
     np.testing.assert_array_equal(chosen, [np.arange(8), -np.arange(8)])
+
+
+def test_an_empty_window_of_a_sharded_array_has_a_gradient(eight_devices):
+    x = gx.device_put(np.ones((8, 3)), gx.NamedSharding(gx.sharding.Mesh(eight_devices, ("i",)), gx.P("i")))
+    loss = lambda x, row: gnp.sum(x * lax.dynamic_update_slice(x, x[0:0, 2:3], (row, 0)))
+    np.testing.assert_array_equal(gx.jit(gx.grad(loss))(x, 1), np.full((8, 3), 2))

@@ -98,6 +98,8 @@ def _frames(equation: Equation, split: SplitDimensions) -> bool:
 def _placements(equation: Equation) -> list[tuple[Atom, Offsets]] | None:
     """The operands of an equation that only shifts them, and where each begins in the result. Later ones lie on top."""
     inputs, rank = equation.inputs, equation.outputs[0].aval.ndim if equation.outputs else 0
+    if not all(atom.aval.size for atom in inputs) and not isinstance(equation.primitive, shape.Concatenate):
+        return None  # An empty operand has no view.
 
     def along(starts: dict[int, int]) -> Offsets:
         return tuple([starts.get(axis, 0) for axis in range(rank)])
