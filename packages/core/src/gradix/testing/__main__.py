@@ -26,10 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m gradix.testing", description=__doc__)
     parser.add_argument("--seeds", type=seed_range, default="0:1000", metavar="A:B", help="default: %(default)s")
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS), help="default: all")
+    parser.add_argument("--short", action="store_true", help="make programs of a few steps, which are quicker to check")
     parser.add_argument("--show", action="store_true", help="print the programs instead of checking them")
     options = parser.parse_args(arguments)
     if options.show:
-        print("\n".join(generate(seed).script() for seed in options.seeds))
+        print("\n".join(generate(seed, short=options.short).script() for seed in options.seeds))
         return 0
 
     failed = []
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"seed {seed}", end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
         try:
             with config.override("enable_compilation_cache", False):
-                check_seed(seed, options.checks)
+                check_seed(seed, options.checks, short=options.short)
         except ProgramFailure as failure:
             failed.append(seed)
             if not isinstance(failure.__cause__, Disagreement):

@@ -94,7 +94,7 @@ def _kind(error: Exception | None) -> object:
     return type(error), raised_at.filename, raised_at.name
 
 
-def _failure(name: str, program: Program, error: Exception) -> ProgramFailure:
+def _failure(name: str, program: Program, error: Exception, short: bool) -> ProgramFailure:
     check = CHECKS[name]
     small = shrink(program, lambda candidate: _kind(check.error(candidate)) == _kind(error))
     error = check.error(small) or error
@@ -102,16 +102,16 @@ def _failure(name: str, program: Program, error: Exception) -> ProgramFailure:
     failure = ProgramFailure(
         f"Seed {program.seed} fails the check {name}: {summary}\n{type(error).__name__}: {error}\n\n"
         f"{(check.variant(small) or small).script()}\n"
-        f"To run it again: python -m gradix.testing --seeds {program.seed} --checks {name}"
+        f"To run it again: python -m gradix.testing --seeds {program.seed} --checks {name}{' --short' * short}"
     )
     failure.__cause__ = error
     return failure
 
 
-def check_seed(seed: int, names: Collection[str] = CHECKS) -> None:
+def check_seed(seed: int, names: Collection[str] = CHECKS, *, short: bool = False) -> None:
     """Runs the named checks on the program of `seed`, and raises `ProgramFailure` at the first that fails."""
-    program = generate(seed)
+    program = generate(seed, short=short)
     for name in names:
         check = CHECKS[name]
         if check.turn in (None, seed % TURNS) and (error := check.error(program)):
-            raise _failure(name, program, error)
+            raise _failure(name, program, error, short)

@@ -36,8 +36,11 @@ def _dtypes(rng: random.Random, x64: bool, differentiable: bool) -> list[str]:
     return dtypes + rng.choices(integers, k=3) + [rng.choice(["float16", "bfloat16", "float32"])] * 4
 
 
-def generate(seed: int) -> Program:
-    """The program of a seed, which is well conditioned by construction: see `Value`."""
+def generate(seed: int, *, short: bool = False) -> Program:
+    """The program of a seed, which is well conditioned by construction: see `Value`.
+
+    A `short` one draws on the same recipes, sizes and dtypes, but applies only a few in each function.
+    """
     rng = random.Random(seed)
     x64, differentiable = rng.random() < 0.55, rng.random() < 0.65
     sizes, max_elements = _sizes(rng)
@@ -47,13 +50,13 @@ def generate(seed: int) -> Program:
     weights[elementwise.arithmetic] += 10
     max_trips = rng.choice([100, 300, 600] if differentiable else [100, 600, 2500])
     dtypes = _dtypes(rng, x64, differentiable)
-    scope = Scope(Theme(rng, x64, differentiable, dtypes, sizes, max_elements, max_trips, weights))
+    scope = Scope(Theme(rng, x64, differentiable, dtypes, sizes, max_elements, max_trips, weights, short))
 
-    scope.grow(rng.randint(1, 5))
+    scope.grow(rng.randint(0, 1) if short else rng.randint(1, 5))
     if rng.random() < 0.35:
         with contextlib.suppress(Unsuitable):
             control.vmap(scope)
-    scope.grow(rng.randint(3, 9))
+    scope.grow(rng.randint(1, 3) if short else rng.randint(3, 9))
     while not scope.unused():
         scope.grow(1)
     # A value that is both returned and used again must be stored as well as fused.

@@ -54,6 +54,7 @@ class Theme:
     max_elements: int
     max_trips: int
     recipes: dict[Recipe, float]
+    short: bool
     numbers: Iterator[int] = field(default_factory=itertools.count)
     values: dict[int, Value] = field(default_factory=dict)
     inputs: list[Value] = field(default_factory=list)

@@ -36,7 +36,7 @@ def _parameters(inner: Scope, arguments: Sequence[Value], axes: Sequence[int | N
 
 
 def _fill(inner: Scope) -> None:
-    inner.grow(inner.rng.randint(1, 7 - inner.depth))
+    inner.grow(inner.rng.randint(1, 2 if inner.theme.short else 7 - inner.depth))
 
 
 def _results(inner: Scope) -> Values:
