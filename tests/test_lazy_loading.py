@@ -18,7 +18,7 @@ SOURCES = {
     for folder in (Path(__file__).parents[1] / "packages" / name / "src" for name in ("core", "diffeq", "nn"))
     for path in sorted(folder.rglob("*.py"))
 }
-LAZY_PACKAGES = [name for name, path in SOURCES.items() if "lazy_exports(__name__)" in path.read_text("utf-8")]
+LAZY_PACKAGES = [name for name, path in SOURCES.items() if "lazy_exports(__name__" in path.read_text("utf-8")]
 
 PROGRAM = """
 import sys, numpy as np, gradix as gx, gradix.numpy as gnp
@@ -51,7 +51,9 @@ def test_a_package_has_the_names_that_a_type_checker_sees(name):
             exec(compile(ast.Module(statement.body, []), name, "exec"), {}, expected)
     exec(f"from {name} import *", starred)
     assert set(expected) <= set(dir(package))
-    assert all(getattr(package, key) is value is vars(package)[key] for key, value in expected.items())
+    for key, value in expected.items():
+        found = getattr(package, key)
+        assert found is vars(package)[key] and (found is value or found.__wrapped__ is value)
     assert {key for key in expected if not key.startswith("_")} <= set(starred)
     with pytest.raises(AttributeError, match=f"module '{name}' has no attribute 'missing'"):
         package.missing  # noqa: B018

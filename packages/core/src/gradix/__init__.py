@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from gradix import numpy as numpy
 from gradix._base.installation import require_one_version as _require_one_version
 from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix._base.tracebacks import exported as _exported
 from gradix._base.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -113,6 +114,6 @@ if TYPE_CHECKING:
     P = _PartitionSpec
     check_tracer_leaks = checking_leaks
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)
 
 _require_one_version()

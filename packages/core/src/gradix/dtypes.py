@@ -6,6 +6,7 @@ from gradix._base.dtypes import FLOAT0 as _FLOAT0
 from gradix._base.dtypes import TypePromotionError as TypePromotionError
 from gradix._base.dtypes import extended as extended
 from gradix._base.dtypes import prng_key as prng_key
+from gradix._base.tracebacks import export_boundaries as _export_boundaries
 from gradix.numpy._dtypes import canonicalize_dtype as canonicalize_dtype
 from gradix.numpy._dtypes import finfo as finfo
 from gradix.numpy._dtypes import iinfo as iinfo
@@ -14,3 +15,5 @@ from gradix.numpy._dtypes import result_type as result_type
 from gradix.numpy._dtypes import scalar_type_of as scalar_type_of
 
 float0 = _FLOAT0
+
+_export_boundaries(__name__)

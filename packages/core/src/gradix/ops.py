@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gradix._base.source import located
+from gradix._base.tracebacks import export_boundaries
 from gradix._primitives import reference
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Indexing
@@ -52,3 +53,5 @@ segment_sum = _segment_reduction("segment_sum", "add", "sum")
 segment_prod = _segment_reduction("segment_prod", "mul", "product")
 segment_max = _segment_reduction("segment_max", "max", "maximum")
 segment_min = _segment_reduction("segment_min", "min", "minimum")
+
+export_boundaries(__name__)

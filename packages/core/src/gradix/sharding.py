@@ -1,5 +1,6 @@
 """Meshes of devices, and the ways to lay arrays out on them."""
 
+from gradix._base.tracebacks import export_boundaries as _export_boundaries
 from gradix._sharding.constraints import auto_axes as auto_axes
 from gradix._sharding.constraints import explicit_axes as explicit_axes
 from gradix._sharding.constraints import reshard as reshard
@@ -14,3 +15,5 @@ from gradix._sharding.shardings import NamedSharding as NamedSharding
 from gradix._sharding.shardings import PartitionSpec as PartitionSpec
 from gradix._sharding.shardings import Sharding as Sharding
 from gradix._sharding.shardings import SingleDeviceSharding as SingleDeviceSharding
+
+_export_boundaries(__name__)

@@ -13,12 +13,15 @@ _IMPORT = re.compile(r"\n    from (\S+) import [(\s]*(\w+) as (\w+)")
 _ALIAS = re.compile(r"\n    (\w+) = (\w+)(?=\s)")
 
 
-def lazy_exports(package: str) -> Callable[[str], Any]:
+def lazy_exports(
+    package: str, prepare: Callable[[Any, str], Any] = lambda value, package: value
+) -> Callable[[str], Any]:
     """A `__getattr__` for a package that writes its `from module import name as name` under `if TYPE_CHECKING:`.
 
     Editors and type checkers read those lines, and any `alias = name` among them, as they stand. At run time each takes
     effect when its name is first used. `dir` and `import *` see every name. Any public submodule loads too, but
     checkers see it only if it has a line. Assign the result under `else:`, or they take every misspelt name for `Any`.
+    The package shows what `prepare` makes of each value.
     """
     namespace = vars(sys.modules[package])
     source = namespace["__loader__"].get_data(namespace["__file__"]).decode()
@@ -42,7 +45,7 @@ def lazy_exports(package: str) -> Callable[[str], Any]:
             value = importlib.import_module(f"{package}.{original}")
         else:
             value = getattr(importlib.import_module(module), original)
-        return namespace.setdefault(name, value)  # Later uses find it there.
+        return namespace.setdefault(name, prepare(value, package))  # Later uses find it there.
 
     namespace["__dir__"] = names
     return load

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix._base.tracebacks import exported as _exported
 
 if TYPE_CHECKING:
     from gradix._sharding.constraints import with_sharding_constraint as with_sharding_constraint
@@ -204,4 +205,4 @@ if TYPE_CHECKING:
     from gradix.lax._zeta import polygamma as polygamma
     from gradix.lax._zeta import zeta as zeta
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,6 +13,7 @@ from numpy.exceptions import AxisError  # Both a ValueError and an IndexError, a
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._base.source import located
+from gradix._base.tracebacks import warn
 from gradix._ir.evaluate import QUIET
 from gradix._ir.types import Shape
 from gradix._primitives import elementwise, reference
@@ -120,7 +120,7 @@ def as_dtype(name: str, dtype: Any, default: Any = float) -> DType:
     if canonical is not parsed and not (type(dtype) is type and dtype in dtypes.PYTHON_SCALARS):
         fix = "To keep 64 bits, call `gradix.config.update('enable_x64', True)`."
         message = f"The dtype {parsed} requested in {name} is not available, and will be truncated to {canonical}."
-        warnings.warn(located(f"{message} {fix}"), stacklevel=3)
+        warn(f"{message} {fix}")
     return canonical
 
 
@@ -131,8 +131,7 @@ def cast(name: str, value: Any, dtype: DType, weak_type: bool = False) -> Array:
         if aval.dtype is dtype and aval.weak_type == weak_type:
             return value
         if aval.dtype in dtypes.COMPLEX and dtype not in dtypes.COMPLEX and dtype != dtypes.BOOL:
-            message = located(f"{name} discards the imaginary part of {aval}.")
-            warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+            warn(f"{name} discards the imaginary part of {aval}.", np.exceptions.ComplexWarning)
         return elementwise.convert(value, dtype, weak_type)
     if dtype is not dtypes.KEY:
         kind = type(value)

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gradix import lax
 from gradix._base import dtypes
 from gradix._base.pytree import PyTreeDef, tree_flatten, tree_unflatten
 from gradix._base.source import located
@@ -20,16 +21,16 @@ from gradix._primitives.reduction import Reduce
 from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix._transforms.vmap import vmap
-from gradix.lax import _elementwise as lax
 from gradix.lax._arguments import as_axes, as_axis, cast, host_value, static_ints
 from gradix.lax._arguments import operand as as_operand
 from gradix.lax._associative_scan import associative_scan
 from gradix.lax._conv_geometry import padtype_to_pads
+from gradix.lax._elementwise import log_of_sum
 from gradix.lax._shapes import pad
 from gradix.typing import ArrayLike
 
 _UNROLLED_WINDOW = 8  # A window up to this long along an axis is combined slice by slice, which fuses.
-_COMBINERS: dict[Any, str] = {
+_COMBINERS: dict[Any, str] = {  # By the public functions, which are what users pass.
     lax.add: "add",
     lax.mul: "mul",
     lax.min: "min",
@@ -162,4 +163,4 @@ def reduce_window(
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """The logarithm of the running sum of exponentials along an axis, without overflow."""
     x = as_operand("cumlogsumexp", operand)
-    return associative_scan(lax.log_of_sum, x, reverse, as_axis("cumlogsumexp", axis, x.ndim))
+    return associative_scan(log_of_sum, x, reverse, as_axis("cumlogsumexp", axis, x.ndim))

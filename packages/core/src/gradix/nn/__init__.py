@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix._base.tracebacks import exported as _exported
 
 if TYPE_CHECKING:
     from gradix.nn import initializers as initializers
@@ -39,4 +40,4 @@ if TYPE_CHECKING:
     from gradix.scipy._exponential_sums import logsumexp as logsumexp
     from gradix.scipy._exponential_sums import softmax as softmax
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

@@ -13,6 +13,7 @@ from gradix import random
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops
 from gradix._sharding.constraints import auto_axes
@@ -34,6 +35,7 @@ class Initializer(Protocol):
 
 
 def _initializer(make: Callable[[Array, Shape, DType], Array], default: Any) -> Initializer:
+    @boundary
     def init(key: Array, shape: Sequence[int], dtype: Any = default, out_sharding: Any = None) -> Array:
         if out_sharding is not None:
             return auto_axes(init, out_sharding=out_sharding)(key, shape, dtype)
@@ -43,11 +45,13 @@ def _initializer(make: Callable[[Array, Shape, DType], Array], default: Any) -> 
     return init
 
 
+@boundary
 def zeros(key: Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives zeros."""
     return gnp.zeros(shape, dtype, out_sharding=out_sharding)
 
 
+@boundary
 def ones(key: Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives ones."""
     return gnp.ones(shape, dtype, out_sharding=out_sharding)
@@ -111,6 +115,7 @@ _FANS: dict[str, Callable[[float, float], float]] = {
 }
 
 
+@boundary
 def variance_scaling(
     scale: Any,
     mode: str,

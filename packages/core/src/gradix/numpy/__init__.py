@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix._base.tracebacks import exported as _exported
 from gradix.numpy._methods import bind_methods as _bind_methods
 
 if TYPE_CHECKING:
@@ -417,6 +418,6 @@ if TYPE_CHECKING:
     __array_api_version__ = _API_VERSION
     __array_namespace_info__ = _NamespaceInfo
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)
 
 _bind_methods()

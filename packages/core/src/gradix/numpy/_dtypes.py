@@ -11,6 +11,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._tracing.array import Array
 from gradix.lax._arguments import parse_dtype
 from gradix.numpy._conversion import asarray
@@ -22,6 +23,7 @@ class ScalarType(type):
 
     dtype: np.dtype
 
+    @boundary
     def __call__(cls, value: Any) -> Array:
         return asarray(value, cls.dtype)
 

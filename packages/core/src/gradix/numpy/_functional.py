@@ -11,6 +11,7 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._ir.types import ArrayType
 from gradix._jit.jit import fused
 from gradix._primitives import shape as shapes
@@ -62,6 +63,7 @@ def vectorize(
     inputs, outputs = (None, None) if signature is None else _parse_signature(signature)
 
     @functools.wraps(pyfunc)
+    @boundary
     def vectorized(*args: Any, **kwargs: Any) -> Any:
         places = [i for i in range(len(args)) if i not in excluded]
         if inputs is not None and len(inputs) != len(places):

@@ -6,6 +6,7 @@ from typing import Any
 
 from gradix._base.records import dataclass
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary
 from gradix._primitives import shape as shapes
 from gradix._tracing.array import Array
 from gradix.numpy._conversion import asarray
@@ -30,6 +31,7 @@ class Grid:
 
     sparse: bool
 
+    @boundary
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if isinstance(key, slice):
             return _spanned(key)
@@ -49,6 +51,7 @@ class Joiner:
     ndmin: int
     first: int
 
+    @boundary
     def __getitem__(self, key: Any) -> Array:
         items = key if isinstance(key, tuple) else (key,)
         if not isinstance(items[0], str):

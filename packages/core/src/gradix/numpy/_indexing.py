@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._base.tracebacks import boundary, warn
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Gather, Indexing
@@ -58,7 +58,7 @@ def _new_values(x: Array, values: Any, shape: tuple[int, ...]) -> Array:
     given = values if type(values) in dtypes.PYTHON_SCALARS else asarray(values)
     if getattr(given, "dtype", None) is not x.dtype and result_type(x, given) != result_type(x):
         problem = f"An update of {x.aval} with {result_type(given)} values may lose information."
-        warnings.warn(located(f"{problem} Convert them with `.astype(...)`."), FutureWarning, stacklevel=4)
+        warn(f"{problem} Convert them with `.astype(...)`.", FutureWarning)
     update = cast("An update", given, x.dtype, x.weak_type)
     extra = max(update.ndim - len(shape), 0)
     if any(n not in (1, wanted) for n, wanted in zip(update.shape[::-1], shape[::-1] + (1,) * extra)):
@@ -81,6 +81,7 @@ def update_at(x: Array, subscripts: Subscripts, values: Array, combiner: str | N
 
 
 def _updater(name: str, update: Callable[..., Array], doc: str) -> Callable[..., Array]:
+    @boundary
     def method(
         self: IndexedArray,
         values: Any,
@@ -135,6 +136,7 @@ class IndexedArray:
     def __repr__(self) -> str:
         return f"{self.array!r}.at[{self.index!r}]"
 
+    @boundary
     def get(
         self,
         *,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._base.lazy import LazyMethod
 from gradix._base.source import located
-from gradix._base.tracebacks import hide_own_frames
+from gradix._base.tracebacks import boundary, hide_own_frames
 from gradix._jit import dlpack
 from gradix._jit.devices import on_device
 from gradix._jit.sharded_arrays import addressable_shards, committed_sharding, global_shards, sharding_of
@@ -49,19 +50,12 @@ _COMPARISONS = {
     "gt": _logic.greater,
     "ge": _logic.greater_equal,
 }
-# Functions whose first argument is the array, by the module that has them. It loads when one is used.
-_FORWARDED = {
-    "_conversion": "copy",
-    "_floats": "round",
-    "_joining": "repeat",
-    "_math": "clip conj conjugate",
-    "_matrices": "diagonal trace",
-    "_products": "dot",
-    "_reductions": "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
-    "_searching": "choose nonzero searchsorted",
-    "_shapes": "ravel squeeze swapaxes",
-    "_sorting": "argpartition argsort sort",
-}
+# The functions of `gradix.numpy` that are also methods, with the array as their first argument.
+_FORWARDED = (
+    "all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod cumsum diagonal dot max mean "
+    "min nonzero prod ptp ravel repeat round searchsorted sort squeeze std sum swapaxes trace var"
+)
+_CONVERSIONS = ("__array__", "__bool__", "__complex__", "__float__", "__index__", "__int__", "__len__")
 
 
 def _is_operand(name: str, other: Any) -> bool:
@@ -181,27 +175,36 @@ def _on_host(name: str, doc: str) -> Callable[..., Any]:
     return named(method, name, doc)
 
 
-def _forwarded(module: str, name: str) -> LazyMethod:
-    return LazyMethod(Array, name, lambda: getattr(importlib.import_module(f"gradix.numpy.{module}"), name))
-
-
-def bind_methods() -> None:
-    members: dict[str, Any] = {
+def _methods() -> dict[str, Callable[..., Any]]:
+    """Those that need a boundary of their own."""
+    methods: dict[str, Callable[..., Any]] = {
         "__getitem__": _indexing.getitem,
         "__setitem__": _refuse_assignment,
         "__iter__": _iterate,
         "__contains__": _contains,
-        "__neg__": _math.negative,
-        "__pos__": _math.positive,
-        "__abs__": _math.absolute,
-        "__invert__": _logic.invert,
         "__round__": _round,
         "__array_namespace__": _namespace.array_namespace,
         "__dlpack__": dlpack.export,
         "__dlpack_device__": dlpack.exported_device,
+        "addressable_data": lambda self, index: self.addressable_shards[index].data,
+        "flatten": _shapes.ravel,
+        "item": _on_host("item", "One element as a Python number."),
+        "tolist": _on_host("tolist", "The elements as nested lists of Python numbers."),
+        "tobytes": _on_host("tobytes", "The raw bytes of the elements."),
+    }
+    methods |= {method.__name__: method for method in (astype, compress, reshape, take, to_device, transpose, view)}
+    return methods | {name: vars(Array)[name] for name in _CONVERSIONS}
+
+
+def bind_methods() -> None:
+    members: dict[str, Any] = {
+        "__neg__": _math.negative,
+        "__pos__": _math.positive,
+        "__abs__": _math.absolute,
+        "__invert__": _logic.invert,
         "at": property(_indexing.Indexer, doc="`x.at[index].set(y)` and its kin give updated copies."),
-        "T": property(_shapes.transpose),
-        "mT": property(_shapes.matrix_transpose),
+        "T": property(boundary(_shapes.transpose)),
+        "mT": property(boundary(_shapes.matrix_transpose)),
         "real": property(_math.real),
         "imag": property(_math.imag),
         "itemsize": property(operator.attrgetter("dtype.itemsize"), doc="The bytes in one element."),
@@ -209,17 +212,13 @@ def bind_methods() -> None:
         "sharding": property(sharding_of, doc="How the array is laid out over devices."),
         "addressable_shards": property(addressable_shards, doc="The part that each device of this process holds."),
         "global_shards": property(global_shards, doc="The part that each device of any process holds."),
-        "addressable_data": lambda self, index: self.addressable_shards[index].data,
         "is_fully_addressable": property(operator.attrgetter("sharding.is_fully_addressable")),
         "is_fully_replicated": property(operator.attrgetter("sharding.is_fully_replicated")),
         "committed": property(lambda self: committed_sharding(self) is not None),
-        "flatten": _shapes.ravel,
-        "item": _on_host("item", "One element as a Python number."),
-        "tolist": _on_host("tolist", "The elements as nested lists of Python numbers."),
-        "tobytes": _on_host("tobytes", "The raw bytes of the elements."),
     }
-    members |= {method.__name__: method for method in (astype, compress, reshape, take, to_device, transpose, view)}
-    members |= {name: _forwarded(module, name) for module, names in _FORWARDED.items() for name in names.split()}
+    makers = {name: functools.partial(boundary, method) for name, method in _methods().items()}
+    makers |= {name: functools.partial(getattr, sys.modules["gradix.numpy"], name) for name in _FORWARDED.split()}
+    members |= {name: LazyMethod(Array, name, make) for name, make in makers.items()}
     members |= {f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()}
     members |= {f"__r{name}__": _reflected(name, function) for name, function in _ARITHMETIC.items()}
     for name, member in members.items():

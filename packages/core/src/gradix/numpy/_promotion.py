@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from gradix._base import dtypes
 from gradix._base.config import config
 from gradix._base.dtypes import ALL, COMPLEX, INEXACT, NUMBER, NUMBER_OR_BOOL, PYTHON_SCALARS, DType
 from gradix._base.source import located
+from gradix._base.tracebacks import warn
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array, scalar
 from gradix.lax._arguments import operand
@@ -98,10 +98,10 @@ def check_ranks(name: str, arrays: Sequence[Array]) -> None:
         return
     given, setting = " and ".join(str(x.shape) for x in arrays), config.numpy_rank_promotion
     message = f"{name} needs rank promotion for shapes {given}, and numpy_rank_promotion is {setting!r}."
-    message = located(f"{message} Add the missing axes, as in `x[None]`.")
+    message += " Add the missing axes, as in `x[None]`."
     if setting == "raise":
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=4)
+        raise ValueError(located(message))
+    warn(message)
 
 
 def strong(x: Array) -> Array:

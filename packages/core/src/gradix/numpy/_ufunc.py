@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradix._base.source import located
+from gradix._base.tracebacks import hide_own_frames, with_boundaries
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.reduction import Cumulative
@@ -24,6 +25,7 @@ from gradix.numpy._shapes import broadcast_to, moveaxis, ravel
 from gradix.typing import ArrayLike, DTypeLike
 
 
+@with_boundaries
 class ufunc:
     """An elementwise function `func` of `nin` arrays with `nout` results. Its methods run it in a loop."""
 
@@ -40,9 +42,13 @@ class ufunc:
         return self.__name__
 
     def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
-        if out is not None or where is not None:
-            raise NotImplementedError(located(f"{self.__name__} supports neither `out` nor `where`."))
-        return self._function(*args)
+        try:
+            if out is not None or where is not None:
+                raise NotImplementedError(located(f"{self.__name__} supports neither `out` nor `where`."))
+            return self._function(*args)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def _check_binary(self, method: str) -> None:
         if (self.nin, self.nout) != (2, 1):

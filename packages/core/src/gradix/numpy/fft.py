@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import gradix.numpy as gnp
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._base.tracebacks import export_boundaries
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
@@ -24,6 +25,27 @@ from gradix.typing import ArrayLike, DTypeLike
 
 if TYPE_CHECKING:
     from gradix.numpy import _signatures as signatures
+
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
 
 Lengths = Sequence[int] | None
 _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
@@ -146,3 +168,6 @@ def fftshift(x: ArrayLike, axes: Axes = None) -> Array:
 def ifftshift(x: ArrayLike, axes: Axes = None) -> Array:
     """Undoes `fftshift`."""
     return _shifted("ifftshift", operand("ifftshift", x), axes, -1)
+
+
+export_boundaries(__name__)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix._base.tracebacks import exported as _exported
 
 if TYPE_CHECKING:
     from gradix.random._continuous import cauchy as cauchy
@@ -53,4 +54,4 @@ if TYPE_CHECKING:
     from gradix.random._transformed import wald as wald
     from gradix.random._transformed import weibull_min as weibull_min
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

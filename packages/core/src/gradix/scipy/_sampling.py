@@ -12,6 +12,7 @@ from typing import Any
 from gradix import numpy as gnp
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._base.tracebacks import with_boundaries
 from gradix._base.tree_nodes import register_pytree_node_class
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
@@ -100,6 +101,7 @@ def _interpolate(grid: Sequence[Array], values: Array, fill_value: Any, xi: Arra
 
 
 @register_pytree_node_class
+@with_boundaries
 class RegularGridInterpolator:
     """Interpolates `values` on the product of the monotonic axes in `points`, by the method "linear" or "nearest".
 

@@ -11,6 +11,7 @@ import gradix.numpy as gnp
 from gradix import lax
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._base.tracebacks import export_boundaries
 from gradix._jit.jit import fused
 from gradix._primitives import shape
 from gradix._primitives.fft import Fft
@@ -87,3 +88,6 @@ def idctn(
 ) -> Array:
     """The inverse of `dctn`."""
     return _cosine("idctn", x, type, s, axes, norm)
+
+
+export_boundaries(__name__)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gradix.numpy as gnp
 from gradix import lax, tree
 from gradix._base.source import located
+from gradix._base.tracebacks import export_boundaries
 from gradix._tracing.array import Array
 from gradix._transforms.gradients import value_and_grad
 from gradix.numpy._systems import epsilon, inexact
@@ -163,3 +164,6 @@ def minimize(
         raise ValueError(located(f"minimize needs a real vector as `x0`, got {start.aval}."))
     objective = value_and_grad(lambda x: gnp.asarray(fun(x, *args), x.dtype))
     return _bfgs(objective, start, **{**({} if tol is None else {"gtol": tol}), **(options or {})})
+
+
+export_boundaries(__name__)

@@ -1,5 +1,6 @@
 """Special functions."""
 
+from gradix._base.tracebacks import export_boundaries as _export_boundaries
 from gradix.scipy._bessel import bessel_jn as bessel_jn
 from gradix.scipy._bessel import i0 as i0
 from gradix.scipy._bessel import i0e as i0e
@@ -53,3 +54,5 @@ from gradix.scipy._special import ndtri as ndtri
 from gradix.scipy._special import softmax as softmax
 from gradix.scipy._special import xlog1py as xlog1py
 from gradix.scipy._special import xlogy as xlogy
+
+_export_boundaries(__name__)

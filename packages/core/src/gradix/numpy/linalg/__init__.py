@@ -1,5 +1,6 @@
 """Linear algebra with NumPy's names. Matrices are the last two axes, and any others are a batch."""
 
+from gradix._base.tracebacks import export_boundaries as _export_boundaries
 from gradix.numpy.linalg._decompositions import cholesky as cholesky
 from gradix.numpy.linalg._decompositions import eig as eig
 from gradix.numpy.linalg._decompositions import eigh as eigh
@@ -31,3 +32,5 @@ from gradix.numpy.linalg._solvers import pinv as pinv
 from gradix.numpy.linalg._solvers import solve as solve
 from gradix.numpy.linalg._solvers import tensorinv as tensorinv
 from gradix.numpy.linalg._solvers import tensorsolve as tensorsolve
+
+_export_boundaries(__name__)

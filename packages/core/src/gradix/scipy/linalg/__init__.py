@@ -6,6 +6,7 @@
 from typing import TYPE_CHECKING
 
 from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix._base.tracebacks import exported as _exported
 
 if TYPE_CHECKING:
     from gradix.scipy.linalg._bisection import eigh_tridiagonal as eigh_tridiagonal
@@ -49,4 +50,4 @@ if TYPE_CHECKING:
     from gradix.scipy.linalg._special_matrices import pascal as pascal
     from gradix.scipy.linalg._special_matrices import toeplitz as toeplitz
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

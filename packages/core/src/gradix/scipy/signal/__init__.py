@@ -1,5 +1,6 @@
 """Convolution and spectral analysis with SciPy's names."""
 
+from gradix._base.tracebacks import export_boundaries as _export_boundaries
 from gradix.scipy.signal._convolution import convolve as convolve
 from gradix.scipy.signal._convolution import convolve2d as convolve2d
 from gradix.scipy.signal._convolution import correlate as correlate
@@ -10,3 +11,5 @@ from gradix.scipy.signal._spectral import istft as istft
 from gradix.scipy.signal._spectral import stft as stft
 from gradix.scipy.signal._spectral import welch as welch
 from gradix.scipy.signal._trends import detrend as detrend
+
+_export_boundaries(__name__)

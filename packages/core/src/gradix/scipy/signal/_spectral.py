@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import gradix.numpy as gnp
 from gradix import lax
 from gradix._base import dtypes
 from gradix._base.source import located
+from gradix._base.tracebacks import warn
 from gradix._jit.jit import fused
 from gradix._primitives import shape
 from gradix._tracing.array import Array
@@ -69,7 +69,7 @@ def _window(window: Any, nperseg: int | None, available: int | None, dtype: dtyp
         raise ValueError(located(f"`nperseg` must be positive, got {length}."))
     if isinstance(window, (str, tuple)):
         if available is not None and length > available:
-            warnings.warn(located(f"nperseg={length} exceeds the signal, so it becomes {available}."), stacklevel=4)
+            warn(f"nperseg={length} exceeds the signal, so it becomes {available}.")
         return gnp.asarray(_named_window(window, min(length, available or length)), dtypes.real_part(dtype))
     weights = gnp.asarray(window, dtypes.real_part(dtype))
     if weights.ndim != 1 or nperseg not in (None, weights.size) or weights.size > (available or weights.size):
@@ -83,7 +83,7 @@ def _plan(
     if not size:
         raise ValueError(located(f"A spectrum needs a signal that is not empty, got {x.aval}."))
     if onesided and x.dtype in dtypes.COMPLEX:
-        warnings.warn(located("The signal is complex, so its spectrum has both sides."), stacklevel=3)
+        warn("The signal is complex, so its spectrum has both sides.")
     weights = _window(window, nperseg, size, x.dtype)
     return weights, _Segments.of(len(weights), noverlap, nfft, onesided and x.dtype not in dtypes.COMPLEX)
 

@@ -14,6 +14,7 @@ from typing import Any
 import gradix.numpy as gnp
 from gradix import lax, tree
 from gradix._base.source import located
+from gradix._base.tracebacks import export_boundaries
 from gradix._tracing.array import Array
 from gradix.flatten_util import ravel_pytree
 from gradix.lax._arguments import check_choice
@@ -101,3 +102,6 @@ def gmres(
     iterate = functools.partial(_krylov.minimal_residuals, restart=restart, stops_early=solve_method == "incremental")
     x = _solve("gmres", iterate, A, b, x0, M, tol, atol, maxiter)
     return x, gnp.where(gnp.isnan(ravel_pytree(x)[0]).any(), -1, 0)
+
+
+export_boundaries(__name__)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gradix._base.lazy import lazy_exports as _lazy_exports
+from gradix._base.tracebacks import exported as _exported
 
 if TYPE_CHECKING:
     from gradix.scipy.stats import bernoulli as bernoulli
@@ -36,4 +37,4 @@ if TYPE_CHECKING:
     from gradix.scipy.stats._summaries import rankdata as rankdata
     from gradix.scipy.stats._summaries import sem as sem
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

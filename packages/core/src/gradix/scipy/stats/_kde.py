@@ -9,6 +9,7 @@ from gradix import numpy as gnp
 from gradix import random
 from gradix._base.dtypes import COMPLEX
 from gradix._base.source import located
+from gradix._base.tracebacks import with_boundaries
 from gradix._base.tree_nodes import register_pytree_node_class
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
@@ -41,6 +42,7 @@ def _log_mixture(points: Array, centres: Array, weights: Array, covariance: Arra
 
 
 @register_pytree_node_class
+@with_boundaries
 class gaussian_kde:
     """A density estimate with a normal kernel on each column of `dataset`, of shape `[d, n]` or `[n]`. It is a pytree.
 
