@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import field
 
 from gradix._base.dtypes import BOOL, DType
 from gradix._base.records import dataclass
@@ -17,6 +18,9 @@ from gradix.backend import kernel as ir
 from gradix.backend.kernel import Address, Buffer, Constant, Value
 
 _SPLIT_GROWTH = 200  # The operations that it is worth adding to get rid of a loop's guards.
+_SHORTEST_ROW = 8
+_SHORTEST_CUT_ROW = 64  # Where tasks may start within a row, each row has a tail of unknown length.
+_FEWEST_POINTS_IN_ROWS = 1024  # For a loop that runs once.
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,15 @@ class Span:
     size: int
     start: Value
     count: Value
-    multiple: int  # It divides `count`.
+    multiple: int  # It divides `start` and `count`.
+
+
+@dataclass
+class _Seen:
+    """What the body of a `Lanes` turned out to do with its index."""
+
+    cuts: set[int] = field(default_factory=set)  # The positions at which some guard changes.
+    divisors: set[int] = field(default_factory=set)
 
 
 @functools.cache
@@ -45,7 +57,7 @@ class Writer(Builder):
         self.lane: Symbol | None = None  # The index of the enclosing `Lanes`.
         self.sequential: list[tuple[int, Symbol | None]] = []  # The depth and index of each enclosing other loop.
         self.private: set[Buffer] = set()  # The buffers that each lane has its own copy of.
-        self._cuts: set[int] = set()  # The values of `lane` at which some guard changes.
+        self._seen = _Seen()
 
     def allocate(self, dtype: DType, size: int) -> Buffer:
         buffer = super().allocate(dtype, size)
@@ -70,6 +82,8 @@ class Writer(Builder):
             assert term.value is not None
             return term.value
         dividend, divisor = self.value(term.dividend), term.divisor
+        if self.lane is not None and term.dividend == Index.of(self.lane):
+            self._seen.divisors.add(divisor)
         if divisor & (divisor - 1):
             return self.compute("rem" if term.is_remainder else "div", dividend, self.integer(divisor))
         if term.is_remainder:
@@ -94,7 +108,7 @@ class Writer(Builder):
         if index.high < bound or index.low >= bound:
             return self.constant(index.high < bound, BOOL)
         if len(index.terms) == 1 and self.lane is not None and abs(step := index.terms.get(self.lane, 0)) == 1:
-            self._cuts.add(bound - index.constant if step == 1 else index.constant - bound + 1)
+            self._seen.cuts.add(bound - index.constant if step == 1 else index.constant - bound + 1)
         return self.compute("lt", self.value(index + -index.constant), self.integer(bound - index.constant))
 
     def within(self, index: Index, size: int) -> Value:
@@ -140,14 +154,14 @@ class Writer(Builder):
     @contextlib.contextmanager
     def outside(self, depth: int) -> Iterator[None]:
         """Writes into an enclosing block that is not in lanes, ahead of the statements that are still open."""
-        saved = self.scopes, self.known, self.lane, self.sequential, self._cuts
-        self.scopes, self.known, self.lane, self.sequential, self._cuts = self.scopes[: depth + 1], {}, None, [], set()
+        saved = self.scopes, self.known, self.lane, self.sequential, self._seen
+        self.scopes, self.known, self.lane, self.sequential = self.scopes[: depth + 1], {}, None, []
         with self.running(Context(self.context.machine, in_task=True)):
             yield
-        self.scopes, self.known, self.lane, self.sequential, self._cuts = saved
+        self.scopes, self.known, self.lane, self.sequential, self._seen = saved
 
     def whole(self, size: int, start: int = 0) -> Span:
-        return Span(size, self.integer(start), self.integer(size - start), size - start)
+        return Span(size, self.integer(start), self.integer(size - start), math.gcd(size, start))
 
     @staticmethod
     def chunks(size: int, tasks: int, lanes: bool) -> tuple[int, int]:
@@ -184,21 +198,39 @@ class Writer(Builder):
                 with self.repeating(self.depth, symbol):
                     body(Index.of(symbol))
             return
-        self._cuts = set()
+        seen = self._seen = _Seen()
         self._lanes(span, body)
-        if (
-            self._cuts
-            and self.context.repeated
-            and span.multiple == span.size
-            and not self.context.machine.lanes_are_threads
-        ):
-            self._split_at_cuts(span, body)
+        if self.context.machine.lanes_are_threads:
+            return
+        rows = [n for n in seen.divisors if n >= (_SHORTEST_CUT_ROW if span.multiple % n else _SHORTEST_ROW)]
+        if rows and (self.context.repeated or span.size >= _FEWEST_POINTS_IN_ROWS):
+            self.scopes[-1].statements.pop()
+            self._in_rows(span, min(rows), body)
+        elif seen.cuts and self.context.repeated and span.multiple == span.size:
+            self._split_at_cuts(span, seen.cuts, body)
 
-    def _split_at_cuts(self, span: Span, body: Callable[[Index], None]) -> None:
+    def _in_rows(self, span: Span, length: int, body: Callable[[Index], None]) -> None:
+        """Lanes that divide their position by `length` would gather. Along one row at a time, they do not divide."""
+        compute, step, zero = self.compute, self.integer(length), self.integer(0)
+        end, first = compute("add", span.start, span.count), compute("div", span.start, step)
+        count = compute("sub", compute("div", compute("add", end, self.integer(length - 1)), step), first)
+
+        def along(row: Index) -> None:
+            columns = self.whole(length)
+            if span.multiple % length:
+                offset = self.value(row * length)
+                start = compute("max", compute("sub", span.start, offset), zero)
+                stop = compute("min", compute("sub", end, offset), step)
+                columns = Span(length, start, compute("sub", stop, start), 1)
+            self.iterate(columns, lambda column: body(row * length + column), lanes=True)
+
+        self.iterate(Span(-(-span.size // length), first, count, 1), along)
+
+    def _split_at_cuts(self, span: Span, cuts: set[int], body: Callable[[Index], None]) -> None:
         """Gives the longest stretch between cuts its own loop, where guards fold away, unless the code grows much."""
         statements = self.scopes[-1].statements
         whole, pieces = statements.pop(), []
-        low, high = max(itertools.pairwise(sorted({0, span.size, *self._cuts})), key=lambda s: s[1] - s[0])
+        low, high = max(itertools.pairwise(sorted({0, span.size, *cuts})), key=lambda s: s[1] - s[0])
         for start, stop in ((0, low), (low, high), (high, span.size)):
             if stop > start:
                 self._lanes(self.whole(stop, start), body)
