@@ -35,16 +35,6 @@ _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arit
 BOOLEAN_INSTRUCTIONS = {"and": "and", "or": "or", "xor": "xor", "add": "or", "max": "or", "mul": "and", "min": "and"}
 
 
-def identity(combiner: Combiner, dtype: DType) -> Any:
-    """The number that leaves any other unchanged."""
-    if dtype.kind == "b":
-        return int(BOOLEAN_INSTRUCTIONS[combiner] == "and")
-    if dtype.kind == "f":
-        return {"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[combiner]
-    limits = np.iinfo(dtype)
-    return {"mul": 1, "and": -1, "min": limits.max, "max": limits.min}.get(combiner, 0)
-
-
 class Arithmetic:
     """Emits operations whose bools are `i1`."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from gradix.backend import Buffer, Value, Variable
 from gradix_cpu.emit.function import Function, Operand
@@ -28,9 +29,17 @@ class Subroutines:
         ]
 
 
+class Shared(Protocol):
+    """What all the functions of a module have in common."""
+
+    target: Target
+    summaries: Summaries
+    subroutines: Subroutines
+
+
 class Frame(ABC):
-    def __init__(self, target: Target, summaries: Summaries, subroutines: Subroutines) -> None:
-        self.target, self.summaries, self.subroutines = target, summaries, subroutines
+    def __init__(self, shared: Shared) -> None:
+        self.target, self.summaries, self.subroutines = shared.target, shared.summaries, shared.subroutines
         self.function = Function()
         self.values: dict[Value, Operand] = {}
         self.counters: dict[Value, Operand] = {}  # Loop indices in 64 bits, as addresses want them.
@@ -52,7 +61,7 @@ class ArmFrame(Frame):
     """The arm of a branch as a function of its own, with a parameter for whatever it turns out to need."""
 
     def __init__(self, caller: Frame, lookup: Callable[[Value], Operand]) -> None:
-        super().__init__(caller.target, caller.summaries, caller.subroutines)
+        super().__init__(caller)
         self._caller, self._lookup = caller, lookup
         self._parameters: dict[object, tuple[Operand, Operand]] = {}
 

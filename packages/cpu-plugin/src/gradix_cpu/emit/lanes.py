@@ -20,20 +20,20 @@ from gradix.backend import (
     Value,
     Variable,
     While,
+    identity,
 )
 from gradix_cpu.emit.access import Access, Places
-from gradix_cpu.emit.arithmetic import BOOLEAN_INSTRUCTIONS, identity
+from gradix_cpu.emit.arithmetic import BOOLEAN_INSTRUCTIONS
 from gradix_cpu.emit.frame import ArmFrame, Frame
 from gradix_cpu.emit.function import I32, I64, DType, Loop, Operand, constant, constant_vector, memory_type, scalar_type
 from gradix_cpu.emit.masks import Masks
 from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
 from gradix_cpu.emit.store_groups import interleaved_stores
-from gradix_cpu.emit.summary import reports_failure
+from gradix_cpu.emit.summary import STATEMENTS_PER_LOOP, reports_failure
 from gradix_cpu.emit.widths import LanePlan, Stage
 
 _LARGEST_SPECULATED_ARM = 12  # In statements. Running it costs less than testing whether any lane needs it.
 _LARGEST_COPIED_BRANCH = 96
-_LARGEST_UNROLLED_LOOP = 24  # LLVM spends as long on one loop as on so many statements.
 
 
 def emit_lanes(outer: StatementEmitter, loop: Lanes, plan: LanePlan) -> None:
@@ -90,7 +90,7 @@ class LaneEmitter(StatementEmitter):
                 self.frame.poll()
 
         trips = range(start.constant, end.constant, self.width) if None not in (start.constant, end.constant) else None
-        if trips and len(trips) * self.summaries.of_block(loop.body).size <= _LARGEST_UNROLLED_LOOP:
+        if trips and len(trips) * self.summaries.of_block(loop.body).size <= STATEMENTS_PER_LOOP:
             for counter in trips:
                 body(constant(I64, counter))
         else:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
+from functools import partial
 
 from gradix.backend import (
     Block,
-    Buffer,
     Call,
     For,
-    If,
     Kernel,
     Lanes,
     MemoryPlan,
@@ -19,16 +18,17 @@ from gradix.backend import (
     Value,
     While,
     dataclass,
-    inner_blocks,
     plan_memory,
     walk,
 )
 from gradix_cpu import routines, runtime
-from gradix_cpu.emit.frame import Frame, Subroutines
-from gradix_cpu.emit.function import I1, I8, I32, I64, METADATA, POINTER, Operand, Type, scalar_type
+from gradix_cpu.emit.frame import Subroutines
+from gradix_cpu.emit.function import I1, I8, I32, I64, METADATA, POINTER, Operand, scalar_type
 from gradix_cpu.emit.lanes import emit_lanes
+from gradix_cpu.emit.pieces import emit_in_pieces, is_long
 from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
 from gradix_cpu.emit.summary import Summaries, call_work
+from gradix_cpu.emit.table_frame import SCRATCH, TABLE, UNWIND, TableFrame
 from gradix_cpu.emit.widths import LanePlan, plan_lanes
 from gradix_cpu.routines.interface import Routine, RoutineContext
 from gradix_cpu.runtime.signals import OUT_OF_MEMORY
@@ -50,8 +50,7 @@ _PYTHON_DECLARATIONS = (
     "@PyExc_MemoryError = external global ptr",
     '@exhausted = private constant [65 x i8] c"Unable to allocate working memory of %lld bytes or more for jit.\\00"',
 )
-_TABLE, _INDEX, _SCRATCH = Operand(POINTER, "%table"), Operand(I64, "%index"), Operand(POINTER, "%scratch")
-_UNWIND = "unwind"
+_INDEX = Operand(I64, "%index")
 
 
 @dataclass(frozen=True)
@@ -116,89 +115,10 @@ class _ModuleEmitter:
         return self._routines[key]
 
 
-class _Frame(Frame):
-    """A function that finds all that comes from outside in `%table`, an array of 8-byte slots."""
-
-    def __init__(self, module: _ModuleEmitter, memory: MemoryPlan, in_task: bool) -> None:
-        super().__init__(module.target, module.summaries, module.subroutines)
-        self.module, self.memory, self.in_task = module, memory, in_task
-        self.slots: dict[Buffer | Value | Call | None, int] = {}  # None stands for the call record.
-        self.may_unwind = False
-        self.scratch = _SCRATCH
-        self._preamble: list[str] = []
-        self._fetched: dict[object, Operand] = {}
-
-    def emit(self, block: Block, emitter: StatementEmitter, polls_first: bool = False) -> None:
-        """Emits the function's own block. Each loop fetches afresh what it needs, which keeps live ranges short."""
-        if polls_first:
-            self._preamble = self.function.gap()
-            self.poll()
-        fresh, unpolled = True, 0.0
-        for statement in block:
-            is_compound = bool(inner_blocks(statement))
-            if fresh or is_compound:
-                self._preamble, self._fetched = self.function.gap(), {}
-            emitter.statement(statement)
-            fresh = is_compound or isinstance(statement, Call)
-            if isinstance(
-                statement, (If, For, While, Lanes, Parallel)
-            ):  # Loops that are each too short to poll can add up.
-                unpolled += self.summaries.of(statement).work
-                if unpolled > LONGEST_UNPOLLED_WORK:
-                    self.poll()
-                    unpolled = 0
-
-    def _fetch(self, key: object, type: Type, instruction: str) -> Operand:
-        if key not in self._fetched:
-            self._fetched[key] = self.function.emit(type, instruction, self._preamble)
-        return self._fetched[key]
-
-    def _from_table(self, key: Buffer | Value | Call | None, type: Type) -> Operand:
-        slot = self.slots.setdefault(key, len(self.slots))
-        place = self._fetch(slot, POINTER, f"getelementptr i64, ptr %table, i64 {slot}")
-        return self._fetch(key, type, f"load {type}, {place}")
-
-    def outer_value(self, value: Value) -> Operand:
-        return self._from_table(value, scalar_type(value.dtype))
-
-    def pointer(self, buffer: Buffer | Call) -> Operand:
-        if buffer in self.memory.offsets:
-            return self._fetch(buffer, POINTER, f"getelementptr i8, {self.scratch}, i64 {self.memory.offsets[buffer]}")
-        return self._from_table(buffer, POINTER)
-
-    def record(self) -> Operand:
-        """The call record; see `runtime.signals`."""
-        return self._from_table(None, POINTER)
-
-    def poll(self) -> None:
-        f, record = self.function, self.record()
-        place = self._fetch("attention.place", POINTER, f"getelementptr i8, {record}, i64 8")
-        attention = self._fetch("attention", POINTER, f"load ptr, {place}")
-        flag = f.emit(I32, f"load atomic i32, {attention} monotonic, align 4")
-        check, rest = f.label(), f.label()
-        f.branch(f.compare("eq", flag, 0), rest, check, likely=True)
-        f.start(check)
-        status = f.emit(I32, f"call preserve_allcc i32 @gradix_poll({record})")
-        f.branch(f.compare("eq", status, 0), rest, _UNWIND, likely=True)
-        f.start(rest)
-        self.may_unwind = True
-
-    def unwind_on(self, status: Operand) -> None:
-        """Records a status other than zero, and then leaves the function."""
-        f = self.function
-        fail, rest = f.label(), f.label()
-        f.branch(f.compare("eq", status, 0), rest, fail, likely=True)
-        f.start(fail)
-        f.store(status, self.record())
-        f.jump(_UNWIND)
-        f.start(rest)
-        self.may_unwind = True
-
-
-class _EntryFrame(_Frame):
+class _EntryFrame(TableFrame):
     def __init__(self, module: _ModuleEmitter, kernel: Kernel) -> None:
         super().__init__(module, module.memory_plan(kernel.body, in_task=False), in_task=False)
-        self._body = kernel.body
+        self._module, self._body, self.outlines_loops = module, kernel.body, True
         for position, buffer in enumerate(kernel.arguments + kernel.results):
             self.slots.setdefault(buffer, position)
 
@@ -212,13 +132,13 @@ class _EntryFrame(_Frame):
             self.scratch = f.emit(POINTER, f"call ptr @gradix_acquire(i64 {size})")
             f.branch(f.emit(I1, f"icmp eq {self.scratch}, null"), "exhausted", "ready")
             f.start("ready")
-        elif size:
-            self.scratch = f.slot("arena", size)
-        thread = f.emit(POINTER, "call ptr @PyEval_SaveThread()") if self.module.releases_gil else None
+        else:
+            self.scratch = f.slot("arena", size) if size else Operand(POINTER, "poison")
+        thread = f.emit(POINTER, "call ptr @PyEval_SaveThread()") if self._module.releases_gil else None
         opening = f.gap()
-        self.emit(self._body, _PlanEmitter(self))
-        f.jump(_UNWIND)
-        f.start(_UNWIND)
+        _PlanEmitter(self._module, self).function_body(self._body)
+        f.jump(UNWIND)
+        f.start(UNWIND)
         if on_heap:
             f.do(f"call void @gradix_release({self.scratch})")
         if thread:
@@ -245,9 +165,22 @@ class _EntryFrame(_Frame):
 class _PlanEmitter(StatementEmitter):
     """Adds the statements that launch work to those of scalar code."""
 
-    def __init__(self, frame: _Frame) -> None:
+    def __init__(self, module: _ModuleEmitter, frame: TableFrame) -> None:
         super().__init__(frame)
-        self._frame, self._module = frame, frame.module
+        self._module, self._frame = module, frame
+
+    def function_body(self, block: Block, polls_first: bool = False) -> None:
+        if is_long(block, self.summaries):
+            self._frame.refresh()
+            self.block(block)
+        else:
+            self._frame.emit(block, self, polls_first)
+
+    def block(self, block: Block) -> None:
+        if is_long(block, self.summaries):
+            emit_in_pieces(block, self._frame, self, partial(_PlanEmitter, self._module))
+        else:
+            super().block(block)
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -265,17 +198,16 @@ class _PlanEmitter(StatementEmitter):
     def _is_worth_outlining(self, loop: Lanes | For | While) -> bool:
         summary = self.summaries.of(loop)
         return (
-            isinstance(self._frame, _EntryFrame)
+            self._frame.outlines_loops
             and (self._module.is_large or self.summaries.seems_repeated(loop.body))
             and summary.work >= _LEAST_OUTLINED_WORK
             and summary.loops <= _MOST_INLINE_LOOPS
             and not (summary.assigned or summary.read)
         )
 
-    def _define(self, inner: _Frame, block: Block, polls_first: bool = False) -> tuple[str, Operand]:
+    def _define(self, inner: TableFrame, block: Block, polls_first: bool = False) -> tuple[str, Operand]:
         """Emits a function and fills its table. Returns its name and the table."""
-        inner.emit(block, _PlanEmitter(inner), polls_first)
-        inner.function.do(f"br label %{_UNWIND}\n{_UNWIND}:\nret void")
+        _PlanEmitter(self._module, inner).function_body(block, polls_first)
         table = self.f.slot("table", 8 << len(inner.slots).bit_length())
         for key, slot in inner.slots.items():
             if key is None:
@@ -283,20 +215,16 @@ class _PlanEmitter(StatementEmitter):
             else:
                 item = self.scalar(key) if isinstance(key, Value) else self._frame.pointer(key)
             self.f.store(item, self.f.offset(table, I8, 8 * slot))
-        return self._module.subroutines.name("void", (_TABLE, _INDEX, _SCRATCH), inner.function), table
-
-    def _follow(self, inner: _Frame) -> None:
-        if inner.may_unwind:
-            self._frame.unwind_on(self.f.load(I32, self._frame.record()))
+        return inner.finish((TABLE, _INDEX, SCRATCH)), table
 
     def _outline(self, loop: Statement) -> None:
-        inner = _Frame(self._module, MemoryPlan({}, 0), in_task=False)
+        inner = TableFrame(self._module, MemoryPlan({}, 0), in_task=False)
         name, table = self._define(inner, [loop])
         self.f.do(f"call void {name}({table}, i64 poison, ptr poison)")
-        self._follow(inner)
+        self._frame.follow(inner)
 
     def _parallel(self, loop: Parallel) -> None:
-        inner = _Frame(self._module, self._module.memory_plan(loop.body, in_task=True), in_task=True)
+        inner = TableFrame(self._module, self._module.memory_plan(loop.body, in_task=True), in_task=True)
         inner.counters[loop.index] = _INDEX
         inner.values[loop.index] = inner.function.cast("trunc", _INDEX, scalar_type(loop.index.dtype))
         name, table = self._define(inner, loop.body, self.summaries.of(loop).work > LONGEST_UNPOLLED_WORK)

@@ -218,7 +218,8 @@ class StatementEmitter:
         assigned = self.summaries.of(statement).assigned
         loop = Loop(self.f, self.state(assigned))
         self.restore(assigned, loop.values)
-        self.block(statement.test)
+        for step in statement.test:  # Not as a block, whose values would end with it.
+            self.statement(step)
         final = self.state(assigned)
         loop.leave_unless(self.scalar(statement.condition))
         self.block(statement.body)

@@ -11,7 +11,6 @@ from gradix.backend import (
     Block,
     Call,
     Compute,
-    Constant,
     Declare,
     For,
     If,
@@ -26,8 +25,10 @@ from gradix.backend import (
     While,
     dataclass,
     inner_blocks,
+    upper_bound,
 )
 
+STATEMENTS_PER_LOOP = 24  # LLVM spends as long on one loop as on so many statements.
 _TYPICAL_LANES = 8
 _TYPICAL_LANE_COUNT = 4096
 # A product and a sum mostly fuse into one instruction of four cycles.
@@ -59,16 +60,6 @@ class Summary:
         self.read |= other.read
 
 
-def upper_bound(count: Value) -> float:
-    """The most that a loop's count can be, as far as its last operation shows."""
-    if isinstance(count, Constant):
-        return int(count.value)
-    if isinstance(count, Compute) and count.operation in ("min", "select"):
-        bounds = [int(x.value) if isinstance(x, Constant) else math.inf for x in count.operands[-2:]]
-        return min(bounds) if count.operation == "min" else max(bounds)
-    return math.inf
-
-
 def _repeats(statement: Statement) -> float:
     match statement:
         case For():
@@ -98,7 +89,7 @@ class Summaries:
     """Summarises each block and statement of one kernel once."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, Summary] = {}
+        self._blocks: dict[int, tuple[Summary, Block]] = {}  # A block that is kept cannot lose its id to another.
         self._statements: dict[Statement, Summary] = {}
         self._outlines: Counter[tuple[int, int]] = Counter()
 
@@ -117,9 +108,10 @@ class Summaries:
 
     def of_block(self, block: Block) -> Summary:
         if id(block) not in self._blocks:
-            summary = self._blocks[id(block)] = self._summarise(block)
+            summary = self._summarise(block)
+            self._blocks[id(block)] = summary, block
             self._outlines[summary.size, summary.latency] += 1
-        return self._blocks[id(block)]
+        return self._blocks[id(block)][0]
 
     def touches_memory(self, statement: Statement) -> bool:
         """Whether anything in a statement's inner blocks does."""

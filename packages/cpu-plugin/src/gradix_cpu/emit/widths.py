@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from gradix.backend import Constant, If, Lanes, Value, dataclass, walk
+from gradix.backend import Constant, If, Lanes, Value, dataclass, upper_bound, walk
 from gradix_cpu.emit.divergence import Divergence
-from gradix_cpu.emit.summary import Summaries, Summary, reports_failure, upper_bound
+from gradix_cpu.emit.summary import Summaries, Summary, reports_failure
 from gradix_cpu.target import Target
 
 _MAX_LANES = 64  # A mask fits an integer register.
