@@ -11,9 +11,8 @@ from gradix._base.dtypes import DType
 from gradix._base.records import dataclass
 from gradix._compiler.loop_axes import is_large_product
 from gradix._compiler.rewrites import Lookup, Producer
-from gradix._control.divergence import nested_equations
 from gradix._control.scan import Scan
-from gradix._ir.program import Program
+from gradix._ir.program import Program, nested_equations
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise, shape
 from gradix._primitives.attention import AttentionPrimitive, AttentionTangent

@@ -11,7 +11,7 @@ import numpy as np
 from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._control.scan import map_examples
-from gradix._ir.program import NO_EFFECTS, Effects, Program
+from gradix._ir.program import NO_EFFECTS, Effects, Program, nested_equations
 from gradix._ir.types import ArrayType
 from gradix._primitives import shape
 from gradix._tracing.array import Array, ConcreteArray
@@ -19,7 +19,8 @@ from gradix._tracing.core import EAGER, evaluate_on_numpy, running_under, state
 from gradix._tracing.primitive import BatchAxis, LibraryPrimitive, Tangent
 from gradix._transforms.batching import stack_all
 
-VMAP_METHODS = (None, "sequential", "sequential_unrolled", "expand_dims", "broadcast_all", "legacy_vectorized")
+_ONE_BY_ONE = (None, "sequential", "sequential_unrolled")
+VMAP_METHODS = (*_ONE_BY_ONE, "expand_dims", "broadcast_all", "legacy_vectorized")
 
 
 class HostFunction:
@@ -73,23 +74,21 @@ class Callback(LibraryPrimitive):
 
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Any, list[bool]]:
         flags = [True] * len(self.host.result_types)
-        if self.vmap_method in VMAP_METHODS[:3] or not axis.size:
+        if self.vmap_method in _ONE_BY_ONE or not axis.size:
             return map_examples(self, axis, operands, batched), flags
         if self.vmap_method == "broadcast_all":
             operands = stack_all(operands, batched, axis.size)
         elif self.vmap_method == "expand_dims":
             operands = [x if mapped else shape.pad_rank(x, x.ndim + 1) for x, mapped in zip(operands, batched)]
         results = [aval.with_shape((axis.size, *aval.shape)) for aval in self.host.result_types]
-        return replace(self, host=HostFunction(self.host.function, [x.aval for x in operands], results))(
-            *operands
-        ), flags
+        host = HostFunction(self.host.function, [x.aval for x in operands], results)
+        return replace(self, host=host)(*operands), flags
 
 
 def calls_back(program: Program) -> bool:
     """Whether it runs Python, as an exchange between processes does too."""
 
     def search() -> bool:
-        primitives = [equation.primitive for equation in program.equations]
-        return any(isinstance(p, Callback) or any(map(calls_back, p.programs)) for p in primitives)
+        return any(isinstance(equation.primitive, Callback) for equation in nested_equations(program))
 
     return "exchange" in program.effects or program.derived("calls_back", search)

@@ -15,12 +15,11 @@ from gradix._base.dtypes import FLOAT32, INT32
 from gradix._base.records import dataclass
 from gradix._control import while_loop
 from gradix._control.loop import Residuals
-from gradix._control.min_cut import size_in_bytes
 from gradix._control.programs import avals_of, cut, downstream, with_outputs
 from gradix._ir.program import Program, Var
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
-from gradix._primitives.indexing import Gather, Indexing, Scatter
+from gradix._primitives.indexing import ROWS, Gather, Scatter
 from gradix._primitives.shape import Empty
 from gradix._tracing.array import Array, scalar
 from gradix._tracing.staging import replay
@@ -29,7 +28,6 @@ from gradix._transforms.flags import partition
 # Every SIMD lane has its own tape and stack. Neither is initialised, so a short loop touches little of them.
 _TAPE_BYTES, _LONGEST_TAPE = 1 << 22, 512
 _STACK_BYTES, _SHALLOWEST_STACK, _DEEPEST_STACK = 1 << 25, 16, 128
-_ROW = Indexing((0,), (None,))
 
 
 class Capacity(NamedTuple):
@@ -55,8 +53,9 @@ def unwind(
     early, late = _directions(body, len(consts), len(forward))
     residuals = Residuals.of(early, len(early.outputs) - len(forward), len(consts), _LONGEST_TAPE)
     early = with_outputs(early, [*early.outputs[: len(forward)], *residuals.varying])
-    sizes = size_in_bytes(*early.inputs[len(consts) :]), size_in_bytes(*residuals.varying)
-    return _Schedule(early, residuals, late, consts, Capacity.of(*sizes, checkpoints)).run(forward, backward)
+    state_bytes = sum([var.aval.nbytes for var in early.inputs[len(consts) :]])
+    capacity = Capacity.of(state_bytes, sum([var.aval.nbytes for var in residuals.varying]), checkpoints)
+    return _Schedule(early, residuals, late, consts, capacity).run(forward, backward)
 
 
 def _directions(body: Program, const_count: int, forward_count: int) -> tuple[Program, Program]:
@@ -162,9 +161,9 @@ def _blank(rows: int, avals: Sequence[ArrayType]) -> list[Array]:
 
 
 def _read(tables: Sequence[Array], row: Array) -> list[Array]:
-    return [Gather(_ROW)(table, row) for table in tables]
+    return [Gather(ROWS)(table, row) for table in tables]
 
 
 def _write(tables: Sequence[Array], row: Array, values: Sequence[Array]) -> list[Array]:
     """A row beyond the end is dropped."""
-    return [Scatter(_ROW, unique=True)(table, value, row) for table, value in zip(tables, values, strict=True)]
+    return [Scatter(ROWS, unique=True)(table, value, row) for table, value in zip(tables, values, strict=True)]

@@ -13,8 +13,8 @@ import numpy as np
 from gradix._base.dtypes import INT32
 from gradix._base.records import dataclass
 from gradix._control import divergence
-from gradix._control.min_cut import cheapest_residuals, size_in_bytes
-from gradix._control.programs import avals_of, check_signature, cut, either, kept, linear_operands
+from gradix._control.min_cut import cheapest_residuals
+from gradix._control.programs import avals_of, check_signature, cut, either, kept, linear_operands, splitting
 from gradix._ir.evaluate import evaluate_program
 from gradix._ir.program import Atom, Program, Var
 from gradix._ir.prune import drop_inputs, prune
@@ -26,7 +26,7 @@ from gradix._tracing.staging import replay, stage_closed
 from gradix._transforms.batching import batch_program
 from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
 from gradix._transforms.jvp import jvp_program
-from gradix._transforms.split import Defer, HigherOrderPrimitive, Split, split_program
+from gradix._transforms.split import Defer, HigherOrderPrimitive, Split
 from gradix._transforms.transpose import transpose_program
 
 T = TypeVar("T")
@@ -86,12 +86,7 @@ class Cond(HigherOrderPrimitive):
     def split(self, operands: Sequence[Array], unknown: Sequence[bool], defer: Defer) -> list[Array]:
         if unknown[0]:
             return defer(self, operands)
-
-        def split_branch(branch: Program, force: Flags | None) -> tuple[Split, Flags]:
-            parts = split_program(branch, unknown[1:], force)
-            return parts, parts.unknown_outputs
-
-        splits, unknown_outputs = self._alike(split_branch)
+        splits, unknown_outputs = self._alike(lambda branch, force: splitting(branch, unknown[1:], force))
         halves = list(map(_Halves.of, splits))
         slots = list(dict.fromkeys([slot for half in halves for slot in half.slots]))
         known_operands, unknown_operands = partition(operands, unknown)
@@ -101,9 +96,6 @@ class Cond(HigherOrderPrimitive):
             # It gets the known operands themselves, so that no enclosing loop saves a copy. Pruning drops the unread.
             deferred = defer(later, [*known_operands, *known[len(known) - len(slots) :], *unknown_operands])
         return merge(unknown_outputs, known, deferred)
-
-    def transpose(self, cotangent: Sequence[Tangent], *operands: Any) -> Sequence[Tangent]:
-        return self.transpose_into(cotangent, [None] * len(operands), *operands)
 
     def transpose_into(self, cotangents: Sequence[Any], running: Sequence[Tangent], *operands: Any) -> Sequence[Any]:
         linear = linear_operands(operands)
@@ -127,7 +119,7 @@ class _Halves(NamedTuple):
     def of(cls, parts: Split) -> _Halves:
         inputs = set(parts.known.inputs)
         saving, recovery = cheapest_residuals(
-            parts.known, parts.residual_count, lambda var: size_in_bytes(var) * (1 if var in inputs else 2)
+            parts.known, parts.residual_count, lambda var: var.aval.nbytes * (1 if var in inputs else 2)
         )
         slots, counts = {}, collections.Counter[ArrayType]()
         for var in recovery.inputs:

@@ -15,13 +15,13 @@ from gradix._base.dtypes import INT32
 from gradix._control import cond, while_loop
 from gradix._control.programs import avals_of, cut
 from gradix._control.scan import Scan, map_examples
-from gradix._ir.program import Equation, Program
+from gradix._ir.program import Equation, Program, nested_equations
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._primitives.check import Check
 from gradix._primitives.dot import Dot
-from gradix._primitives.indexing import Gather, Indexing
+from gradix._primitives.indexing import ROWS, Gather
 from gradix._primitives.reduction import Reduce
 from gradix._tracing.array import Array
 from gradix._tracing.core import Trace, running_under
@@ -29,6 +29,7 @@ from gradix._tracing.primitive import BatchAxis, Primitive
 from gradix._tracing.staging import replay, stage, stage_closed
 from gradix._transforms.batching import batch_flat, batch_program, stack_all, uses_axis
 from gradix._transforms.call import Call
+from gradix._transforms.custom import gives_references_to_rules
 
 # A shared matrix with this many elements, applied to this many examples, is worth a call of the matrix routine.
 _LARGE_MATRIX, _MANY_EXAMPLES = 64 * 64, 8
@@ -82,15 +83,10 @@ def _go_in_lockstep(programs: Sequence[Program], axis: BatchAxis, batched: Seque
         return True
     if axis.size < _MANY_EXAMPLES or any(program.effects - {"check"} for program in programs):
         return False
+    if any(map(gives_references_to_rules, programs)):  # An idle example must not run a rule that writes to one.
+        return False
     candidates = [batch_program(program, axis, batched)[0] for program in programs if any(_large_products(program))]
     return any(_shares_a_matrix(product) for program in candidates for product in _large_products(program))
-
-
-def nested_equations(program: Program) -> Iterator[Equation]:
-    for equation in program.equations:
-        yield equation
-        for inner in equation.primitive.programs:
-            yield from nested_equations(inner)
 
 
 def _large_products(program: Program) -> Iterator[Equation]:
@@ -114,7 +110,7 @@ def _run_masked(
     # An idle example repeats the work of an active one. Its own values might give NaN, and NaN times its zero
     # cotangent would poison the gradient of every shared operand.
     donor = Reduce("min", (0,))(ops.select(active, shape.Iota((axis.size,), INT32)(), axis.size))
-    row = Gather(Indexing((0,), (None,)))
+    row = Gather(ROWS)
     safe = [_where(active, x, row(ops.stop_gradient(x), donor)) if b else x for x, b in zip(operands, batched)]
     return _run_batched(functools.partial(_call, program), axis, safe, batched)
 
@@ -186,5 +182,5 @@ class _Guard(Trace):
 
 
 def _may_hang(primitive: Primitive) -> bool:
-    nested = [equation.primitive for program in primitive.programs for equation in nested_equations(program)]
+    nested = [equation.primitive for equation in nested_equations(*primitive.programs)]
     return any(isinstance(inner, while_loop.UnboundedLoop) for inner in (primitive, *nested))

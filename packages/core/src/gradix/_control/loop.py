@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any, NamedTuple, Self, TypeVar
 
-from gradix._control.min_cut import cheapest_residuals, size_in_bytes
+from gradix._control.min_cut import cheapest_residuals
 from gradix._control.programs import (
     avals_of,
     check_signature,
@@ -18,6 +18,7 @@ from gradix._control.programs import (
     kept,
     linear_operands,
     negated,
+    splitting,
     with_inputs,
     with_outputs,
 )
@@ -136,10 +137,7 @@ class Loop(HigherOrderPrimitive):
 
     def split_body(self, unknown: Sequence[bool]) -> tuple[Split, Flags]:
         """The two parts of the body, and which of its inputs are unknown on some step."""
-        return self.settle(_splitting, unknown)[:2]
-
-    def transpose(self, cotangent: Sequence[Tangent], *operands: Any) -> Sequence[Tangent]:
-        return self.transpose_into(cotangent, [None] * len(operands), *operands)
+        return self.settle(splitting, unknown)[:2]
 
     def transpose_into(self, cotangents: Sequence[Any], running: Sequence[Tangent], *operands: Any) -> Sequence[Any]:
         """Splits the loop, runs the part that is not linear, and transposes the other."""
@@ -157,11 +155,6 @@ def as_program(primitive: Primitive, operands: Sequence[Any]) -> Program:
 
 def batching(axis: BatchAxis) -> Transformation:
     return lambda program, batched, force: batch_program(program, axis, batched, force)
-
-
-def _splitting(program: Program, unknown: Flags, force: Flags) -> tuple[Split, Flags]:
-    parts = split_program(program, unknown, force)
-    return parts, parts.unknown_outputs
 
 
 def _paired(items: Sequence[T], nonzero: Flags) -> list[T]:
@@ -186,7 +179,7 @@ class Residuals(NamedTuple):
 
         def price(var: Var) -> int:
             # An array that exists is not free, because an enclosing loop may have to save it in turn.
-            return size_in_bytes(var) * (length if var in varies else 1) * (1 if var in existing else 2)
+            return var.aval.nbytes * (length if var in varies else 1) * (1 if var in existing else 2)
 
         _, recovery = cheapest_residuals(step, count, price)
         invariant, varying = partition(recovery.inputs, [var in varies for var in recovery.inputs])

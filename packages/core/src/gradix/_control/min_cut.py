@@ -19,10 +19,6 @@ _SINK = "sink"
 _INDEX_MAPS = (Concatenate, Gather, Pad)
 
 
-def size_in_bytes(*atoms: Atom) -> int:
-    return sum([atom.aval.size * atom.aval.dtype.itemsize for atom in atoms])
-
-
 def cheapest_residuals(known: Program, residual_count: int, price: Callable[[Var], int]) -> tuple[Program, Program]:
     """`known` with the residuals of least total price, and the program from those to the ones that it had.
 

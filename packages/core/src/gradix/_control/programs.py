@@ -12,6 +12,7 @@ from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType
 from gradix._tracing.array import Array
 from gradix._transforms.flags import Flags
+from gradix._transforms.split import Split, split_program
 
 T = TypeVar("T")
 
@@ -43,6 +44,12 @@ def fixed_point(flags: Iterable[bool], step: Callable[[Flags], Iterable[bool]]) 
     while (grown := either(current, step(current))) != current:
         current = grown
     return current
+
+
+def splitting(program: Program, unknown: Sequence[bool], force: Flags | None) -> tuple[Split, Flags]:
+    """`split_program` in the form of the other transformations, which give the flags of the outputs too."""
+    parts = split_program(program, unknown, force)
+    return parts, parts.unknown_outputs
 
 
 def avals_of(values: Iterable[Any]) -> list[ArrayType]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -139,3 +139,12 @@ class Program:
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
+
+
+def nested_equations(*programs: Program) -> Iterator[Equation]:
+    """The equations of programs and of all the programs within them."""
+    for program in programs:
+        for equation in program.equations:
+            yield equation
+            if inner := equation.primitive.programs:
+                yield from nested_equations(*inner)

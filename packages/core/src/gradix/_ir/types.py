@@ -52,6 +52,10 @@ class ArrayType:
                 found = _recent[key] = _living.setdefault((found.shape, dtype, weak_type), found)
         return found
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
     def with_shape(self, shape: Shape) -> ArrayType:
         return ArrayType(shape, self.dtype, self.weak_type)
 

@@ -119,13 +119,12 @@ class Row(Elementwise):
 
     def transpose_unreduced(self, cotangent: Array, *operands: Any) -> list[Tangent]:
         """The transpose before each cotangent is summed over the axes along which its operand was broadcast."""
+        is_quadratic = self is mul and isinstance(operands[0], ArrayType) and isinstance(operands[1], ArrayType)
         parts: list[Tangent] = []
         for x, rule in itertools.zip_longest(operands, self.transpose_rules):
             if not isinstance(x, ArrayType):
                 parts.append(None)
-            elif rule is None or (
-                self is mul and isinstance(operands[0], ArrayType) == isinstance(operands[1], ArrayType)
-            ):
+            elif rule is None or is_quadratic:
                 raise NotImplementedError(located(f"{self.name} is not linear here, so it cannot be transposed."))
             else:
                 parts.append(rule(cotangent, *operands))
@@ -200,6 +199,18 @@ def convert(x: Array, dtype: DType, weak_type: bool = False) -> Array:
 
 def add_tangents(x: Tangent, y: Tangent) -> Tangent:
     return y if x is None else x if y is None else add(x, y)
+
+
+def mean_of_chosen(total: Callable[..., Array], tangents: Sequence[Array], chosen: Sequence[Array]) -> Array:
+    """The tangent of an extreme, whose slope is shared equally by the values that tie for it.
+
+    `total` sums arrays shaped like the tangents. The ties are counted in a wide dtype: bfloat16 stops at 256.
+    """
+    dtype, is_weak = tangents[0].dtype, all(x.weak_type for x in tangents)
+    wide = dtypes.accumulator(dtype)
+    terms = [select(tied, convert(x, wide, is_weak), 0) for x, tied in zip(tangents, chosen, strict=True)]
+    count = total(*[convert(tied, wide, is_weak) for tied in chosen])
+    return convert(div(total(*terms), count), dtype, is_weak)
 
 
 def integer_pow(x: Array, exponent: int) -> Array:

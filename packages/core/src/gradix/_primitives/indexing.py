@@ -47,6 +47,10 @@ class Indexing(NamedTuple):
         windows: dict[int, Any] = dict(zip(self.axes, self.windows, strict=True))
         return self.index_shape(x, indices) + tuple([windows.get(axis, x[axis]) for axis in self.piece_axes(len(x))])
 
+    def picks_one(self, x: Shape, indices: Sequence[Any]) -> bool:
+        """Whether each example of the batch has a single piece, which no other can then overlap."""
+        return math.prod(self.index_shape(x, indices)[self.batch :]) == 1
+
     def limits(self, x: Shape) -> list[int]:
         """The greatest valid value of each index."""
         return [x[axis] - (1 if w is None else w) for axis, w in zip(self.axes, self.windows, strict=True)]
@@ -88,6 +92,9 @@ class Indexing(NamedTuple):
         for other in others:
             inside = ops.bitwise_and(inside, other)
         return shape.reshape(inside, inside.shape + (1,) * len(self.piece_axes(len(x))))
+
+
+ROWS = Indexing((0,), (None,))  # One index array, which picks along the first axis.
 
 
 @dataclass(frozen=True)
@@ -203,26 +210,15 @@ class Scatter(Primitive):
         dx, dpieces = shape.materialise(tangents[:2], primals[:2])
         if self.combiner in (None, "add"):
             return self(dx, dpieces, *indices)
+        if self.combiner == "mul" and tangents[1] is None:
+            return self(dx, pieces, *indices)
         gather, accumulate = Gather(self.indexing), replace(self, combiner="add")
-        if self.combiner == "mul":
-            scaled = self(dx, pieces, *indices) if tangents[1] is None else ops.mul(dx, self._factors(x, primals))
-            return (
-                scaled if tangents[1] is None else accumulate(scaled, ops.mul(dpieces, self._others(primals)), *indices)
-            )
-        # Values that tie for the extreme share its slope equally.
-        kept, won = ops.eq(x, result), ops.eq(pieces, gather(result, *indices))
-        count = accumulate(ops.convert(kept, x.dtype), ops.convert(won, x.dtype), *indices)
-        return ops.div(accumulate(ops.select(kept, dx, 0), ops.select(won, dpieces, 0), *indices), count)
-
-    def _factors(self, x: Array, primals: Sequence[Array]) -> Array:
-        return self(shape.full(x.aval, 1), *primals[1:])
-
-    def _others(self, primals: Sequence[Array]) -> Array:
-        """For each factor of a product, the product of everything else that meets at its place."""
-        x, _, *indices = primals
-        gather = Gather(self.indexing)
-        if self.unique or math.prod(self.indexing.index_shape(x.shape, indices)[self.indexing.batch :]) == 1:
-            return gather(x, *indices)
+        if self.combiner != "mul":
+            chosen = ops.eq(x, result), ops.eq(pieces, gather(result, *indices))
+            return ops.mean_of_chosen(lambda *terms: accumulate(*terms, *indices), [dx, dpieces], chosen)
+        if self.unique or self.indexing.picks_one(x.shape, indices):
+            factors = self(shape.full(x.aval, 1), pieces, *indices)
+            return accumulate(ops.mul(dx, factors), ops.mul(dpieces, gather(x, *indices)), *indices)
         raise NotImplementedError(located("The derivative of a multiplying update needs `unique_indices=True`."))
 
     def transpose(self, cotangent: Array, x: Any, pieces: Any, *indices: Array) -> Sequence[Tangent]:
@@ -242,7 +238,7 @@ class Scatter(Primitive):
     def _landed(self, x: Shape, indices: Sequence[Array]) -> Array:
         """Which elements of the pieces have a part in the result."""
         inside = self.indexing.in_bounds(x, indices)
-        if self.combiner or self.unique or math.prod(self.indexing.index_shape(x, indices)[self.indexing.batch :]) == 1:
+        if self.combiner or self.unique or self.indexing.picks_one(x, indices):
             return inside
         pieces = self.indexing.pieces_shape(x, indices)
         order = shape.reshape(shape.Iota((math.prod(pieces),), dtypes.INT32)(), pieces)

@@ -48,10 +48,8 @@ class Reduce(Primitive):
             return self(dx)
         if self.combiner == "mul":
             return shape.sum_over(elementwise.mul(dx, self._product_of_others(x)), self.over)
-        # Elements that tie for the extreme share its slope equally.
         chosen = elementwise.eq(x, shape.Broadcast(x.shape, self._kept(x.ndim))(result))
-        count = shape.sum_over(elementwise.convert(chosen, x.dtype, x.weak_type), self.over)
-        return elementwise.div(shape.sum_over(elementwise.select(chosen, dx, 0), self.over), count)
+        return elementwise.mean_of_chosen(lambda terms: shape.sum_over(terms, self.over), [dx], [chosen])
 
     def _product_of_others(self, x: Array) -> Array:
         """From running products on either side, with no division, so it is right at zeros."""

@@ -21,15 +21,13 @@ from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
-from gradix._primitives.indexing import Gather, Indexing
+from gradix._primitives.indexing import ROWS, Gather, Indexing
 from gradix._primitives.reduction import Reduce
 from gradix._sharding.exchange import SpreadAxis
 from gradix._sharding.types import with_varying
 from gradix._tracing.array import Array, from_numpy
 from gradix._tracing.primitive import AxisRule, BatchAxis, LinearPrimitive, Tangent
 from gradix._transforms.batching import Collective, named_axes, stack_all
-
-_SUFFIXES = {"add": "sum"}
 
 
 def bound_axes() -> dict[Hashable, int]:
@@ -127,7 +125,7 @@ class AllReduce(OverNamedAxis):
 
     @property
     def name(self) -> str:
-        return "p" + _SUFFIXES.get(self.combiner, self.combiner)
+        return "psum" if self.combiner == "add" else f"p{self.combiner}"
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -146,8 +144,7 @@ class AllReduce(OverNamedAxis):
         total = replace(self, combiner="add")
         if self == total:
             return self(*tangents)
-        chosen = ops.eq(primals[0], result)  # Examples that tie for the extreme share its slope equally.
-        return ops.div(total(ops.select(chosen, tangents[0], 0)), total(ops.convert(chosen, result.dtype)))
+        return ops.mean_of_chosen(total, tangents, [ops.eq(primals[0], result)])
 
     def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:
         if self.combiner != "add":
@@ -167,7 +164,7 @@ class Permute(OverNamedAxis, LinearPrimitive):
 
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:
         sources = from_numpy(np.array([-1 if source is None else source for source in self.sources], np.int32))
-        moved = Gather(Indexing((0,), (None,)))(stacked[0], sources)
+        moved = Gather(ROWS)(stacked[0], sources)
         if None in self.sources:
             moved = ops.select(shape.pad_rank(ops.lt(sources, 0), moved.ndim, at=1), 0, moved)
         return moved, True
@@ -176,7 +173,7 @@ class Permute(OverNamedAxis, LinearPrimitive):
         moved = axis.exchanged(stacked[0], tuple([k if s is None else s for k, s in enumerate(self.sources)]))
         if None in self.sources:
             unfed = from_numpy(np.array([source is None for source in self.sources]))
-            is_unfed = Gather(Indexing((0,), (None,)))(unfed, axis.positions())
+            is_unfed = Gather(ROWS)(unfed, axis.positions())
             moved = ops.select(shape.pad_rank(is_unfed, moved.ndim, at=1), 0, moved)
         return moved, True
 
@@ -269,9 +266,8 @@ class OwnPart(_AlongDimension):
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Array, bool] | None:
         if axis.name == self.axis_name and not batched[0]:
             parts = shape.move_axis(operands[0], self.position, 0)
-            return Gather(Indexing((0,), (None,)))(parts, axis.positions()) if isinstance(
-                axis, SpreadAxis
-            ) else parts, True
+            own = Gather(ROWS)(parts, axis.positions()) if isinstance(axis, SpreadAxis) else parts
+            return own, True
         return super().batch(axis, operands, batched)
 
     def across(self, size: int, *stacked: Array) -> tuple[Array, bool]:

@@ -8,14 +8,14 @@ falls outside it is masked in the end. All that still moves is an array that is 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 from gradix._base.dtypes import INT32
 from gradix._base.records import dataclass
 from gradix._control.cond import Cond
 from gradix._control.loop import Loop
-from gradix._ir.program import Atom, Equation, Literal, Program
+from gradix._ir.program import Atom, Equation, Literal, Program, nested_equations
 from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
@@ -69,7 +69,7 @@ def _from_ahead(x: Array, mesh: BaseMesh, axes: Axes, hops: int) -> Array:
 
 def with_halos(program: Program, split: SplitDimensions) -> Program:
     """The same program if it has no stencil along a dimension that splits some array of that shape."""
-    if not any(_frames(equation, split) for equation in _nested(program)):
+    if not any(_frames(equation, split) for equation in nested_equations(program)):
         return program
 
     def run(*inputs: Array) -> list[Array]:
@@ -78,13 +78,6 @@ def with_halos(program: Program, split: SplitDimensions) -> Program:
         return list(map(scope.read, program.outputs))
 
     return prune(stage_closed(run, program.in_avals))[0]
-
-
-def _nested(program: Program) -> Iterator[Equation]:
-    for equation in program.equations:
-        yield equation
-        for inner in equation.primitive.programs:
-            yield from _nested(inner)
 
 
 def _frames(equation: Equation, split: SplitDimensions) -> bool:

@@ -20,7 +20,7 @@ from gradix._sharding.stacking import stacked_axes
 from gradix._tracing.array import Array
 from gradix._tracing.primitive import BatchAxis
 from gradix._tracing.staging import replay, stage_closed
-from gradix._transforms.batching import batch_flat, stack_copies
+from gradix._transforms.batching import batch_flat, with_stacking
 
 
 def for_process(mesh: Mesh, program: Program, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Program:
@@ -70,9 +70,8 @@ def over_devices(
 def _along(
     function: Callable[..., list[Array]], axis: BatchAxis, inputs: Sequence[bool], outputs: Sequence[bool]
 ) -> Callable[..., list[Array]]:
-    def placed(x: Array, has_axis: bool, needs_axis: bool) -> Array:
-        if has_axis == needs_axis:
-            return x
-        return stack_copies(x, axis.size) if needs_axis else shape.reshape(shape.slice_axis(x, 0, 0, 1), x.shape[1:])
+    def mapped(*stacks: Array) -> list[Array]:
+        results, batched = batch_flat(function, axis, stacks, inputs)
+        return [with_stacking(*result, axis.size) for result in zip(results, batched, outputs, strict=True)]
 
-    return lambda *stacks: list(map(placed, *batch_flat(function, axis, stacks, inputs), outputs))
+    return mapped

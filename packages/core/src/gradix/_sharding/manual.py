@@ -23,7 +23,16 @@ from gradix._sharding.lowering import over_devices
 from gradix._sharding.mesh import Axes, BaseMesh, manual_scope
 from gradix._sharding.reshard import check_not_mapped
 from gradix._sharding.retyping import Retyped, retyped, with_varying_outputs
-from gradix._sharding.shardings import Layout, PartitionSpec, axes_in, local_shape, nested, restricted, whole_shape
+from gradix._sharding.shardings import (
+    Layout,
+    PartitionSpec,
+    axes_in,
+    local_shape,
+    nested,
+    replicated,
+    restricted,
+    whole_shape,
+)
 from gradix._sharding.stacking import factors
 from gradix._sharding.types import layout_in, refined, refined_like
 from gradix._tracing.array import Array, ConcreteArray
@@ -173,7 +182,7 @@ class ShardMap(Retyped):
         region, program, count = self.region, self.for_types(avals_of(operands)).program, len(self.outputs)
         outputs, residuals = cut(program.outputs, count)
         found: dict[Atom, tuple[Array, Layout]] = dict(zip(program.inputs, zip(operands, self.inputs), strict=True))
-        found |= {x: (ConcreteArray(x.aval, x.value), ((),) * x.aval.ndim) for x in residuals if type(x) is Literal}
+        found |= {x: (ConcreteArray(x.aval, x.value), replicated(x.aval.ndim)) for x in residuals if type(x) is Literal}
         # The parts of a computed residual are stacked along a new dimension.
         computed = [x for x in dict.fromkeys(residuals) if x not in found]
         varying = [[a for a in region.axes if a in x.aval.varying or not region.is_checked] for x in computed]

@@ -57,9 +57,9 @@ class _Rules:
 
     def stacked_like(self, x: Array, mapped: ArrayType) -> Array:
         leading, rest = layout_in(mapped)[0], layout_in(x.aval)[1:]
-        return (
-            x if set(leading) & set(axes_in(rest)) else laid_out_like(x, refined(x.aval, mapped.mesh, (leading, *rest)))
-        )
+        if set(leading) & set(axes_in(rest)):
+            return x
+        return laid_out_like(x, refined(x.aval, mapped.mesh, (leading, *rest)))
 
 
 def _states_its_types(primitive: Primitive, operands: Sequence[ArrayType]) -> bool:

@@ -203,10 +203,10 @@ class Part:
 
     def local_indices(self, primitive: Gather | Scatter, x: Array, indices: Sequence[Array]) -> Iterator[Array]:
         for axis, index in zip(primitive.indexing.axes, indices, strict=True):
-            axes = self.layouts[0][axis]
-            yield (
-                ops.sub(index, ops.mul(ops.convert(self.position(axes), index.dtype), x.shape[axis])) if axes else index
-            )
+            if axes := self.layouts[0][axis]:
+                yield ops.sub(index, ops.mul(ops.convert(self.position(axes), index.dtype), x.shape[axis]))
+            else:
+                yield index
 
 
 @functools.singledispatch

@@ -15,7 +15,7 @@ from gradix._ir.types import ArrayType
 from gradix._sharding.collectives import bound_axes
 from gradix._sharding.manual import Region, ShardMap
 from gradix._sharding.mesh import BaseMesh, as_axes, with_known_devices
-from gradix._sharding.shardings import Layout, NamedSharding, PartitionSpec, axes_in, restricted
+from gradix._sharding.shardings import Layout, NamedSharding, PartitionSpec, axes_in, replicated, restricted
 from gradix._sharding.types import layout_in
 from gradix._tracing.array import Array
 from gradix._tracing.cells import Mutable, call_discharged
@@ -118,7 +118,7 @@ def _apply(call: FlatCall, region: Region, specs: Sequence[PartitionSpec | None]
     with region.scope():
         program, captured, updates = stage_stateful(lambda *xs: call(*merge(is_split, whole, xs)), avals, call.info)
     outputs = _result_layouts(call, region, program, out_specs)
-    inputs = [((),) * x.aval.ndim for x in captured] + layouts
+    inputs = [replicated(x.aval.ndim) for x in captured] + layouts
     program, written = discharged(program, updates)
     mapped = ShardMap(program, region, tuple(inputs), (*outputs, *[inputs[position] for position in written]))
     for position, aval in zip(written, program.out_avals[len(outputs) :]):

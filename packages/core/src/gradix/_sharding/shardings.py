@@ -21,6 +21,10 @@ def axes_in(layout: Iterable[Axes]) -> Axes:
     return tuple(chain.from_iterable(layout))
 
 
+def replicated(ndim: int) -> Layout:
+    return ((),) * ndim
+
+
 def restricted(layout: Layout, axes: Iterable[Hashable]) -> Layout:
     """The layout with only these mesh axes."""
     chosen = set(axes)

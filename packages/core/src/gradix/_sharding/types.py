@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gradix._base.dtypes import short_name
 from gradix._ir.types import ArrayType, Shape
 from gradix._sharding.mesh import BaseMesh, get_abstract_mesh
-from gradix._sharding.shardings import Layout, NamedSharding, PartitionSpec, restricted
+from gradix._sharding.shardings import Layout, NamedSharding, PartitionSpec, replicated, restricted
 from gradix._tracing.refinement import REFINED
 
 
@@ -73,7 +73,7 @@ def with_varying(aval: ArrayType, varying: Iterable[Hashable]) -> ArrayType:
 
 
 def layout_in(aval: ArrayType) -> Layout:
-    return aval.layout or ((),) * aval.ndim
+    return aval.layout or replicated(aval.ndim)
 
 
 def varying_in(avals: Iterable[ArrayType]) -> frozenset[Hashable]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
-from gradix._primitives.shape import broadcast_to
+from gradix._primitives.shape import broadcast_to, reshape, slice_axis
 from gradix._tracing.array import Array
 from gradix._tracing.core import Trace, Tracer, state
 from gradix._tracing.primitive import BatchAxis, Primitive
@@ -36,6 +36,7 @@ class BatchTracer(Tracer):
 
 class BatchTrace(Trace):
     __slots__ = ("axis",)
+    maps_examples = True
 
     def __init__(self, axis: BatchAxis, debug_info: DebugInfo | None = None) -> None:
         super().__init__(debug_info)
@@ -72,6 +73,13 @@ def stack_copies(x: Array, size: int) -> Array:
 
 def stack_all(values: Sequence[Array], batched: Sequence[bool], size: int) -> list[Array]:
     return [x if mapped else stack_copies(x, size) for x, mapped in zip(values, batched)]
+
+
+def with_stacking(x: Array, has_axis: bool, needs_axis: bool, size: int) -> Array:
+    """Adds the mapped axis, or drops it from a value that is known to be the same for all the examples."""
+    if has_axis == needs_axis:
+        return x
+    return stack_copies(x, size) if needs_axis else reshape(slice_axis(x, 0, 0, 1), x.shape[1:])
 
 
 def named_axes() -> tuple[BatchAxis, ...]:

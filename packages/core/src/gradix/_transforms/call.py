@@ -21,7 +21,7 @@ from gradix._tracing.staging import replay
 from gradix._transforms.batching import batch_program
 from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
 from gradix._transforms.jvp import jvp_program
-from gradix._transforms.masks import Cotangent, unmasked
+from gradix._transforms.masks import Cotangent
 from gradix._transforms.split import Defer, HigherOrderPrimitive, split_program
 from gradix._transforms.transpose import pack, transpose_with_layouts, unpack
 
@@ -74,9 +74,6 @@ class ProgramCall(HigherOrderPrimitive):
         program, batched_results = batch_program(self.program, axis, batched)
         return self.bind_derived(program, operands), batched_results
 
-    def transpose(self, cotangent: Sequence[Tangent], *operands: Any) -> list[Tangent]:
-        return list(map(unmasked, self.transpose_into(cotangent, [None] * len(operands), *operands)))
-
     def transpose_into(
         self, cotangents: Sequence[Cotangent], running: Sequence[Tangent], *operands: Any
     ) -> list[Cotangent]:
@@ -116,6 +113,26 @@ class Call(ProgramCall):
         if computing.equations:
             values.update(zip(computing.outputs, self.bind_derived(computing, operands), strict=True))
         return [ConcreteArray(a.aval, a.value) if type(a) is Literal else values[a] for a in program.outputs]
+
+
+@dataclass(frozen=True)
+class CallWithRules(ProgramCall):
+    """A program with rules of the user's, which hold for exactly its operands and results.
+
+    So it is never pruned, and a transformation of the program is an ordinary call.
+    """
+
+    label: str
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"label": self.label, "program": self.program}
+
+    def bind_derived(self, program: Program, operands: Sequence[Array]) -> list[Array]:
+        return Call(program, self.label)(*operands)
+
+    def prune(self, used: Sequence[bool], operand_count: int) -> None:
+        return None
 
 
 def _computing(program: Program) -> Program:

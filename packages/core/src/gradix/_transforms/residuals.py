@@ -58,7 +58,7 @@ def cheap_to_recompute(known: Program, residual_count: int) -> set[Equation]:
             (result,), missing = equation.outputs, set(_variables(*equation.inputs)) - at_hand
             if not missing:
                 at_hand.add(result)
-            if len(missing) <= 1 and sum(map(_bytes, missing)) <= _bytes(result):
+            if len(missing) <= 1 and sum([var.aval.nbytes for var in missing]) <= result.aval.nbytes:
                 chosen.add(equation)
     return chosen
 
@@ -85,7 +85,3 @@ def _without_effects(program: Program) -> Program:
 
 def _variables(*atoms: Atom) -> list[Var]:
     return [atom for atom in atoms if type(atom) is Var]
-
-
-def _bytes(var: Var) -> int:
-    return var.aval.size * var.aval.dtype.itemsize

@@ -38,8 +38,10 @@ def _wait(is_done: Callable[[], bool], size: int = 0, limit: float | None = None
         waited = time.monotonic() - start
         if limit is not None and waited > limit:
             raise TimeoutError
-        is_early = waited < _SPIN_SECONDS + size * _SPIN_SECONDS_PER_BYTE
-        os.sched_yield() if is_early else time.sleep(min(waited / 8, _LONGEST_NAP))
+        if waited < _SPIN_SECONDS + size * _SPIN_SECONDS_PER_BYTE:
+            os.sched_yield()
+        else:
+            time.sleep(min(waited / 8, _LONGEST_NAP))
 
 
 class MpiJob(Job):
