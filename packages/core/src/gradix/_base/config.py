@@ -11,7 +11,10 @@ from typing import Any
 
 from gradix._base.records import dataclass
 
-_BOOLEAN_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
+_BOOLEAN_WORDS = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),
+    **dict.fromkeys(("", "0", "false", "f", "no", "n", "off"), False),
+}
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,15 @@ def _checked(name: str, value: Any, source: str) -> Any:
     return choices[choices.index(value)]
 
 
+def _spellings(name: str) -> list[str]:
+    """The names that an option also has with a prefix, in the order in which their variables count."""
+    names = [name, *[synonym for synonym, meant in _SYNONYMS.items() if meant == name]]
+    return [prefix + short for prefix in ("gradix_", "jax_") for short in names]
+
+
 def _initial(name: str) -> Any:
     default = OPTIONS[name].default
-    for variable in (f"GRADIX_{name.upper()}", f"JAX_{name.upper()}"):
+    for variable in map(str.upper, _spellings(name)):
         text = os.environ.get(variable)
         if text is not None:
             value = _BOOLEAN_WORDS.get(text.lower(), text) if isinstance(default, bool) else text
@@ -181,8 +190,8 @@ _process_keys: dict[tuple[Any, ...], tuple[Any, ...]] = {}  # Equal keys are one
 TRACING_OPTIONS = [name for name, option in OPTIONS.items() if option.affects_tracing]
 for _name in OPTIONS:
     setattr(Config, _name, _initial(_name))
-    for _prefix in ("jax_", "gradix_"):
-        setattr(Config, _prefix + _name, property(lambda self, name=_name: getattr(self, name)))  # type: ignore[misc]
+    for _spelling in _spellings(_name):
+        setattr(Config, _spelling, property(lambda self, name=_name: getattr(self, name)))  # type: ignore[misc]
 _refresh_process_key()
 
 config = Config()

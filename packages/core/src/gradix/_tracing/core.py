@@ -27,6 +27,7 @@ class Trace:
 
     __slots__ = ("debug_info", "finished", "parent")
     records_function: ClassVar[bool] = False  # If so, what runs under it runs later, and perhaps many times.
+    maps_examples: ClassVar[bool] = False
 
     def __init__(self, debug_info: DebugInfo | None = None) -> None:
         self.debug_info = debug_info
@@ -49,11 +50,13 @@ _FIXES = {
     "bool": "Choose between results with `gradix.numpy.where`, or between functions with `gradix.lax.cond`.",
     "index": "Shapes and Python indices must be known: make the argument static, or index a gradix array.",
     "array": "Use `gradix.numpy` in place of `numpy` on traced values.",
+    "format": "Print it when the program runs, with `gradix.debug.print`.",
 }
 _NEEDS: dict[str, tuple[str, type[Exception]]] = {
     "bool": ("a Python condition needs True or False", errors.TracerBoolConversionError),
     "index": ("a Python integer is needed", errors.TracerIntegerConversionError),
     "array": ("a NumPy array is needed", errors.TracerArrayConversionError),
+    "format": ("a format specification needs a number", errors.ConcretizationTypeError),
 }
 
 
@@ -97,6 +100,11 @@ class Tracer(Array):
     def __reduce__(self) -> NoReturn:
         problem = f"pickle needs a known value, but this {self.aval} has none: {self.origin()}."
         raise errors.ConcretizationTypeError(located(problem))
+
+    def __format__(self, specification: str) -> str:
+        if specification:
+            self.known_value("format")
+        return str(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}<{self.aval}>"

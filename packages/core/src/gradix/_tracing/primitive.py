@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from gradix._base.records import dataclass
+from gradix._base.source import located
 from gradix._ir.program import Operation
 from gradix._ir.types import ArrayType
 from gradix._tracing.array import Array
@@ -70,15 +71,15 @@ class Primitive(Operation):
 
     def tangent(self, result: Any, primals: Sequence[Array], tangents: Sequence[Tangent]) -> Any:
         """The tangent of `result`, linear in `tangents`."""
-        raise NotImplementedError(f"{self.name} has no derivative.")
+        raise NotImplementedError(located(f"{self.name} has no derivative."))
 
     def transpose(self, cotangent: Any, *operands: Any) -> Sequence[Tangent]:
         """A cotangent for each operand. The linear ones are given as their `ArrayType`; the rest get None."""
-        raise NotImplementedError(f"{self.name} is not linear, so it cannot be transposed.")
+        raise NotImplementedError(located(f"{self.name} is not linear, so it cannot be transposed."))
 
     def with_batch_axis(self, size: int) -> Self:
         """The primitive for operands and results that all have one more axis, in front."""
-        raise NotImplementedError(f"{self.name} cannot be used under vmap.")
+        raise NotImplementedError(located(f"{self.name} cannot be used under vmap."))
 
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Any, Any] | None:
         """The result and whether it is batched, where batched arrays have the mapped axis in front.

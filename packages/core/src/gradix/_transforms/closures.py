@@ -46,24 +46,29 @@ def closure_convert(fun: Callable[..., Any], *example_args: Any) -> tuple[Callab
     return _Converted(program, call.arguments_tree, call.out_tree, len(captured)).__call__, captured
 
 
-def custom_gradient(fun: Callable[..., Any]) -> custom_vjp:
+class custom_gradient(custom_vjp):
     """Decorates a function that returns `(result, pullback)`, where `pullback` maps a cotangent to the arguments'."""
-    check_callable("custom_gradient", fun)
 
-    def evaluate(*args: Any) -> tuple[Any, Any]:
-        return pair(fun(*args), "A function decorated with custom_gradient", "(result, pullback)")
+    def __init__(self, fun: Callable[..., Any]) -> None:
+        check_callable("custom_gradient", fun)
 
-    def forward(*args: Any) -> tuple[Any, Partial]:
-        result, pullback = evaluate(*args)
-        converted, hoisted = closure_convert(pullback, result)
+        def evaluate(*args: Any) -> tuple[Any, Any]:
+            return pair(fun(*args), "A function decorated with custom_gradient", "(result, pullback)")
 
-        def pull_back(hoisted: Sequence[Array], cotangent: Any) -> Any:
-            cotangents = converted(cotangent, *hoisted)
-            alone = len(args) == 1 and tree_structure(cotangents) == tree_structure(args[0])
-            return (cotangents,) if alone else cotangents
+        def forward(*args: Any) -> tuple[Any, Partial]:
+            result, pullback = evaluate(*args)
+            converted, hoisted = closure_convert(pullback, result)
 
-        return result, Partial(pull_back, hoisted)
+            def pull_back(hoisted: Sequence[Array], cotangent: Any) -> Any:
+                cotangents = converted(cotangent, *hoisted)
+                alone = len(args) == 1 and tree_structure(cotangents) == tree_structure(args[0])
+                return (cotangents,) if alone else cotangents
 
-    decorated = custom_vjp(wraps(fun)(lambda *args: evaluate(*args)[0]))
-    decorated.defvjp(forward, lambda pullback, cotangent: pullback(cotangent))
-    return decorated
+            return result, Partial(pull_back, hoisted)
+
+        super().__init__(wraps(fun)(lambda *args: evaluate(*args)[0]))
+        self.defvjp(forward, lambda pullback, cotangent: pullback(cotangent))
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The pullback comes from the function itself, so an argument left at its default needs no cotangent."""
+        return super()._by_position(args, kwargs) if kwargs else args

@@ -17,7 +17,7 @@ from gradix._ir.debug_info import DebugInfo
 from gradix._ir.types import ArrayType
 from gradix._primitives.shape import zeros
 from gradix._tracing import refinement
-from gradix._tracing.array import Array, as_array, is_array_like
+from gradix._tracing.array import Array, as_array, is_array_like, is_float0
 from gradix._tracing.cells import Mutable
 from gradix._tracing.core import state
 from gradix._tracing.staging import refuse_returned_reference
@@ -76,6 +76,9 @@ class FlatCall:
         return f"`{self.info.result_paths[position]}` of `{self.info.function_name}`"
 
     def _convert(self, leaf: Any, what: Callable[[], str]) -> Array:
+        if is_float0(leaf):
+            problem = f"{what()} has the dtype float0, as the derivative of an integer does, and holds no data"
+            raise TypeError(located(f"{self.info.transformation}: {problem}. Put None in its place."))
         if not is_array_like(leaf):
             problem = f"{what()} is of type {type(leaf).__name__}, which is not a valid array type"
             fix = "Use arrays and numbers in registered pytrees, and close over anything else."
@@ -154,12 +157,12 @@ def wraps(function: Callable[..., Any]) -> Callable[[Function], Function]:
 def integers(value: Any, option: str) -> tuple[int, ...]:
     """An option that is one integer or several."""
     try:
-        return tuple(map(operator.index, value if _several(value) else (value,)))
+        return tuple(map(operator.index, value if is_several(value) else (value,)))
     except TypeError:
         raise TypeError(located(f"{option} must be an integer or several, but got {value!r}.")) from None
 
 
-def _several(value: Any) -> bool:
+def is_several(value: Any) -> bool:
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
 
 

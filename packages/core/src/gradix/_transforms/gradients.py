@@ -16,7 +16,7 @@ from gradix._tracing.primitive import BatchAxis, Tangent
 from gradix._transforms.batching import batch_flat, stack_all
 from gradix._transforms.differentiate import linearize_flat, push_forward, refuse_reduce_axes
 from gradix._transforms.flags import presence, present, spread
-from gradix._transforms.functions import FlatCall, check_callable, instantiate, integers, wraps
+from gradix._transforms.functions import FlatCall, check_callable, instantiate, integers, is_several, wraps
 
 Argnums: TypeAlias = int | Sequence[int]
 Requirement: TypeAlias = tuple[frozenset[DType], str, str]  # The dtypes allowed, their name, and the way out.
@@ -36,7 +36,7 @@ class _Differentiation:
     ) -> None:
         check_callable(name, function)
         self.name, self.function, self.has_aux, self.holomorphic = name, function, has_aux, holomorphic
-        self.numbers, self.single = integers(argnums, f"{name}: argnums"), hasattr(argnums, "__index__")
+        self.numbers, self.single = integers(argnums, f"{name}: argnums"), not is_several(argnums)
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any], allowed: Requirement) -> tuple[FlatCall, list[Array]]:
         count = len(args)
@@ -65,11 +65,9 @@ class _Differentiation:
         results, derivative, residuals = linearize_flat(call, primals)
         if call.out_tree.skeleton is not None or results[0].aval.ndim:
             found = call.out_tree if call.out_tree.skeleton else results[0].aval
+            problem = f"Gradient only defined for scalar-output functions, but `{call.info.function_name}`"
             fix = "Sum the result, pass has_aux=True to return more with it, or use `gradix.jacobian`."
-            problem = (
-                f"Gradient only defined for scalar-output functions, but `{call.info.function_name}` gives {found}"
-            )
-            raise TypeError(located(f"{problem}. {fix}"))
+            raise TypeError(located(f"{problem} gives {found}. {fix}"))
         self.require(_REAL, results, "outputs", call.describe_result)
         slopes = derivative.backward(residuals, [scalar(1, results[0].aval.dtype, results[0].aval.weak_type)])
         return results[0], self.like_arguments(call, list(map(instantiate, slopes, derivative.in_avals))), call.aux
