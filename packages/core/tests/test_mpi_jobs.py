@@ -1,7 +1,10 @@
 """Jobs of real MPI processes on this machine: what they compute, and how they end when one of them fails."""
 
+import contextlib
+import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -84,6 +87,35 @@ def test_arguments_without_an_equivalent_are_refused(arguments, error, message):
         gx.distributed.initialize(**arguments)
     assert not gx.distributed.is_initialized()
     gx.distributed.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "refusal"),
+    [
+        ({"coordinator_address": "localhost:1234"}, {}, "no MPI launcher"),
+        ({}, {"JAX_COORDINATOR_ADDRESS": "localhost:1234"}, "no MPI launcher"),
+        ({"coordinator_address": "localhost:1234", "num_processes": 2}, {}, "mpiexec -n 2"),
+        ({}, {"OMPI_COMM_WORLD_SIZE": "4"}, "OMPI_COMM_WORLD_SIZE=4"),
+        ({}, {"SLURM_STEP_NUM_TASKS": "2"}, "SLURM_STEP_NUM_TASKS=2"),
+        ({}, {}, None),
+        ({"coordinator_address": "localhost:1234", "num_processes": 1, "process_id": 0}, {}, None),
+        ({"coordinator_address": "localhost:1234"}, {"PMI_SIZE": "1"}, None),
+        ({"cluster_detection_method": "deactivate"}, {"SLURM_STEP_NUM_TASKS": "2"}, None),
+    ],
+)
+def test_a_process_runs_alone_only_if_that_was_meant(arguments, variables, refusal):
+    with (
+        mock.patch.dict(os.environ, variables, clear=True),
+        mock.patch.multiple(
+            "gradix.distributed._membership",
+            _wait_for_all_processes_to_call_initialize=lambda *_: mock.Mock(index=0, count=1),
+            **dict.fromkeys(["importlib", "join", "atexit"], mock.DEFAULT),
+            _leave=None,
+        ),
+    ):
+        with pytest.raises((ValueError, RuntimeError), match=refusal) if refusal else contextlib.nullcontext():
+            gx.distributed.initialize(**arguments)
+        assert gx.distributed.is_initialized() == (refusal is None)
 
 
 def test_host_values_in_a_process_that_is_alone():

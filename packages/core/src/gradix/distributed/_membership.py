@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _STDERR = 2
 _LAUNCH = "Start the program with `mpiexec -n {} python ...`, which also tells the processes where the others are."
 _DETECTION_METHODS = (None, "mpi4py", "ompi", "slurm", "deactivate")
+_LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")  # Open MPI's, MPICH's and srun's.
 _NO_EQUIVALENT = (
     *("heartbeat_timeout_seconds", "coordinator_bind_address", "slice_index", "partition_index"),
     *("mtls_cert_file", "mtls_key_file", "mtls_ca_file", "mtls_peer_uri_prefix", "verify_secure_credentials"),
@@ -45,9 +46,11 @@ def initialize(
     """Joins the processes that an MPI launcher has started, after which `gradix.devices()` lists the devices of all.
 
     Call it before any computation. The launcher takes the place of a coordinator, so the first three arguments only
-    say what job is expected, and any other is an error. `local_device_ids` picks this process's one GPU, by default
-    by its rank on its host. The timeouts limit the wait for the other processes to start, and to finish.
-    From here on, an uncaught exception in one process ends them all.
+    say what job is expected, and any other is an error. Nothing connects to `coordinator_address`, which by default is
+    `JAX_COORDINATOR_ADDRESS`: it says that there are other processes, unless `num_processes` is 1.
+
+    `local_device_ids` picks this process's one GPU, by default by its rank on its host. The timeouts limit the wait for
+    the other processes to start, and to finish. From here on, an uncaught exception in one process ends them all.
     """
     global _leave
     _refuse_unsupported(cluster_detection_method, others)
@@ -59,7 +62,10 @@ def initialize(
     job = _wait_for_all_processes_to_call_initialize(initialization_timeout, gpu)
     if job.count > 1:
         _abort_on_exceptions(job)
-    _check_expected(job, coordinator_address, num_processes, process_id)
+    _check_expected(job, num_processes, process_id)
+    if job.count == 1 and num_processes is None:
+        address = coordinator_address or os.environ.get("JAX_COORDINATOR_ADDRESS")
+        _check_meant_to_be_alone(address, detects=cluster_detection_method != "deactivate")
     if (job.count > 1 or gpu) and plugins.has_started():
         raise RuntimeError(located("distributed.initialize() must be called before any computation or use of devices."))
     join(job)
@@ -120,14 +126,23 @@ def _wait_for_all_processes_to_call_initialize(seconds: float, gpu: int | None) 
         faulthandler.cancel_dump_traceback_later()
 
 
-def _check_expected(job: MpiJob, address: str | None, count: int | None, index: int | None) -> None:
+def _check_expected(job: MpiJob, count: int | None, index: int | None) -> None:
     if count not in (None, job.count) or index not in (None, job.index):
         problem = (
             f"got num_processes={count!r} and process_id={index!r}, but this is process {job.index} of {job.count}"
         )
         raise ValueError(located(f"distributed.initialize {problem}. {_LAUNCH.format(count or 'N')}"))
-    if address is not None and count is None and job.count == 1:
-        problem = "got a `coordinator_address`, but no launcher has started any other process"
+
+
+def _check_meant_to_be_alone(address: str | None, detects: bool) -> None:
+    """Processes that MPI has not connected would each run the whole program, and nothing would show it."""
+    launcher = next((name for name in _LAUNCHER_SIZES if detects and name in os.environ), None)
+    if launcher is not None and os.environ[launcher] != "1":
+        problem = f"found {launcher}={os.environ[launcher]}, but MPI has not connected this process to any other"
+        fix = "Use the launcher of the MPI that mpi4py loads, or `srun --mpi=...`. To run alone, pass num_processes=1."
+        raise RuntimeError(located(f"distributed.initialize {problem}. {fix}"))
+    if launcher is None and address:
+        problem = f"got the `coordinator_address` {address!r}, but no MPI launcher has started any other process"
         raise ValueError(located(f"distributed.initialize {problem}. {_LAUNCH.format('N')}"))
 
 
