@@ -21,13 +21,13 @@ def operand(rng, shape, dtype, layout):
     return {"reversed": x[::-1, ::-1], "broadcast": np.broadcast_to(x[:1], shape)}.get(layout, x)
 
 
-def check(m, n, k, layouts=("rows", "rows"), dtype=np.float32, accumulate=False, margin=0, **options):
+def check(m, n, k, layouts=("rows", "rows"), dtype=np.float32, margin=0, **options):
     rng = np.random.default_rng(0)
     a, b = operand(rng, (m, k), dtype, layouts[0]), operand(rng, (k, n), dtype, layouts[1])
     whole = rng.integers(-9, 9, (m + 2, n + margin)).astype(dtype)
     expected = whole.copy()
-    expected[1:-1, :n] = a.copy() @ b.copy() + accumulate * whole[1:-1, :n]
-    run("matmul", [a, b], [whole[1:-1, :n]], {"accumulate": accumulate}, **options)
+    expected[1:-1, :n] = a.copy() @ b.copy()
+    run("matmul", [a, b], [whole[1:-1, :n]], **options)
     np.testing.assert_array_equal(whole, expected)
 
 
@@ -38,7 +38,6 @@ def random_case(seed):
         **dict(zip("mnk", rng.choice(sizes, 3).tolist())),
         "layouts": rng.choice(LAYOUTS + LAYOUTS[:4], 2).tolist(),
         "dtype": [np.float32, np.float64][rng.integers(2)],
-        "accumulate": bool(rng.integers(2)),
         "margin": int(rng.choice([0, 3])),
         "may_fork": bool(rng.integers(2)),
         "target": TARGETS[seed % len(TARGETS)],
@@ -53,7 +52,7 @@ def test_random_shapes_strides_and_targets(seed):
 @pytest.mark.parametrize("layouts", [(a, b) for a in ("rows", "columns") for b in ("rows", "columns")], ids=" ".join)
 @pytest.mark.parametrize("shape", [(610, 555, 530), (27, 33, 9001), (700, 1, 900), (1, 700, 900), (3, 7, 70001)])
 def test_products_that_are_blocked_or_shared_out(shape, layouts):
-    check(*shape, layouts, accumulate=layouts[0] == "rows")
+    check(*shape, layouts)
 
 
 @pytest.mark.parametrize("shape", [(300, 200, 700), (20, 20, 20000), (2, 900, 900)])

@@ -77,7 +77,7 @@ class Simplifier(StagingTrace):
         if machine.library and isinstance(primitive, (Dot, LibraryPrimitive)) and self._is_hoisted(primitive, operands):
             return self._hoist(primitive, operands)  # Its form depends on where it runs.
         if machine.lanes_are_threads:
-            result = in_parallel(machine, primitive, operands, repeated=self._is_repeated())
+            result = in_parallel(machine, primitive, operands, repeated=bool(self._enclosing_loops()))
         if result is None and machine.library:
             result = launched(machine.library, primitive, operands, self.producer)
         if result is None and isinstance(primitive, AttentionPrimitive):
@@ -109,16 +109,13 @@ class Simplifier(StagingTrace):
         with running_under(self.parent):
             return self.parent.process(primitive, operands)
 
-    def _is_repeated(self) -> bool:
-        """Whether this is inside a loop, perhaps within a branch."""
-        return self.loop is not None or (isinstance(self.parent, Simplifier) and self.parent._is_repeated())
+    def _enclosing_loops(self) -> list[Scan | While]:
+        outer = self.parent._enclosing_loops() if isinstance(self.parent, Simplifier) else []
+        return outer if self.loop is None else [*outer, self.loop]
 
     def _is_one_example(self) -> bool:
         """Whether this is inside a map, whose examples will fill the vectors."""
-        trace: Any = self
-        while isinstance(trace, Simplifier) and not (isinstance(trace.loop, Scan) and not trace.loop.carry_count):
-            trace = trace.parent
-        return isinstance(trace, Simplifier)
+        return any(isinstance(loop, Scan) and not loop.carry_count for loop in self._enclosing_loops())
 
     def _record(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
         key = primitive, *[self.atom(x) for x in operands]

@@ -8,6 +8,7 @@ convolution has no products of matrices, and works on the windows where they lie
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from gradix.backend import Call
@@ -40,6 +41,11 @@ def generate(call: Call, context: RoutineContext) -> Routine:
     return builder.finish()
 
 
+def _times_kernel(gemm: Gemm, task: Task, rows: Matrix, packed: Value, result: Matrix, pixels: Pixels) -> None:
+    kernel, shape = Matrix(packed, gemm.panel_width, gemm.depth), (pixels.size, gemm.columns, gemm.depth)
+    replace(gemm, is_b_packed=True).multiply(task.function, task.scratch, rows, kernel, result, shape)
+
+
 class _Products(Convolution):
     def conv(self, x: Value, w: Value, y: Value) -> None:
         gemm = Gemm.of(self.builder, self.element, self.pixels, self.outputs, self.windows.patch_size)
@@ -49,7 +55,7 @@ class _Products(Convolution):
             with f.range(0, self.groups) as group:
                 rows = self.by_channel(y).at(pixels.first, group * self.outputs)
                 self.windows.gather(f, x + group * self.windows.channels, patches, pixels)
-                gemm.multiply_packed(f, patches, w + group * packed.row_stride, rows, pixels.size)
+                _times_kernel(gemm, task, patches, w + group * packed.row_stride, rows, pixels)
 
     def conv_input_grad(self, x: Value, w: Value, y: Value) -> None:
         gemm = Gemm.of(self.builder, self.element, self.pixels, self.windows.patch_size, self.outputs)
@@ -58,7 +64,7 @@ class _Products(Convolution):
             f, (x, w, y), patches = task.function, task.captured, self._patches(task, block)
             with f.range(0, self.groups) as group:
                 rows = self.by_channel(y).at(pixels.first, group * self.outputs)
-                gemm.multiply_packed(f, rows, w + group * packed.row_stride, patches, pixels.size)
+                _times_kernel(gemm, task, rows, w + group * packed.row_stride, patches, pixels)
                 self.windows.scatter(f, x + group * self.windows.channels, patches, pixels)
 
     def conv_kernel_grad(self, x: Value, w: Value, y: Value) -> None:

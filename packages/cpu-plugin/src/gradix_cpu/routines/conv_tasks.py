@@ -115,4 +115,4 @@ class Convolution:
         count = math.gcd(size, ENOUGH_TASKS // 2) if slices * size >= MIN_PARALLEL_COPY else 1
         with self.builder.tasks(count, [partials, w]) as task:
             terms, total = (pointer + task.index * (size // count) for pointer in task.captured)
-            sum_rows(self.builder, task.function, Matrix(terms, size), (slices, size // count), total, 0)
+            sum_rows(self.builder, task.function, Matrix(terms, size), (slices, size // count), total)

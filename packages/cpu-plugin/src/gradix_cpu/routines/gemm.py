@@ -88,7 +88,7 @@ def even_block(size: int, limit: int, multiple: int = 1) -> int:
 
 @dataclass(frozen=True)
 class Gemm:
-    """Emits C (+)= A @ B for parts of a product of the given shape.
+    """Emits C = A @ B for parts of a product of the given shape.
 
     A part starts at a multiple of the tile's columns, and ends at one or at the last column.
     """
@@ -99,14 +99,14 @@ class Gemm:
     columns: int
     depth: int
     tile: Tile
-    is_b_packed: bool = False
+    is_b_packed: bool = False  # As a `Matrix`, its strides are then `panel_width` and the depth.
 
     @staticmethod
     def of(builder: RoutineBuilder, element: Type, rows: int, columns: int, depth: int) -> Gemm:
         return Gemm(builder, element, rows, columns, depth, choose_tile(builder.context, element, rows, columns))
 
     def over_panels(self, width: int) -> Gemm:
-        """For a B that comes packed. As a `Matrix`, its strides are `width` and the depth."""
+        """For a B that comes packed in panels of this width."""
         tallest = min(_sum_registers(self.builder.context) // (width // self.lanes) - 1, MAX_TILE_ROWS)
         return replace(self, tile=Tile(even_block(self.rows, tallest), width), is_b_packed=True)
 
@@ -119,13 +119,14 @@ class Gemm:
         return round_up(self.tile.columns, self.lanes)
 
     def multiply(
-        self, f: Function, scratch: Scratch, a: Matrix, b: Matrix, c: Matrix, shape: tuple[Index, ...], add: Index
+        self, f: Function, scratch: Scratch, a: Matrix, b: Matrix, c: Matrix, shape: tuple[Index, ...]
     ) -> None:
-        """A part whose `shape` is (rows, columns, depth). `add` is non-zero to accumulate."""
+        """A part whose `shape` is (rows, columns, depth)."""
         rows, columns, depth = shape
         packs_b = not self.is_b_packed and self._should_pack_b(b)
         streams_b = not packs_b and self.rows <= 2 * self.tile.rows and self._is_far_apart(b.row_stride, L2_BLOCK_BYTES)
-        block_columns, block_depth = self._cache_block(columns, STREAMED_DEPTH if streams_b else BLOCK_DEPTH)
+        max_depth = 2 * BLOCK_DEPTH if self.is_b_packed else STREAMED_DEPTH if streams_b else BLOCK_DEPTH
+        block_columns, block_depth = self._cache_block(columns, max_depth)
         with f.range(0, columns, block_columns, nonempty=True) as j, f.range(0, depth, block_depth, nonempty=True) as p:
             block = rows, f.piece(j, block_columns, columns), f.piece(p, block_depth, depth)
             if packs_b:
@@ -138,17 +139,9 @@ class Gemm:
                 right = self.b_in_place(b.at(p, j))
             if self._should_pack_a(a):
                 room = scratch.take(self.element, PACKED_STRIPS * self.tile.rows * block_depth)
-                self._sweep_packing_a(f, room, a.at(0, p), right, c.at(0, j), block, add + p)
+                self._sweep_packing_a(f, room, a.at(0, p), right, c.at(0, j), block, p)
             else:
-                self.sweep(f, self.a_in_place(a.at(0, p)), right, c.at(0, j), block, add + p)
-
-    def multiply_packed(self, f: Function, a: Matrix, b: Value, c: Matrix, rows: Index) -> None:
-        """Sets `rows` rows of C, where all of B has been through `pack_b`."""
-        block_columns, block_depth = self._cache_block(self.columns, 2 * BLOCK_DEPTH)
-        with f.range(0, self.columns, block_columns) as j, f.range(0, self.depth, block_depth) as p:
-            block = rows, f.piece(j, block_columns, self.columns), f.piece(p, block_depth, self.depth)
-            right = self.packed_b(b + (j * self.depth + p * self.panel_width), self.depth)
-            self.sweep(f, self.a_in_place(a.at(0, p)), right, c.at(0, j), block, p)
+                self.sweep(f, self.a_in_place(a.at(0, p)), right, c.at(0, j), block, p)
 
     def _cache_block(self, columns: Index, max_depth: int) -> tuple[int, int]:
         """The columns and depth of a block of B."""
@@ -157,7 +150,7 @@ class Gemm:
         return even_block(columns if isinstance(columns, int) else self.columns, limit, self.tile.columns), depth
 
     def sweep(self, f: Function, a: Panels, b: Panels, c: Matrix, shape: tuple[Index, ...], add: Index) -> None:
-        """One block, with no copies: whole panels of B, then the narrow last one."""
+        """One block, with no copies: whole panels of B, then the narrow last one. Unless `add` is 0, it adds to C."""
         rows, columns, depth = shape
         f.poll()
         for tile, first, count in self._column_parts(f, columns, self.columns % self.tile.columns):
@@ -233,12 +226,12 @@ class InnerProducts(Gemm):
         return InnerProducts(builder, element, rows, columns, depth, tile)
 
     def multiply(
-        self, f: Function, scratch: Scratch, a: Matrix, b: Matrix, c: Matrix, shape: tuple[Index, ...], add: Index
+        self, f: Function, scratch: Scratch, a: Matrix, b: Matrix, c: Matrix, shape: tuple[Index, ...]
     ) -> None:
         rows, columns, depth = shape
         for tile, first, count in self._column_parts(f, columns, narrow=1):
             f.call(
                 inner_product_kernel(self.builder, self.element, tile),
                 *(a.pointer, a.row_stride, b.at(0, first).pointer, b.column_stride),
-                *(c.pointer + first, c.row_stride, rows, count, depth, add),
+                *(c.pointer + first, c.row_stride, rows, count, depth),
             )

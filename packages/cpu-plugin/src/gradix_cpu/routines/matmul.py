@@ -24,17 +24,15 @@ THIN = 4
 
 
 def generate(call: Call, context: RoutineContext) -> Routine:
-    """C = A @ B, or C += A @ B if the parameter `accumulate` is true."""
     views = (*call.operands, *call.results)
     element = Type.of(views[2].buffer.dtype)
     builder = RoutineBuilder(context, [element] * 3)
     a, c = _matrix(builder.arguments[0], views[0]), _matrix(builder.arguments[2], views[2])
     (rows, depth), columns = views[0].shape, views[2].shape[1]
-    accumulate = int(bool(call.parameters.get("accumulate")))
     if len(views[1].shape) == 3:
         width = views[1].shape[2]
         gemm = Gemm.of(builder, element, rows, columns, depth).over_panels(width)
-        _split_result(gemm, a, Matrix(builder.arguments[1], width, depth), c, accumulate)
+        _split_result(gemm, a, Matrix(builder.arguments[1], width, depth), c)
         return builder.finish()
     b = _matrix(builder.arguments[1], views[1])
     if columns == 1 and a.row_stride == c.row_stride == 1:
@@ -46,9 +44,9 @@ def generate(call: Call, context: RoutineContext) -> Routine:
     gemm = (InnerProducts if is_thin else Gemm).of(builder, element, rows, columns, depth)
     slices = _depth_slices(gemm)
     if slices > 1:
-        _split_depth(gemm, a, b, c, slices, accumulate)
+        _split_depth(gemm, a, b, c, slices)
     else:
-        _split_result(gemm, a, b, c, accumulate)
+        _split_result(gemm, a, b, c)
     return builder.finish()
 
 
@@ -64,7 +62,7 @@ def task_budget(gemm: Gemm) -> int:
     return min(max(work // MIN_TASK_WORK, 1), MAX_TASKS)
 
 
-def _split_result(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix, accumulate: int) -> None:
+def _split_result(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix) -> None:
     height, width = _task_block(gemm) if gemm.builder.context.may_fork else (gemm.rows, gemm.columns)
     down, across = ceil_div(gemm.rows, height), ceil_div(gemm.columns, width)
     with gemm.builder.tasks(down * across, [a.pointer, b.pointer, c.pointer]) as task:
@@ -73,7 +71,7 @@ def _split_result(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix, accumulate: int) 
         i = task.index // across * height if down > 1 else 0
         j = task.index % across * width
         shape = f.piece(i, height, gemm.rows), f.piece(j, width, gemm.columns), gemm.depth
-        gemm.multiply(f, task.scratch, a.at(i, 0), b.at(0, j), c.at(i, j), shape, accumulate)
+        gemm.multiply(f, task.scratch, a.at(i, 0), b.at(0, j), c.at(i, j), shape)
 
 
 def _task_block(gemm: Gemm) -> tuple[int, int]:
@@ -102,7 +100,7 @@ def _depth_slices(gemm: Gemm) -> int:
     return 1 << max(slices.bit_length() - 1, 0)
 
 
-def _split_depth(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix, slices: int, accumulate: int) -> None:
+def _split_depth(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix, slices: int) -> None:
     builder, size = gemm.builder, gemm.rows * gemm.columns
     length = gemm.depth // slices
     partials = builder.scratch.take(gemm.element, slices * size)
@@ -112,19 +110,16 @@ def _split_depth(gemm: Gemm, a: Matrix, b: Matrix, c: Matrix, slices: int, accum
         partial = Matrix(task.captured[2] + task.index * size, gemm.columns)
         start = task.index * length
         depth = f.select(f.compare("eq", task.index, slices - 1), length + gemm.depth % slices, length)
-        gemm.multiply(f, task.scratch, a.at(0, start), b.at(start, 0), partial, (gemm.rows, gemm.columns, depth), 0)
+        gemm.multiply(f, task.scratch, a.at(0, start), b.at(start, 0), partial, (gemm.rows, gemm.columns, depth))
     with builder.entry.range(0, gemm.rows) as i:
         terms = Matrix(partials + i * gemm.columns, size)
-        sum_rows(builder, builder.entry, terms, (slices, gemm.columns), c.at(i, 0).pointer, accumulate)
+        sum_rows(builder, builder.entry, terms, (slices, gemm.columns), c.at(i, 0).pointer)
 
 
-def sum_rows(
-    builder: RoutineBuilder, f: Function, terms: Matrix, shape: tuple[int, int], total: Value, accumulate: int
-) -> None:
+def sum_rows(builder: RoutineBuilder, f: Function, terms: Matrix, shape: tuple[int, int], total: Value) -> None:
     """Adds up the rows of `terms`, in order, into `total`."""
     element, (rows, columns) = total.type.element, shape
     for column, lanes in f.vectors(columns, 4 * builder.lanes(element)):
-        first = f.load(total + column, lanes) if accumulate else f.zero(element.vector(lanes))
-        with f.loop(0, rows, 1, [first]) as loop:
+        with f.loop(0, rows, 1, [f.zero(element.vector(lanes))]) as loop:
             loop.carried = [loop.carried[0] + f.load(terms.at(loop.index, column).pointer, lanes)]
         f.store(total + column, loop.carried[0])

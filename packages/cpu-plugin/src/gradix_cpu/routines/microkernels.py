@@ -64,24 +64,23 @@ def _emit_outer_products(f: Function, tile: Tile, vector: Type, lanes: int) -> N
 
 
 def inner_product_kernel(builder: RoutineBuilder, element: Type, tile: Tile) -> str:
-    """C (+)= A @ B, with vectors along the summed axis, which is contiguous in both. The arguments are:
+    """C = A @ B, with vectors along the summed axis, which is contiguous in both. The arguments are:
 
     a, a_row, b, b_column, c, c_row: pointers and strides
     rows, columns, depth: all positive; columns is a multiple of tile.columns and depth at least one vector
-    accumulate: whether to add to C
 
     `tile.columns` is a power of two and at most one vector.
     """
     pointer, lanes = PointerTo(element), builder.lanes(element)
     return builder.share(
         f"dots.{element}.{tile.rows}x{tile.columns}",
-        [pointer, I64, pointer, I64, pointer, I64, I64, I64, I64, I64],
+        [pointer, I64, pointer, I64, pointer, I64, I64, I64, I64],
         partial(_emit_inner_products, tile=tile, vector=element.vector(lanes), lanes=lanes),
     )
 
 
 def _emit_inner_products(f: Function, tile: Tile, vector: Type, lanes: int) -> None:
-    a, a_row, b, b_column, c, c_row, rows, columns, depth, accumulate = f.parameters
+    a, a_row, b, b_column, c, c_row, rows, columns, depth = f.parameters
     # The first vector is cut short, so that whole ones cover the rest.
     first = (depth - 1) % lanes + 1
     wanted = f.compare("slt", f.iota(I64, lanes), f.splat(f.value(first), lanes))
@@ -95,10 +94,8 @@ def _emit_inner_products(f: Function, tile: Tile, vector: Type, lanes: int) -> N
             with f.loop(first, depth, lanes, sums) as steps:
                 lefts, rights = ([f.load(line + steps.index, lanes) for line in lines] for lines in (a_rows, b_columns))
                 steps.carried = [f.multiply_add(x, y, steps.carried.pop(0)) for x in lefts for y in rights]
-            totals = [
-                _sum_each(f, steps.carried[start : start + tile.columns]) for start in range(0, len(sums), tile.columns)
-            ]
-            _write(f, [c + (row * c_row + j) for row in tile_rows], totals, accumulate)
+            for row, start in zip(tile_rows, range(0, len(sums), tile.columns), strict=True):
+                f.store(c + (row * c_row + j), _sum_each(f, steps.carried[start : start + tile.columns]))
 
 
 def _sum_each(f: Function, vectors: list[Value]) -> Value:
