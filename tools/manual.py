@@ -69,7 +69,7 @@ def entry(name: str, value: Any) -> Iterator[str]:
         for attribute in vars(value):
             member = inspect.getattr_static(value, attribute)
             if not attribute.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
-                member = getattr(member, "__func__", member)
+                member = member if isinstance(member, property) else getattr(value, attribute)  # It may load only now.
                 yield from (signature(f"{name}.{attribute}", member) or f"`{name}.{attribute}`", prose(member))
 
 
