@@ -39,7 +39,7 @@ def operands(name: str, *values: Any) -> list[Array]:
     return [cast(name, v, dtypes.canonicalize(dtype), True) if type(v) is kind else operand(name, v) for v in values]
 
 
-def _unary(name: str, apply: Callable[[Array], Array], doc: str) -> Callable[[ArrayLike], Array]:
+def _unary(name: str, apply: Callable[[Array], Array], doc: str) -> signatures.Unary:
     def function(x: ArrayLike) -> Array:
         return apply(operand(name, x))
 
@@ -55,7 +55,7 @@ def _approximate(name: str, apply: Callable[[Array], Array], doc: str) -> signat
     return named(function, name, doc)
 
 
-def _binary(name: str, apply: Callable[[Array, Array], Array], doc: str) -> Callable[[ArrayLike, ArrayLike], Array]:
+def _binary(name: str, apply: Callable[[Array, Array], Array], doc: str) -> signatures.Binary:
     def function(x: ArrayLike, y: ArrayLike) -> Array:
         return apply(*operands(name, x, y))
 

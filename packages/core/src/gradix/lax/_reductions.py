@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gradix._base import dtypes
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gradix.lax import _signatures as signatures
 
 
-def _reduction(name: str, combiner: str, what: str) -> Callable[[ArrayLike, Sequence[int]], Array]:
+def _reduction(name: str, combiner: str, what: str) -> signatures.Reduction:
     def function(operand: ArrayLike, axes: Sequence[int]) -> Array:
         x = as_operand(name, operand)
         over = tuple(sorted(as_axes(name, axes, x.ndim)))
@@ -40,7 +40,7 @@ def _running(name: str, combiner: str, what: str) -> signatures.Running:
     return named(function, name, f"The running {what} along an axis, from its end if `reverse` is set.")
 
 
-def _position_of(name: str, combiner: str, what: str) -> Callable[[ArrayLike, int, DTypeLike], Array]:
+def _position_of(name: str, combiner: str, what: str) -> signatures.Position:
     @fused_when_hot
     def function(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
         x, dtype = as_operand(name, operand), as_dtype(name, index_dtype)
