@@ -91,3 +91,75 @@ def test_a_zero_times_a_negative_logarithm_is_plus_zero():
 
 def test_polyval_of_integers_is_exact():
     np.testing.assert_array_equal(gnp.polyval(np.int32([1, 0, 1]), 4097), np.int32(4097**2 + 1), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "call"),
+    [
+        (TypeError, "integer for the axis of argmax, got 1.5", lambda: gnp.argmax(X, 1.5)),
+        (TypeError, "integer for the `n` of diag_indices", lambda: gnp.diag_indices(1.5)),
+        (TypeError, "integer for `ndmin`", lambda: gnp.array(X, ndmin=1.5)),
+        (TypeError, "integer for the `rank`", lambda: lax.broadcast_to_rank(X, 2.5)),
+        (TypeError, "tril needs an integer `k`", lambda: gnp.tril(X, 0.5)),
+        (ValueError, "eye needs an integer `k`", lambda: gnp.eye(2, k=0.5)),
+        (TypeError, "linspace must be an array", lambda: gnp.linspace([0.0, 1.0], 2.0)),
+        (ValueError, "ix_ needs vectors", lambda: gnp.ix_(X > 0)),
+        (ValueError, "repeated subscript", lambda: gnp.einsum("ii", X[:1])),
+        (ValueError, "rot90 needs two axes", lambda: gnp.rot90(X, 1, (0,))),
+        (ValueError, "repeat needs one count", lambda: gnp.repeat(X, np.array([1, 2]), 1)),
+        (TypeError, "repeat needs", lambda: gnp.repeat(X, -1)),
+        (TypeError, "add.at needs `b`", lambda: gnp.add.at(X, 0, inplace=False)),
+        (ValueError, "Use fft2", lambda: gnp.fft.rfft2(X * 1j)),
+        (TypeError, "reduce_window: padding", lambda: lax.reduce_window(X, 0.0, lax.add, (1, 1), None, [(0, 0)])),
+    ],
+)
+def test_an_error_names_the_function_or_its_argument(error, message, call):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_pad_takes_a_function_for_its_mode():
+    def fill(vector, widths, axis, options):
+        return vector.at[: widths[0]].set(options["start"] + axis).at[vector.size - widths[1] :].set(vector.sum())
+
+    def fill_in_place(vector, *rest):
+        vector[:] = fill(gnp.asarray(vector), *rest)
+
+    widths = (1, 0), (2, 1)
+    np.testing.assert_array_equal(gnp.pad(X, widths, fill, start=7), np.pad(X, widths, fill_in_place, start=7))
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (2**16, 2**16), (2**20, 7, 2**20)])
+def test_unravel_index_works_in_more_elements_than_its_dtype_counts(shape):
+    flat, size = np.array([0, 17, -1, -18, 2**31 - 1, -(2**31)], np.int32), np.prod(shape, dtype=np.int64)
+    expected = np.unravel_index(np.where(flat < 0, flat + size, flat).clip(0, size - 1), shape)
+    np.testing.assert_array_equal(gnp.unravel_index(flat, shape), expected)
+
+
+@pytest.mark.parametrize("decimals", [2, 40, 400])
+def test_rounding_leaves_a_number_that_has_no_digits_to_lose(decimals):
+    x = np.array([3e38, -np.inf, np.nan, 0.0, 1.25], np.float32)
+    np.testing.assert_array_equal(gnp.round(x, decimals), x)
+    np.testing.assert_array_equal(gx.grad(lambda x: gnp.round(x, 2).sum())(x), np.zeros(5))
+
+
+SQUARE, VECTOR = np.array([[2, 1], [1, 3]], np.float32), np.array([1, 2], np.float32)
+LINALG_ARGUMENTS = {
+    **dict.fromkeys(["cholesky", "eig", "eigh", "hessenberg", "lu", "qr", "schur", "svd", "tridiagonal"], (SQUARE,)),
+    **dict.fromkeys(["cholesky_update", "householder_product", "triangular_solve"], (SQUARE, VECTOR)),
+    "lu_pivots_to_permutation": (np.array([1, 1], np.int32), 2),
+    "ormqr": (SQUARE, VECTOR, SQUARE),
+    "qdwh": (SQUARE,),
+    "symmetric_product": (SQUARE, SQUARE),
+    "tridiagonal_solve": (VECTOR, 3 * VECTOR, VECTOR, SQUARE),
+}
+
+
+@pytest.mark.parametrize("name", LINALG_ARGUMENTS)
+def test_linear_algebra_takes_numpy_arrays_without_jit_and_refuses_lists(name):
+    function, (first, *rest) = getattr(lax.linalg, name), LINALG_ARGUMENTS[name]
+    with gx.disable_jit():
+        expected = function(gnp.asarray(first), *[gnp.asarray(x) if np.ndim(x) else x for x in rest])
+        gx.tree.map(np.testing.assert_array_equal, function(first, *rest), expected)
+    with pytest.raises(TypeError, match=f"{name} must be an array"):
+        function(first.tolist(), *rest)

@@ -42,7 +42,13 @@ def known(value: Any, what: str) -> Any:
 
 
 def static_int(value: Any, what: str) -> int:
-    return value if type(value) is int else operator.index(known(value, what))
+    if type(value) is int:
+        return value
+    host = known(value, what)
+    try:
+        return operator.index(host)
+    except TypeError:
+        raise TypeError(located(f"Expected an integer for {what}, got {value!r}.")) from None
 
 
 def static_ints(values: Any, what: str) -> tuple[int, ...]:

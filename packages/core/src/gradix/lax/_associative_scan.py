@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from gradix._base.source import located
 from gradix._primitives import shape
 from gradix._tracing.array import Array
+from gradix.lax._arguments import as_axis
 from gradix.lax._staged_functions import flatten_arrays, require_callable
 
 
@@ -22,10 +22,7 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
     arrays, tree = flatten_arrays(elems, "associative_scan: elems")
     if not arrays:
         return elems
-    ndim, axis = arrays[0].ndim, operator.index(axis)
-    if not -ndim <= axis < ndim:
-        raise ValueError(located(f"associative_scan: axis {axis} is out of bounds for {arrays[0].aval}."))
-    axis %= ndim
+    axis = as_axis("associative_scan", axis, arrays[0].ndim)
     if len({x.shape[axis : axis + 1] for x in arrays}) > 1:
         given = ", ".join(str(x.aval) for x in arrays)
         raise ValueError(located(f"associative_scan: all leaves must have one size along axis {axis}, got {given}."))

@@ -274,9 +274,8 @@ def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
         raise NotImplementedError(located(f"pcast: there are no {to} types. Use `psum` or `psum_scatter`."))
     if to != "varying":
         raise ValueError(located(f"pcast: `to` must be 'varying', but got {to!r}."))
-    return _Team("pcast", tuple(axis_name) if isinstance(axis_name, (set, frozenset)) else axis_name).map(
-        lambda y: y, x
-    )
+    team = _Team("pcast", tuple(axis_name) if isinstance(axis_name, (set, frozenset)) else axis_name)
+    return tree_map(team.operand, x)
 
 
 def pvary(x: Any, axis_name: Any) -> Any:

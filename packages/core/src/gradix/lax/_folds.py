@@ -24,7 +24,7 @@ from gradix._transforms.vmap import vmap
 from gradix.lax._arguments import as_axes, as_axis, cast, host_value, static_ints
 from gradix.lax._arguments import operand as as_operand
 from gradix.lax._associative_scan import associative_scan
-from gradix.lax._conv_geometry import padtype_to_pads
+from gradix.lax._conv_geometry import explicit_pads, padtype_to_pads
 from gradix.lax._elementwise import log_of_sum
 from gradix.lax._shapes import pad
 from gradix.typing import ArrayLike
@@ -146,7 +146,8 @@ def reduce_window(
     lengths, strides, dilations, spreads = geometry
     spans = [(length - 1) * dilation + 1 for length, dilation in zip(lengths, dilations)]
     ends = padtype_to_pads(shape, spans, strides, padding) if isinstance(padding, str) else padding
-    widths = [(low, high, spread - 1) for (low, high), spread in zip(ends, spreads, strict=True)]
+    pairs = explicit_pads("reduce_window", ends, len(shape))
+    widths = [(low, high, spread - 1) for (low, high), spread in zip(pairs, spreads)]
     xs = [pad(x, start, widths) for x, start in zip(xs, fold.initial)]
     counts = tuple([max((size - span) // stride + 1, 0) for size, span, stride in zip(xs[0].shape, spans, strides)])
     if 0 in counts:

@@ -28,7 +28,7 @@ from gradix.lax._arguments import Function
 HOT_CALLS, HOT_LARGE_CALLS = 256, 16
 _SIGNATURES_KEPT = 256  # For one function.
 
-_PLAIN_VALUES = {type(None), bool, int, str, type}
+_PLAIN_VALUES = {type(None), bool, int, str}
 
 
 def _signature(values: Any, arrays: list[ConcreteArray]) -> list[Any] | None:
@@ -39,7 +39,7 @@ def _signature(values: Any, arrays: list[ConcreteArray]) -> list[Any] | None:
         if kind is ConcreteArray:
             arrays.append(value)
             parts.append(value.aval)
-        elif kind in _PLAIN_VALUES or isinstance(value, (np.dtype, enum.Enum)):
+        elif kind in _PLAIN_VALUES or isinstance(value, (type, np.dtype, enum.Enum)):
             parts += kind, value
         elif kind is float:
             parts += kind, value.hex()  # Zeros of either sign are equal.

@@ -15,7 +15,7 @@ from gradix._jit.devices import on_device
 from gradix._primitives import shape as shapes
 from gradix._sharding.constraints import auto_axes, takes_out_sharding
 from gradix._tracing.array import Array
-from gradix.lax._arguments import as_axes, as_axis, as_dtype, as_shape, cast, static_ints, with_size
+from gradix.lax._arguments import as_axes, as_axis, as_dtype, as_shape, cast, static_int, static_ints, with_size
 from gradix.lax._arguments import operand as as_operand
 from gradix.lax._elementwise import operands as as_operands
 from gradix.lax._hot import fused_when_hot
@@ -101,7 +101,7 @@ def broadcast_in_dim(
 
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     """The array with leading axes of size 1 added until there are `rank` axes."""
-    return shapes.pad_rank(as_operand("broadcast_to_rank", x), rank)
+    return shapes.pad_rank(as_operand("broadcast_to_rank", x), static_int(rank, "the `rank` of broadcast_to_rank"))
 
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:

@@ -16,7 +16,7 @@ from gradix._primitives import shape as shapes
 from gradix._sharding.shardings import as_sharding
 from gradix._tracing.array import Array, ConcreteArray, from_numpy, is_array_like
 from gradix.backend.placed import Placed
-from gradix.lax._arguments import as_dtype, cast, operand
+from gradix.lax._arguments import as_dtype, cast, operand, static_int
 from gradix.lax._shapes import stack
 from gradix.numpy._promotion import dtype_and_weakness
 from gradix.typing import ArrayLike, DTypeLike
@@ -108,7 +108,7 @@ def array(
     """Like `asarray`, but a new array by default, with leading axes added until there are `ndmin`."""
     device = device if out_sharding is None else either_placement(device, out_sharding)
     x = asarray(object, dtype, order, copy=copy or None, device=device)
-    return shapes.pad_rank(x, ndmin) if ndmin > x.ndim else x
+    return shapes.pad_rank(x, ndmin) if static_int(ndmin, "`ndmin`") > x.ndim else x
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:

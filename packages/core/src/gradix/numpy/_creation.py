@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.dtypes import DType
 from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._jit.devices import on_device
@@ -133,6 +134,13 @@ def _range(start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> Array:
     return ops.add(result, positions.start) if positions and positions.start else result
 
 
+def _spacing_dtypes(name: str, start: Any, stop: Any, dtype: DTypeLike | None) -> tuple[DType, DType]:
+    """The dtype of the values between two ends, and the one in which they are computed."""
+    ends = [x if isinstance(x, (int, float, np.ndarray, np.generic)) else operand(name, x) for x in (start, stop)]
+    target = lifted(result_type(*ends), dtypes.INEXACT) if dtype is None else as_dtype(name, dtype)
+    return target, dtypes.accumulator(lifted(target, dtypes.INEXACT))
+
+
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -148,8 +156,8 @@ def linspace(
     count = static_int(num, "the `num` of linspace")
     if count < 0:
         raise ValueError(located(f"linspace needs a number of samples that is not negative, got {count}."))
-    target = lifted(result_type(start, stop), dtypes.INEXACT) if dtype is None else as_dtype("linspace", dtype)
-    first, last = (cast("linspace", x, dtypes.accumulator(lifted(target, dtypes.INEXACT))) for x in (start, stop))
+    target, working = _spacing_dtypes("linspace", start, stop, dtype)
+    first, last = cast("linspace", start, working), cast("linspace", stop, working)
     values, step = _evenly_spaced(first, last, count, endpoint, target, axis)
     return (on_device(values, device), step) if retstep else on_device(values, device)
 
@@ -183,8 +191,7 @@ def logspace(
     axis: int = 0,
 ) -> Array:
     """`base` raised to evenly spaced powers from `start` to `stop`."""
-    target = lifted(result_type(start, stop), dtypes.INEXACT) if dtype is None else as_dtype("logspace", dtype)
-    working = dtypes.accumulator(lifted(target, dtypes.INEXACT))
+    target, working = _spacing_dtypes("logspace", start, stop, dtype)
     exponents = linspace(start, stop, num, endpoint, dtype=working, axis=axis)
     return ops.convert(ops.pow(cast("logspace", base, working), exponents), target)
 
@@ -210,18 +217,23 @@ def geomspace(
     return shapes.move_axis(values, 0, as_axis("geomspace", axis, values.ndim))
 
 
-def diagonal_offsets(name: str, rows: Any, columns: Any) -> Array:
-    """For each element of a matrix, how far it lies above the main diagonal."""
+def versus_diagonal(
+    name: str, compare: Callable[..., Array], rows: Any, columns: Any, k: ArrayLike, error: type[Exception] = TypeError
+) -> Array:
+    """For each element of a matrix, how far it lies above the main diagonal, compared with `k`."""
     sizes = tuple([static_int(n, f"a size given to {name}") for n in (rows, rows if columns is None else columns)])
     if min(sizes) < 0:
         raise ValueError(located(f"{name} needs sizes that are not negative, got {sizes}."))
-    return ops.sub(shapes.Iota(sizes, dtypes.INT32, 1)(), shapes.Iota(sizes, dtypes.INT32, 0)())
+    if type(k) is not int and (given := operand(name, k)).dtype in dtypes.INEXACT:
+        raise error(located(f"{name} needs an integer `k`, got {given.aval}."))
+    offsets = ops.sub(shapes.Iota(sizes, dtypes.INT32, 1)(), shapes.Iota(sizes, dtypes.INT32, 0)())
+    return compare(offsets, cast(name, k, dtypes.INT32))
 
 
 @fused_when_hot
 def eye(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None, *, device: Any = None) -> Array:
     """An N by M matrix with ones on the `k`-th diagonal above the main one."""
-    on_diagonal = ops.eq(diagonal_offsets("eye", N, M), cast("eye", k, dtypes.INT32))
+    on_diagonal = versus_diagonal("eye", ops.eq, N, M, k, ValueError)
     return on_device(ops.convert(on_diagonal, as_dtype("eye", dtype)), device)
 
 
@@ -233,7 +245,7 @@ def identity(n: int, dtype: DTypeLike | None = None) -> Array:
 @fused_when_hot
 def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike | None = None) -> Array:
     """An N by M matrix with ones on and below the `k`-th diagonal."""
-    return ops.convert(ops.le(diagonal_offsets("tri", N, M), cast("tri", k, dtypes.INT32)), as_dtype("tri", dtype))
+    return ops.convert(versus_diagonal("tri", ops.le, N, M, k), as_dtype("tri", dtype))
 
 
 def _grid(vectors: Sequence[Array], axes: Sequence[int], sparse: bool) -> list[Array]:
@@ -245,12 +257,17 @@ def _grid(vectors: Sequence[Array], axes: Sequence[int], sparse: bool) -> list[A
     ]
 
 
+def _vectors(name: str, values: Sequence[ArrayLike]) -> list[Array]:
+    vectors = [operand(name, x) for x in values]
+    if any(x.ndim != 1 for x in vectors):
+        raise ValueError(located(f"{name} needs vectors, got shapes {[x.shape for x in vectors]}."))
+    return vectors
+
+
 def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
     """The coordinates of the grid that some vectors span. With "xy" indexing the first two axes are swapped."""
     check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
-    vectors, axes = [operand("meshgrid", x) for x in xi], list(range(len(xi)))
-    if any(x.ndim != 1 for x in vectors):
-        raise ValueError(located(f"meshgrid needs vectors, got shapes {[x.shape for x in vectors]}."))
+    vectors, axes = _vectors("meshgrid", xi), list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
     return tuple(_grid(vectors, axes, sparse))
@@ -258,7 +275,7 @@ def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: 
 
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:
     """Index arrays that pick every combination of the given positions."""
-    vectors = [operand("ix_", x) for x in args]
+    vectors = _vectors("ix_", args)
     vectors = [asarray(np.flatnonzero(known(x, "a mask given to ix_"))) if x.dtype == bool else x for x in vectors]
     return meshgrid(*[x if x.size else asarray(x, int) for x in vectors], sparse=True, indexing="ij")
 

@@ -65,6 +65,10 @@ def _number_labels(
     for place, (term, shape) in enumerate(zip(labels, operands)):
         if len(term) != len(shape):
             raise ValueError(located(f"einsum got {len(term)} subscripts for operand {place}, of shape {shape}."))
+        if len(set(zip(term, shape))) > len(set(term)):
+            raise ValueError(
+                located(f"einsum needs one size for a repeated subscript, but operand {place} is {shape}.")
+            )
         for label, size in zip(term, shape):
             if sizes.setdefault(label, size) == 1:
                 sizes[label] = size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -81,9 +82,14 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
         return x
     if not places:
         return ops.round_even(x)
-    scale, unscale = (ops.mul, ops.div) if places > 0 else (ops.div, ops.mul)
-    wide, factor = ops.convert(x, dtypes.accumulator(x.dtype), x.weak_type), 10.0 ** abs(places)
-    return ops.convert(unscale(ops.round_even(scale(wide, factor)), factor), x.dtype, x.weak_type)
+    wide = ops.convert(x, dtypes.accumulator(x.dtype), x.weak_type)
+    factor = 10.0 ** abs(places) if abs(places) <= sys.float_info.max_10_exp else math.inf
+    if places > 0:  # A number that overflows when it is scaled has no digits to lose.
+        whole = ops.round_even(ops.mul(wide, factor))
+        rounded = ops.select(ops.is_finite(whole), ops.div(whole, factor), ops.stop_gradient(wide))
+    else:
+        rounded = ops.mul(ops.round_even(ops.div(wide, factor)), factor)
+    return ops.convert(rounded, x.dtype, x.weak_type)
 
 
 around = round

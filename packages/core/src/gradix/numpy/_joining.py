@@ -185,8 +185,11 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None, *, total_repeat_
     if total_repeat_length is None:
         counts = np.asarray(known(repeats, "`repeats` without `total_repeat_length`"))
         if counts.size != 1:
+            if counts.shape != (size,) or (counts < 0).any():
+                need = f"one count, or one for each of {size} elements, and none negative"
+                raise ValueError(located(f"repeat needs {need}, got {counts}."))
             return take(x, np.repeat(np.arange(size), counts), axis)
-        count = static_int(counts.reshape(()), "`repeats`")
+        (count,) = as_shape("repeat", counts.reshape(()))
         kept = [a for a in range(x.ndim + 1) if a != axis + 1]
         stretched = lax.broadcast_in_dim(x, with_size(x.shape, axis, size, count), kept)
         return shapes.reshape(stretched, with_size(x.shape, axis, size * count))
@@ -203,9 +206,8 @@ def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
     if not size:
         return x
     if host_value(shift) is None:
-        steps = ops.convert(
-            remainder(ops.convert(shift, dtypes.INT32) if shift.dtype.itemsize < 4 else shift, size), dtypes.INT32
-        )
+        wide = ops.convert(shift, dtypes.INT32) if shift.dtype.itemsize < 4 else shift
+        steps = ops.convert(remainder(wide, size), dtypes.INT32)
         return take(x, ops.sub(lax.iota(dtypes.INT32, size), steps), axis, mode="promise_in_bounds")
     cut = -static_int(shift, "the `shift` of roll") % size
     return shapes.concatenate(lax.split(x, (cut, size - cut), axis)[::-1], axis) if cut else x

@@ -13,10 +13,10 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._primitives.indexing import Gather, Indexing
 from gradix._tracing.array import Array, from_numpy
-from gradix.lax._arguments import as_axes, cast, operand, refuse_out, static_int
+from gradix.lax._arguments import as_axes, operand, refuse_out, static_int
 from gradix.lax._hot import fused_when_hot
 from gradix.numpy import _reductions as reductions
-from gradix.numpy._creation import arange, diagonal_offsets, eye
+from gradix.numpy._creation import arange, eye, versus_diagonal
 from gradix.numpy._indexing import refuse_in_place
 from gradix.numpy._joining import resize
 from gradix.numpy._shapes import moveaxis, ravel
@@ -66,11 +66,11 @@ def trace(
     return reductions.sum(x, (-2, -1), dtype, where=eye(x.shape[-2], x.shape[-1], offset, bool))
 
 
-def _triangle(name: str, m: ArrayLike, keeps: Callable[[Array, Array], Array], k: ArrayLike) -> Array:
+def _triangle(name: str, m: ArrayLike, keeps: Callable[..., Array], k: ArrayLike) -> Array:
     x = operand(name, m)
     if x.ndim < 2:
         raise ValueError(located(f"{name} needs a matrix or a stack of them, got {x.aval}."))
-    return ops.select(keeps(diagonal_offsets(name, *x.shape[-2:]), cast(name, k, dtypes.INT32)), x, 0)
+    return ops.select(versus_diagonal(name, keeps, x.shape[-2], x.shape[-1], k), x, 0)
 
 
 @fused_when_hot
@@ -123,6 +123,7 @@ def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The index of the main diagonal of an array with `ndim` axes of size n."""
+    n, ndim = static_int(n, "the `n` of diag_indices"), static_int(ndim, "the `ndim` of diag_indices")
     if n < 0 or ndim < 0:
         raise ValueError(located(f"diag_indices needs `n` and `ndim` that are not negative, got {n} and {ndim}."))
     return (arange(n),) * ndim

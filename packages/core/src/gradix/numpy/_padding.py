@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,15 +100,27 @@ def _repeated(x: Array, axis: int, width: int, mode: str, odd: bool, end: bool) 
     return parts if end else parts[::-1]
 
 
+def _by_function(x: Array, widths: list[tuple[int, int]], fill: Callable[..., Any], options: dict[str, Any]) -> Array:
+    from gradix.numpy._functional import apply_along_axis  # It brings control flow, which no other mode needs.
+
+    x = _constant(x, widths, 0)
+    for axis, pair in enumerate(widths):
+        x = apply_along_axis(fill, axis, x, pair, axis, options)
+    return x
+
+
 @fused_when_hot
-def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
+def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
     """The array extended by (before, after) elements along each axis.
 
     The modes and their options are NumPy's: "constant" (`constant_values`), "edge", "wrap", "empty", "reflect" and
     "symmetric" (`reflect_type`), "linear_ramp" (`end_values`), and "maximum", "minimum", "mean" and "median"
-    (`stat_length`).
+    (`stat_length`). A function `mode(vector, widths, axis, kwargs)` gets each vector of each axis in turn, with zeros
+    for its margins, and returns it filled in.
     """
     x = operand("pad", array)
+    if callable(mode):
+        return _by_function(x, _widths(pad_width, x.ndim), mode, kwargs)
     check_choice("pad", "mode", mode, _OPTIONS)
     if unknown := kwargs.keys() - _OPTIONS[mode].keys():
         raise ValueError(located(f"pad in mode {mode!r} does not take {', '.join(sorted(unknown))}."))
@@ -118,9 +130,8 @@ def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any)
         return _constant(x, widths, option)
     if argument == "reflect_type":
         check_choice("pad", argument, option, ("even", "odd"))
-    for axis, (pair, options) in enumerate(
-        zip(widths, _pairs(None if argument == "reflect_type" else option, x.ndim, argument))
-    ):
+    by_axis = _pairs(None if argument == "reflect_type" else option, x.ndim, argument)
+    for axis, (pair, options) in enumerate(zip(widths, by_axis)):
         if any(pair) and not x.shape[axis]:
             raise ValueError(located(f"pad cannot extend the empty axis {axis} of {x.aval} in mode {mode!r}."))
         if mode in ("wrap", "reflect", "symmetric"):

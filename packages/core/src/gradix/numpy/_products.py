@@ -126,9 +126,8 @@ def vecdot(
     x, y = moveaxis(conj(x1), axis, -1), moveaxis(x2, axis, -1)
     if x.shape[-1] != y.shape[-1]:
         raise ValueError(located(f"vecdot needs vectors of one length, got {x.shape[-1]} and {y.shape[-1]}."))
-    return matmul(x[..., None, :], y[..., None], precision=precision, preferred_element_type=preferred_element_type)[
-        ..., 0, 0
-    ]
+    products = matmul(x[..., None, :], y[..., None], precision=precision, preferred_element_type=preferred_element_type)
+    return products[..., 0, 0]
 
 
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:

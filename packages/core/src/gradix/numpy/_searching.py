@@ -169,8 +169,10 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     flat, sizes = operand("unravel_index", indices), as_shape("unravel_index", shape)
     if flat.dtype not in dtypes.INTEGER:
         raise TypeError(located(f"unravel_index needs integers, got {flat.aval}."))
-    flat, total = flat if flat.dtype.itemsize >= 4 else flat.astype(int), math.prod(sizes)
-    return tuple(_unravelled(ops.select(flat < 0, flat + total, flat).clip(0, max(total - 1, 0)), sizes))
+    flat, last = flat if flat.dtype.itemsize >= 4 else flat.astype(int), max(math.prod(sizes) - 1, 0)
+    is_negative = flat < 0  # Those are unravelled from the far corner, since the size may not fit their dtype.
+    steps = ops.minimum(ops.select(is_negative, ~flat, flat), min(last, dtypes.highest(flat.dtype)))
+    return tuple([ops.select(is_negative, max(n - 1, 0) - i, i) for i, n in zip(_unravelled(steps, sizes), sizes)])
 
 
 def _within(name: str, index: Array, size: int, mode: str) -> Array:

@@ -185,6 +185,9 @@ def flipud(m: ArrayLike) -> Array:
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     """The array turned by `k` right angles, from the first of `axes` towards the second."""
     x, turns = operand("rot90", m), static_int(k, "the `k` of rot90") % 4
-    first, second = as_axes("rot90", axes, x.ndim)
+    plane = as_axes("rot90", axes, x.ndim)
+    if len(plane) != 2:
+        raise ValueError(located(f"rot90 needs two axes, got {axes}."))
+    first, second = plane
     flipped = shapes.flip(x, [(), (second,), (first, second), (first,)][turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped

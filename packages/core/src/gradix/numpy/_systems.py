@@ -12,15 +12,14 @@ from gradix._base.source import located
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._tracing.array import Array, as_array
+from gradix.numpy._promotion import lifted
 
 
 def inexact(operation: str, *values: Any) -> list[Array]:
     """The arguments as strongly typed arrays of one float or complex dtype."""
     arrays = [as_array(value, f"Each argument of {operation}") for value in values]
     dtype, _ = dtypes.promote(*[(x.dtype, x.weak_type) for x in arrays])
-    if dtype not in dtypes.INEXACT:
-        dtype = dtypes.FLOAT64 if dtype.itemsize == 8 else dtypes.FLOAT32
-    return [ops.convert(x, dtype) for x in arrays]
+    return [ops.convert(x, lifted(dtype, dtypes.INEXACT)) for x in arrays]
 
 
 def square(operation: str, a: Array) -> Array:

@@ -138,6 +138,8 @@ class ufunc:
     def at(self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True) -> Array:
         """A new array with the function applied at each index in turn. It needs `inplace=False`."""
         refuse_in_place(f"{self.__name__}.at", inplace)
+        if self.nin != 1 + (b is not None):
+            raise TypeError(located(f"{self.__name__}.at needs `b` if, and only if, the function takes two arrays."))
         return self._at(strong(operand(self.__name__, a)), indices, b)
 
     def _at(self, x: Array, indices: Any, b: ArrayLike | None) -> Array:

@@ -91,6 +91,11 @@ def _scaled(x: Array, factor: float) -> Array:
     return ops.make_complex(x.real * factor, x.imag * factor) if x.dtype in dtypes.COMPLEX else x * factor
 
 
+def _over_several(name: str, a: ArrayLike, s: Lengths, axes: Axes, norm: str | None) -> Array:
+    lengths, over = (v if v is None else static_ints(v, f"the lengths and axes of {name}") for v in (s, axes))
+    return _transform(name, operand(name, a), lengths, over, norm)
+
+
 def _family(name: str, what: str, note: str = "") -> tuple[signatures.Fft, signatures.Fft2, signatures.FftN]:
     def over_one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
         lengths = None if n is None else (static_int(n, f"the length of {name}"),)
@@ -99,11 +104,10 @@ def _family(name: str, what: str, note: str = "") -> tuple[signatures.Fft, signa
     def over_two(a: ArrayLike, s: Lengths = None, axes: Sequence[int] = (-2, -1), norm: str | None = None) -> Array:
         if len(axes) != 2:
             raise ValueError(located(f"{name}2 needs two axes, got {axes}. Use {name}n."))
-        return over_any(a, s, axes, norm)
+        return _over_several(f"{name}2", a, s, axes, norm)
 
     def over_any(a: ArrayLike, s: Lengths = None, axes: Axes = None, norm: str | None = None) -> Array:
-        lengths, over = (v if v is None else static_ints(v, f"the lengths and axes of {name}n") for v in (s, axes))
-        return _transform(f"{name}n", operand(f"{name}n", a), lengths, over, norm)
+        return _over_several(f"{name}n", a, s, axes, norm)
 
     return (
         named(over_one, name, f"{what} over one axis.{note}"),

@@ -18,9 +18,11 @@ from gradix._primitives.reflections import Qr
 from gradix._primitives.spectra import Eigh
 from gradix._tracing.array import Array, from_numpy, scalar
 from gradix._transforms.custom_jvp import custom_jvp
+from gradix.lax._arguments import operand
 from gradix.lax._branches import cond
 from gradix.lax._loops import while_loop
 from gradix.lax.linalg._triangular import hermitian_part
+from gradix.typing import ArrayLike
 
 _CHOLESKY_LIMIT = 100  # Up to this weight, I + c UᴴU is well enough conditioned to be formed.
 
@@ -75,7 +77,7 @@ def _unitary_factor_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> 
 
 @fused("is_hermitian", "max_iterations", "eps")
 def qdwh(
-    x: Any,
+    x: ArrayLike,
     *,
     is_hermitian: bool = False,
     max_iterations: int | None = None,
@@ -87,6 +89,7 @@ def qdwh(
     It stops once a step moves U by less than the cube root of 4 `eps`. With `dynamic_shape`, only so many rows and
     columns are read. `is_hermitian` is a promise that changes nothing.
     """
+    x = operand("qdwh", x)
     linalg.check_matrix("qdwh", x.aval, square=False)
     if x.ndim != 2 or x.shape[0] < x.shape[1]:
         raise ValueError(located(f"qdwh needs one matrix with no more columns than rows, got {x.aval}."))

@@ -11,8 +11,10 @@ from gradix._jit.jit import fused
 from gradix._primitives.linalg import check_matrix
 from gradix._primitives.spectra import Eig, Eigh, Schur, Svd
 from gradix._tracing.array import Array
+from gradix.lax._arguments import operand
 from gradix.lax.linalg._reflections import refuse_magma
 from gradix.lax.linalg._triangular import hermitian_part
+from gradix.typing import ArrayLike
 
 
 class EigImplementation(enum.Enum):
@@ -57,7 +59,7 @@ def subset(operation: str, bounds: tuple[int, int] | None, count: int) -> slice:
 
 @fused("compute_left_eigenvectors", "compute_right_eigenvectors", "enable_eigvec_derivs", "implementation", "use_magma")
 def eig(
-    x: Any,
+    x: ArrayLike,
     *,
     compute_left_eigenvectors: bool = True,
     compute_right_eigenvectors: bool = True,
@@ -72,12 +74,12 @@ def eig(
     """
     refuse_magma("eig", use_magma)
     _check_supported("eig", implementation, EigImplementation.LAPACK)
-    return list(Eig(bool(compute_left_eigenvectors), bool(compute_right_eigenvectors))(x))
+    return list(Eig(bool(compute_left_eigenvectors), bool(compute_right_eigenvectors))(operand("eig", x)))
 
 
 @fused("lower", "symmetrize_input", "sort_eigenvalues", "subset_by_index", "implementation")
 def eigh(
-    x: Any,
+    x: ArrayLike,
     *,
     lower: bool = True,
     symmetrize_input: bool = True,
@@ -89,6 +91,7 @@ def eigh(
 
     With `symmetrize_input` it decomposes (x + xᴴ) / 2; without, it reads only one triangle.
     """
+    x = operand("eigh", x)
     _check_supported("eigh", implementation, EighImplementation.QR)
     check_matrix("eigh", x.aval)
     values, vectors = Eigh(lower=bool(lower))(hermitian_part(x) if symmetrize_input else x)
@@ -98,7 +101,7 @@ def eigh(
 
 @fused("full_matrices", "compute_uv", "subset_by_index", "algorithm")
 def svd(
-    x: Any,
+    x: ArrayLike,
     *,
     full_matrices: bool = True,
     compute_uv: bool = True,
@@ -110,7 +113,7 @@ def svd(
     U and Vᴴ are square with `full_matrices`, and otherwise have one vector for each value.
     """
     _check_supported("svd", algorithm, SvdAlgorithm.DEFAULT, SvdAlgorithm.QR, SvdAlgorithm.DIVIDE_AND_CONQUER)
-    values, *vectors = Svd(bool(compute_uv), bool(full_matrices and compute_uv))(x)
+    values, *vectors = Svd(bool(compute_uv), bool(full_matrices and compute_uv))(operand("svd", x))
     count = values.shape[-1]
     kept = subset("svd", None if subset_by_index == (0, count) else subset_by_index, count)
     if not vectors:
@@ -122,7 +125,7 @@ def svd(
 
 @fused("compute_schur_vectors", "sort_eig_vals", "select_callable")
 def schur(
-    x: Any,
+    x: ArrayLike,
     *,
     compute_schur_vectors: bool = True,
     sort_eig_vals: bool = False,
@@ -131,4 +134,4 @@ def schur(
     """The triangular T and, if asked, the unitary Z with x = Z T Zᴴ. A real T has blocks for complex eigenvalues."""
     if sort_eig_vals or select_callable is not None:
         raise NotImplementedError(located("schur cannot sort eigenvalues."))
-    return list(Schur(bool(compute_schur_vectors))(x))
+    return list(Schur(bool(compute_schur_vectors))(operand("schur", x)))

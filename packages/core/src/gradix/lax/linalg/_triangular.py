@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gradix._base import dtypes
 from gradix._base.source import located
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import linalg, shape
 from gradix._tracing.array import Array, as_array
+from gradix.lax._arguments import operand
 from gradix.lax._loops import scan
+from gradix.typing import ArrayLike
 
 
 def hermitian_part(x: Array) -> Array:
@@ -18,7 +18,7 @@ def hermitian_part(x: Array) -> Array:
 
 
 @fused("symmetrize_input")
-def cholesky(x: Any, *, symmetrize_input: bool = True) -> Array:
+def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     """The lower triangular L with L @ Lᴴ = x, or NaN where x is not positive definite.
 
     With `symmetrize_input` it factorises (x + xᴴ) / 2; without, it reads only the lower triangle.
@@ -29,7 +29,7 @@ def cholesky(x: Any, *, symmetrize_input: bool = True) -> Array:
 
 
 @fused()
-def lu(x: Any) -> tuple[Array, Array, Array]:
+def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     """LU with partial pivoting: both factors in one matrix, LAPACK's row swaps from 0, and the order of the rows."""
     factors, order = linalg.Lu()(as_array(x, "The argument of lu"))
     return factors, _swaps(order, min(factors.shape[-2:])), order
@@ -49,8 +49,9 @@ def _swaps(order: Array, count: int) -> Array:
 
 
 @fused("permutation_size")
-def lu_pivots_to_permutation(pivots: Any, permutation_size: int) -> Array:
+def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     """The order of `permutation_size` rows after each row i in turn has traded places with row `pivots[..., i]`."""
+    pivots = operand("lu_pivots_to_permutation", pivots)
     if pivots.dtype != dtypes.INT32 or not pivots.ndim or pivots.shape[-1] > permutation_size:
         expected = f"int32 vectors of at most {permutation_size} pivots"
         raise ValueError(located(f"lu_pivots_to_permutation needs {expected}, got {pivots.aval}."))
@@ -70,8 +71,8 @@ def _swap_rows(rows: Array, k: Array, pivot: Array) -> Array:
 
 @fused("left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal")
 def triangular_solve(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     left_side: bool = False,
     lower: bool = False,
@@ -95,8 +96,9 @@ def triangular_solve(
 
 
 @fused()
-def cholesky_update(r_matrix: Any, w_vector: Any) -> Array:
+def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     """The upper Cholesky factor of RᵀR + wwᵀ for a real R [n, n] and w [n], by n rotations."""
+    r_matrix, w_vector = operand("cholesky_update", r_matrix), operand("cholesky_update", w_vector)
     if w_vector.ndim != 1 or r_matrix.shape != w_vector.shape * 2 or r_matrix.dtype not in dtypes.FLOAT:
         given = f"{r_matrix.aval} and {w_vector.aval}"
         raise ValueError(located(f"cholesky_update needs a real matrix [n, n] and a vector [n], got {given}."))
@@ -114,9 +116,10 @@ def cholesky_update(r_matrix: Any, w_vector: Any) -> Array:
 
 @fused("symmetrize_output")
 def symmetric_product(
-    a_matrix: Any, c_matrix: Any, *, alpha: float = 1.0, beta: float = 0.0, symmetrize_output: bool = False
+    a_matrix: ArrayLike, c_matrix: ArrayLike, *, alpha: float = 1.0, beta: float = 0.0, symmetrize_output: bool = False
 ) -> Array:
     """alpha A Aᵀ + beta C, for A [..., m, n]. With `symmetrize_output`, the upper triangle mirrors the lower."""
+    a_matrix, c_matrix = operand("symmetric_product", a_matrix), operand("symmetric_product", c_matrix)
     if a_matrix.ndim < 2 or c_matrix.shape != (*a_matrix.shape[:-1], a_matrix.shape[-2]):
         given = f"{a_matrix.aval} and {c_matrix.aval}"
         raise ValueError(located(f"symmetric_product needs matrices [..., m, n] and [..., m, m], got {given}."))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from gradix._primitives import shape
 from gradix._primitives.factorisation import as_column
 from gradix._primitives.linalg import check_matrix
 from gradix._tracing.array import Array
+from gradix.lax._arguments import operand
 from gradix.lax._loops import scan
+from gradix.typing import ArrayLike
 
 # Three neighbouring entries of one row, each [..., 1], and its right-hand sides [..., k].
 Row: TypeAlias = tuple[Array, ...]
@@ -39,11 +41,14 @@ def _substitute(solved: tuple[Array, Array], row: Row) -> tuple[tuple[Array, Arr
 
 
 @fused("perturb_singular")
-def tridiagonal_solve(dl: Any, d: Any, du: Any, b: Any, *, perturb_singular: bool = False) -> Array:
+def tridiagonal_solve(
+    dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
+) -> Array:
     """Solves A @ x = b [..., m, k], where row i of A holds dl[i], d[i] and du[i]; dl[0] and du[-1] are not read.
 
     `perturb_singular` raises pivots to the size of rounding errors, so that a singular system has a finite solution.
     """
+    dl, d, du, b = (operand("tridiagonal_solve", x) for x in (dl, d, du, b))
     check_matrix("tridiagonal_solve", b.aval, square=False)
     if any(x.shape != b.shape[:-1] or x.dtype != b.dtype for x in (dl, d, du)):
         error = TypeError if dl.dtype == d.dtype == du.dtype == b.dtype else ValueError
