@@ -14,7 +14,7 @@ from gradix._compiler.pipeline import lower_program
 from gradix._tracing.core import reference_evaluation
 from gradix.backend import For, Lanes, Parallel, get_backend, inner_blocks
 from gradix_cuda.backend import MACHINE, CudaBackend
-from gradix_cuda.emit.lanes import upper_bound
+from gradix_cuda.emit.lanes import most_steps
 
 ARCHITECTURES = (80, 90)
 MOST_THREADS = 256
@@ -64,9 +64,9 @@ def longest_walk(block):
     for statement in block:
         steps = max(map(longest_walk, inner_blocks(statement)), default=1)
         if isinstance(statement, Lanes):
-            steps *= -(-upper_bound(statement.count) // MOST_THREADS)
+            steps *= -(-most_steps(statement.count) // MOST_THREADS)
         elif isinstance(statement, For) and not any(isinstance(s, Parallel) for s in statement.body):
-            steps *= upper_bound(statement.count)
+            steps *= most_steps(statement.count)
         longest = max(longest, steps)
     return longest
 

@@ -48,7 +48,9 @@ if TYPE_CHECKING:
     from gradix.backend.kernel import Variable as Variable
     from gradix.backend.kernel import View as View
     from gradix.backend.kernel import While as While
+    from gradix.backend.kernel import identity as identity
     from gradix.backend.kernel import inner_blocks as inner_blocks
+    from gradix.backend.kernel import upper_bound as upper_bound
     from gradix.backend.kernel import used_values as used_values
     from gradix.backend.kernel import walk as walk
     from gradix.backend.memory import MemoryPlan as MemoryPlan

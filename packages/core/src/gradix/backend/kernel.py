@@ -7,6 +7,7 @@ is the plan of the whole program: its `Parallel` loops and `Call`s are the launc
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import field
 from typing import Any, Literal, TypeAlias
@@ -288,6 +289,26 @@ def walk(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in inner_blocks(statement):
             yield from walk(inner)
+
+
+def upper_bound(count: Value) -> float:
+    """The most that a loop's count can be, as far as its last operation shows: an integer, or infinity."""
+    if isinstance(count, Constant):
+        return int(count.value)
+    if isinstance(count, Compute) and count.operation in ("min", "select"):
+        bounds = [int(x.value) if isinstance(x, Constant) else math.inf for x in count.operands[-2:]]
+        return min(bounds) if count.operation == "min" else max(bounds)
+    return math.inf
+
+
+def identity(combiner: str, dtype: np.dtype[Any]) -> Any:
+    """The number that leaves any other unchanged, even a negative zero."""
+    if dtype.kind == "b":
+        return int(combiner in ("and", "mul", "min"))
+    if dtype.kind == "f":
+        return {"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[combiner]
+    limits = np.iinfo(dtype)
+    return {"mul": 1, "and": -1, "min": limits.max, "max": limits.min}.get(combiner, 0)
 
 
 def used_values(statement: Statement) -> tuple[Value, ...]:

@@ -40,16 +40,6 @@ def literal(value: Any, dtype: DType) -> str:
     return f"bits<{c_type(dtype)}>({literal(np.array(value, dtype).view(unsigned), unsigned)})"
 
 
-def identity(combiner: str, dtype: DType) -> str:
-    """The number that leaves any other unchanged."""
-    if dtype.kind == "b":
-        return literal(_ON_BOOLS.get(combiner, combiner) == "and", dtype)
-    if dtype.kind == "f":
-        return literal({"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}[combiner], dtype)
-    limits = np.iinfo(dtype)
-    return literal({"mul": 1, "and": -1, "min": limits.max, "max": limits.min}.get(combiner, 0), dtype)
-
-
 def combiner_function(combiner: str, dtype: DType) -> str:
     name = c_type(dtype)
     return f"[]({name} a, {name} b) -> {name} {{ return {expression(combiner, ('a', 'b'), dtype, dtype)}; }}"

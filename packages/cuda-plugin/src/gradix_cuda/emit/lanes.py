@@ -21,6 +21,7 @@ from gradix.backend import (
     Value,
     Variable,
     While,
+    upper_bound,
     walk,
 )
 
@@ -32,12 +33,8 @@ _SHORT_LOOP = 64
 _UNBOUNDED = 1 << 62
 
 
-def upper_bound(count: Value) -> int:
-    if isinstance(count, Constant):
-        return int(count.value)
-    if isinstance(count, Compute) and count.operation == "min":
-        return min(int(x.value) if isinstance(x, Constant) else _UNBOUNDED for x in count.operands)
-    return _UNBOUNDED
+def most_steps(count: Value) -> int:
+    return int(min(upper_bound(count), _UNBOUNDED))
 
 
 def _factor(value: Value, depth: int = 4) -> int:
@@ -64,7 +61,7 @@ class LaneLoop:
             if isinstance(s, Assign) and s.combine and s.variable not in declared
         }
         has_while = any(isinstance(s, While) for s in statements)
-        self.may_be_long = has_while or math.prod(upper_bound(s.count) for s in self._loops.values()) > _SHORT_LOOP
+        self.may_be_long = has_while or math.prod(most_steps(s.count) for s in self._loops.values()) > _SHORT_LOOP
         self.private = [s.buffer for s in statements if isinstance(s, Allocate)]
         self.accesses: dict[Buffer, list[Load | Store]] = collections.defaultdict(list)  # To memory that lanes share.
         private = set(self.private)
@@ -76,7 +73,7 @@ class LaneLoop:
         contested = {buffer for buffer in combined if not self._is_exclusive(buffer)}
         self.atomic = {s for s in self.stores if s.combine and (s.atomic or s.buffer in contested)}
         self.width, self.packed = self._packing(statements)
-        self.threads = -(-upper_bound(loop.count) // self.width)  # How many it can keep busy.
+        self.threads = -(-most_steps(loop.count) // self.width)  # How many it can keep busy.
 
     def _is_exclusive(self, buffer: Buffer) -> bool:
         """Whether no two lanes reach one element: each address is a number whose digits are loop indices."""
@@ -92,7 +89,7 @@ class LaneLoop:
             if value in self._varying:
                 if loop is None or loop.start in self._varying:
                     return False
-                digits.append((abs(coefficient), upper_bound(loop.count)))
+                digits.append((abs(coefficient), most_steps(loop.count)))
         reach = 0
         for step, count in sorted(digits):
             if step <= reach:
@@ -108,7 +105,7 @@ class LaneLoop:
         width = min(_ACCESS_BYTES // max([s.buffer.dtype.itemsize for s in movable], default=_ACCESS_BYTES), _WIDEST)
         width = math.gcd(width, self.loop.multiple, _factor(self.loop.start))
         while width > 1 and (
-            upper_bound(self.loop.count) < WARP * width or len(statements) * width > _UNROLLED_STATEMENTS
+            most_steps(self.loop.count) < WARP * width or len(statements) * width > _UNROLLED_STATEMENTS
         ):
             width //= 2
         packed = [s for s in movable if self._is_aligned(s.address, width)]

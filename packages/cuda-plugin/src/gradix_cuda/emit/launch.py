@@ -29,13 +29,14 @@ from gradix.backend import (
     Store,
     Value,
     While,
+    identity,
     inner_blocks,
     walk,
 )
 from gradix_cuda.driver import Grid
-from gradix_cuda.emit.arithmetic import c_type, combiner_function, expression, identity, literal
+from gradix_cuda.emit.arithmetic import c_type, combiner_function, expression, literal
 from gradix_cuda.emit.barriers import Barriers
-from gradix_cuda.emit.lanes import WARP, LaneLoop, upper_bound
+from gradix_cuda.emit.lanes import WARP, LaneLoop, most_steps
 from gradix_cuda.emit.prelude import POLL_PERIOD
 from gradix_cuda.emit.storage import GlobalMemory, LaunchMemory
 from gradix_cuda.emit.threads import block_size
@@ -198,7 +199,7 @@ class LaunchPrinter:
     def _counting(self, loop: For | Lanes, counter: str, first: str, step: int) -> str:
         start, count = self._names[loop.start], self._names[loop.count]
         begin = f"{c_type(loop.index.dtype)} {counter} = {start} + {first}"
-        if isinstance(loop, Lanes) and upper_bound(loop.count) <= step:
+        if isinstance(loop, Lanes) and most_steps(loop.count) <= step:
             return f"if ({begin}; {counter} < {start} + {count})"
         return f"for ({begin}; {counter} < {start} + {count}; {counter} += {step})"
 
@@ -208,15 +209,15 @@ class LaunchPrinter:
         for statement in block:
             work = sum(map(self._work, inner_blocks(statement)))
             if isinstance(statement, Lanes):
-                work *= -(-upper_bound(statement.count) // self._threads)
-            elif isinstance(statement, For) and upper_bound(statement.count) * work < POLL_PERIOD:
-                work *= max(upper_bound(statement.count), 0)
+                work *= -(-most_steps(statement.count) // self._threads)
+            elif isinstance(statement, For) and most_steps(statement.count) * work < POLL_PERIOD:
+                work *= max(most_steps(statement.count), 0)
             total += work
         return total
 
     def _poll(self, loop: For | While) -> None:
         work = min(1 + sum(map(self._work, inner_blocks(loop))), POLL_PERIOD)
-        if isinstance(loop, While) or upper_bound(loop.count) * work >= POLL_PERIOD:
+        if isinstance(loop, While) or most_steps(loop.count) * work >= POLL_PERIOD:
             self._line(f"POLL({self._level}, {work})")
 
     def _share_tasks(self, loop: Parallel) -> None:
@@ -230,7 +231,8 @@ class LaunchPrinter:
         names, loop = self._names, lanes.loop
         with self._scope("if (!blockIdx.x)" if self._level == "grid" and lanes.stores else ""):
             for variable, combiner in lanes.reductions.items():
-                self._line(f"{c_type(variable.dtype)} {names[variable]}_part = {identity(combiner, variable.dtype)};")
+                neutral = literal(identity(combiner, variable.dtype), variable.dtype)
+                self._line(f"{c_type(variable.dtype)} {names[variable]}_part = {neutral};")
             self._lanes, counter = lanes, "first" if lanes.packed else names[loop.index]
             first, step = f"(i32)threadIdx.x * {lanes.width}", self._threads * lanes.width
             with self._scope(self._counting(loop, counter, first, step), "lane"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from gradix.backend import Block, For, Lanes, Statement, While, inner_blocks
-from gradix_cuda.emit.lanes import WARP, LaneLoop, upper_bound
+from gradix_cuda.emit.lanes import WARP, LaneLoop, most_steps
 
 _MOST_THREADS = 256  # With more, a thread could not have all 255 registers.
 # How many threads a large GPU runs at once, of a short kernel and of a long one, which takes most of the registers.
@@ -28,8 +28,8 @@ def block_size(body: Block, loops: Mapping[Lanes, LaneLoop], blocks: int, length
             loop, barrier = loops[statement], _BARRIER * (threads > WARP)
             combining = len(loop.reductions) * (_SHUFFLES + 4 * barrier)
             return inner * loop.width * -(-loop.threads // threads) + barrier + combining
-        if isinstance(statement, For) and upper_bound(statement.count) < 2**31:
-            return inner * upper_bound(statement.count)
+        if isinstance(statement, For) and most_steps(statement.count) < 2**31:
+            return inner * most_steps(statement.count)
         return inner * _ASSUMED_TRIPS if isinstance(statement, (For, While)) else inner
 
     times = {
