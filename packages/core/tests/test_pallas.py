@@ -168,6 +168,17 @@ def test_masks_let_a_window_overhang(call):
     np.testing.assert_array_equal(call(kernel, x, grid=3)(x), expected)
 
 
+def test_blocks_and_scratch_have_views(call):
+    def kernel(x, out, scratch):
+        flat = scratch.reshape(-1)
+        flat[:2], flat[2:] = x[1], x[0]
+        pltpu.store(out.bitcast("int32").T, scratch.bitcast("int32")[...], mask=True)
+
+    x, block = numbers(3, 2, 2), pl.BlockSpec((None, 2, 2), lambda i: (i, 0, 0))
+    turn = call(kernel, x, grid=3, in_specs=[block], out_specs=block, scratch_shapes=[pltpu.VMEM((2, 2), F32)])
+    np.testing.assert_array_equal(turn(x), x[:, ::-1].mT)
+
+
 def test_double_buffered_copies_in_a_loop(call):
     def kernel(x, out, buffers, semaphores):
         def fetch(row):
@@ -265,6 +276,14 @@ def reads_unwritten_in_a_scope(x, out, scratch, semaphore):
     pl.run_scoped(lambda inner: out.set(inner[...]), pltpu.VMEM.like(out))
 
 
+def reads_unwritten_through_a_view(x, out, scratch, semaphore):
+    out[0] = (scratch.reshape(2, 2).set(1.0, 0), scratch.reshape(2, 2).T[1, pl.program_id(0)])[1]
+
+
+def reads_unwritten_as_an_operand(x, out, scratch, semaphore):
+    gx.lax.cond(pl.program_id(0), gx.jit(lambda ref: out.set(ref[...])), lambda ref: None, scratch)
+
+
 def never_waits(x, out, scratch, semaphore):
     pltpu.make_async_copy(x, scratch, semaphore).start()
     pl.when(pl.program_id(0) == 0)(pltpu.make_async_copy(x, scratch, semaphore).wait)
@@ -293,6 +312,8 @@ def fails_its_own_check(x, out, scratch, semaphore):
         (writes_beyond_a_part, "axis 0 of `out` is out of bounds: it reaches 2, of 2 positions"),
         (reads_unwritten, "reads scratch `scratch` where it is unwritten"),
         (reads_unwritten_in_a_scope, "of run_scoped where it is unwritten"),
+        (reads_unwritten_through_a_view, "reads scratch `scratch` where it is unwritten"),
+        (reads_unwritten_as_an_operand, "reads scratch `scratch` where it is unwritten"),
         (never_waits, "never waited for"),
         (never_waits_in_a_scope, "never waited for"),
         (never_starts, "would never end"),

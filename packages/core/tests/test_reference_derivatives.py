@@ -88,6 +88,8 @@ STAGED = {
     "closure": lambda log, x: gx.jit(lambda x: doubled(log, x))(x),
     "checkpoint": gx.checkpoint(doubled),
     "cond": lambda log, x: lax.cond(x > 0, lambda x: doubled(log, x), lambda x: logged(log, x), x),
+    "operand": lambda log, x: lax.cond(x > 0, doubled, logged, log, x),
+    "while": lambda log, x: lax.while_loop(lambda y: y == x, lambda y: doubled(log, y), x),
     "scan": lambda log, x: lax.scan(lambda x, _: (gx.jit(doubled)(log, x), x), x, length=1)[0],
 }
 
@@ -126,13 +128,80 @@ def test_a_backward_rule_reads_what_a_reference_holds_when_it_runs():
     assert (value, pull_back(1.0)) == (2, (5,))
 
 
+def test_a_loop_that_recomputes_its_steps_runs_each_backward_rule_once():
+    def function(x, log):
+        return lax.while_loop(lambda x: x < 100, lambda x: doubled(log, x), x, checkpoints=2)
+
+    log = gx.new_ref(gnp.zeros(8)), gx.new_ref(0)
+    assert gx.jit(gx.grad(function))(1.0, log) == 128
+    assert log[0][...].tolist() == [1, 2, 4, 8, 16, 32, 64, 0]
+
+
+def twice_doubled(log, x):
+    return doubled(log, doubled(log, x))
+
+
+MAPPED = {  # With what each of two examples logs, whose results have the cotangents 1 and 3.
+    "plain": (twice_doubled, [[1, 2], [3, 6]]),
+    "jit": (gx.jit(twice_doubled), [[1, 2], [3, 6]]),
+    "scan": (lambda log, x: lax.fori_loop(0, 2, lambda _, x: doubled(log, x), x), [[1, 2], [3, 6]]),
+    "cond": (lambda log, x: lax.cond(x > 1, doubled, lambda _, x: x, log, x), [[0, 0], [3, 0]]),
+    "while": (lambda log, x: lax.while_loop(lambda x: x < 3, lambda x: doubled(log, x), x), [[1, 2], [3, 0]]),
+}
+
+
+@pytest.mark.parametrize("name", MAPPED)
+def test_each_example_has_its_own_part_for_its_backward_rule(name):
+    (function, expected), x, weights = MAPPED[name], X[1:], np.float32([1, 3])
+    for gradient in (
+        gx.grad(lambda x, log: gx.vmap(function, ((1, 0), 0))(log, x) @ weights),
+        lambda x, log: gx.vmap(gx.grad(lambda x, log, w: function(log, x) * w), (0, (1, 0), 0))(x, log, weights),
+    ):
+        log = gx.new_ref(gnp.zeros((2, 2))), gx.new_ref(gnp.zeros(2, "int32"))
+        gx.jit(gradient)(x, log)
+        assert log[0][...].T.tolist() == expected
+
+
+def test_nested_maps_reach_a_reference_that_the_rule_closes_over():
+    def recorded(slope, x):
+        identity = gx.custom_vjp(lambda x: x)
+        identity.defvjp(lambda x: (x, None), lambda _, g: (slope.addupdate(lax.psum(g, "i") + g) or g,))
+        return identity(x)
+
+    slopes, weights = gx.new_ref(gnp.ones((3, 2, 3))), np.arange(6, dtype=np.float32).reshape(2, 3)
+    mapped = gx.vmap(gx.vmap(recorded, (0, None), axis_name="i"), (0, None))
+    assert gx.grad(lambda x: (mapped(slopes.at[1], x) * weights).sum())(1.0) == 15
+    np.testing.assert_array_equal(slopes[1], 1 + weights + weights.sum(1, keepdims=True))
+    assert (slopes[::2] == 1).all()
+
+
+def test_examples_that_share_a_large_matrix_run_only_their_own_rules():
+    def layer(log, x):
+        return lax.cond(x[0] > 0, lambda: (logged(log, x[0]) * x @ np.ones((64, 64), np.float32)).sum(), lambda: x[0])
+
+    log, x = (gx.new_ref(gnp.zeros((8, 1))), gx.new_ref(gnp.zeros(8, "int32"))), np.eye(8, 64, -3, np.float32)
+    gx.grad(lambda x: gx.vmap(layer)(log, x).sum())(x)
+    assert log[0][:, 0].tolist() == [0, 0, 0, 64, 0, 0, 0, 0]
+
+
+def test_a_mapped_reference_that_only_the_function_reads_may_end_before_the_rule():
+    scaled = gx.custom_vjp(lambda ref, x: ref[...] * x)
+    scaled.defvjp(lambda ref, x: (scaled(ref, x), ref[...]), lambda scale, g: (None, g * scale))
+    np.testing.assert_array_equal(gx.grad(lambda x: gx.vmap(scaled)(gx.new_ref(X), x).sum())(X + 1), X)
+
+
+def on_one_device(function):
+    return gx.shard_map(function, mesh=gx.make_mesh((1,), ("i",)), in_specs=gx.P(), out_specs=gx.P())
+
+
 @pytest.mark.parametrize(
-    ("function", "message"),
+    ("function", "error", "message"),
     [
-        (lambda log, x: lax.while_loop(lambda x: x < 3, lambda x: doubled(log, x), x), "use `scan`"),
-        (lambda log, x: lax.cond(x > 0, doubled, doubled, log, x), "close over it"),
+        (lambda log, x: on_one_device(lambda x: doubled(log, x))(x), NotImplementedError, "from within shard_map"),
+        (lambda log, x: on_one_device(doubled)(log, x), NotImplementedError, "ends with .* shard_map"),
+        (lambda log, x: gx.vmap(doubled, (None, 0))(log, x * X) @ X, ValueError, "shared by the examples"),
     ],
 )
-def test_references_that_a_backward_rule_cannot_reach_are_refused(function, message):
-    with pytest.raises(NotImplementedError, match=message):
+def test_references_that_a_backward_rule_cannot_write_are_refused(function, error, message):
+    with pytest.raises(error, match=message):
         gx.jit(gx.grad(function, 1))((gx.new_ref(gnp.zeros(5)), gx.new_ref(0)), 1.0)

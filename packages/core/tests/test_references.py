@@ -59,6 +59,45 @@ def test_parts_compose_with_computed_starts(run):
     np.testing.assert_array_equal(ref[...], expected)
 
 
+@eager_and_compiled
+def test_views_share_memory_as_in_numpy(run):
+    def update(x, part, i):
+        rows = part(x, i).reshape(-1, 2)
+        rows[i] = 10 * rows[3]
+        part(x.transpose((2, 0, -2)), 2).T[i, :2] = -1.0
+        return x.reshape(6, 10).T[4]
+
+    ref, expected = gx.new_ref(BASE), BASE.copy()
+    found = run(lambda ref, i: update(ref, lambda x, i: x.at[i], i))(ref, gnp.int32(1))
+    np.testing.assert_array_equal(found, update(expected, lambda x, i: x[i], 1))
+    np.testing.assert_array_equal(ref[...], expected)
+
+
+@eager_and_compiled
+def test_the_parts_of_a_wide_element_lie_in_neighbouring_rows(run):
+    def update(ref):
+        halves = ref.bitcast("uint16")
+        halves[3, 1:] = 7
+        ref.at[0].bitcast("uint8")[1] = 1
+        return halves[...], halves.bitcast("float32")[...]
+
+    low = np.arange(6, dtype=np.uint32).reshape(2, 3)
+    ref = gx.new_ref(low + (low + 100 << 16))
+    halves, floats = run(update)(ref)
+    assert halves.tolist() == [[256, 1, 2], [100, 101, 102], [3, 4, 5], [103, 7, 7]]
+    np.testing.assert_array_equal(ref[...], np.uint32(halves[::2]) + (np.uint32(halves[1::2]) << 16))
+    assert np.asarray(floats).tobytes() == np.asarray(ref[...]).tobytes()
+
+
+def test_derivatives_pass_through_a_reshaped_reference():
+    def f(x):
+        ref = gx.new_ref(x)
+        ref.reshape(2, 2).T[0] *= x[1]
+        return ref[...].sum()
+
+    assert gx.grad(f)(gnp.arange(1.0, 5)).tolist() == [2, 5, 2, 1]
+
+
 def test_a_copy_is_a_new_reference_and_keeps_its_parts():
     ref = counting()
     for whole, part in (copy.deepcopy((ref, ref.at[1:])), pickle.loads(pickle.dumps((ref, ref.at[1:])))):
@@ -303,6 +342,12 @@ def test_a_failed_call_is_reported_until_the_reference_is_refilled():
         (lambda r: gx.ref.set(r, 0, gnp.int32(1)), ValueError, "Invalid dtype"),
         (lambda r: gx.ref.set(gx.new_ref(0), ..., 1.5), ValueError, "Invalid dtype"),
         (lambda r: gx.ref.set(r, ..., gnp.ones(2)), ValueError, "Invalid shape"),
+        (lambda r: r.reshape(2, -1), ValueError, "cannot reshape a reference"),
+        (lambda r: r.transpose((1,)), ValueError, "each axis"),
+        (lambda r: r.bitcast(bool), TypeError, "integers or real floats"),
+        (lambda r: r.bitcast("uint8").at[:3].bitcast("uint16"), ValueError, "whole rows"),
+        (lambda r: r.at[np.array([0, 0])].reshape(2, 1), NotImplementedError, "picked with an array"),
+        (lambda r: gx.freeze(r.reshape(3)), ValueError, "not a part or another view"),
         (lambda r: gnp.sin(r), TypeError, r"ref\[...\]"),
         (lambda r: gnp.sum(r), TypeError, r"ref\[...\]"),
         (lambda r: np.asarray(r), TypeError, r"ref\[...\]"),

@@ -203,6 +203,9 @@ class Repeat(CountedLoop):
     def counting(self, operands: Sequence[Array]) -> tuple[Array, list[Array]]:
         return operands[0], self(*operands)
 
+    def handing_on(self, count: int, operand_count: int, result_count: int) -> tuple[Self, int, int]:
+        return self, operand_count, result_count
+
     def decompose(self, *operands: Array) -> list[Array]:
         consts, carries = cut(operands, self.const_count)
         return run_steps(operands[0], lambda _, *state: replay(self.body, [*consts, *state]), carries, self.checkpoints)

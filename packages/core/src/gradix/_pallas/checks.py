@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradix._base.dtypes import BOOL
 from gradix._base.errors import JaxRuntimeError, OutOfBoundsError
 from gradix._base.source import describe, user_location
 from gradix._control.callback import Callback, HostFunction
@@ -18,6 +19,7 @@ from gradix._primitives.check import Check, check
 from gradix._primitives.shape import zeros
 from gradix._state import access
 from gradix._state.ref import Ref
+from gradix._state.views import Lens, View
 from gradix._tracing.array import Array, as_array
 from gradix._tracing.cells import Cell
 from gradix._tracing.core import buffers_of
@@ -41,10 +43,20 @@ class CheckedRef(Ref):
     """Reports an access out of bounds and, given a cell that says which elements are `written`, a read of others."""
 
     __slots__ = ("label", "written")
+    is_checked = True
 
-    def __init__(self, cell: Cell, label: str, written: Cell | None = None) -> None:
-        super().__init__(cell)
+    def __init__(self, whole: Cell | View, label: str, written: Cell | View | None = None) -> None:
+        super().__init__(whole)
         self.label, self.written = label, written
+
+    def viewed(self, lens: Lens) -> Ref:
+        """Through another dtype no read counts as unwritten, and any write counts for all of the view."""
+        view = super().viewed(lens).whole
+        self.note_access(reads=False, writes=False)
+        if self.written is None or lens.dtype != self.dtype:
+            return CheckedRef(view, self.label)
+        marks = View(Ref(self.written, self.part), lens._replace(dtype=BOOL))
+        return CheckedRef(View(Ref(self.whole, self.part), lens), self.label, marks)
 
     def compose(self, part: Subscripts, inner: Subscripts) -> Subscripts:
         self._check_bounds(inner, part.shape)
@@ -52,14 +64,14 @@ class CheckedRef(Ref):
 
     def note_access(self, reads: bool, writes: bool) -> None:
         if self.part is not None:
-            self._check_bounds(self.part, self.cell.aval.shape)
+            self._check_bounds(self.part, self.whole.aval.shape)
         if reads and self.written is not None:
             self._check_written(Ref(self.written, self.part).load())
         if writes:
             self._mark_written()
 
     def note_masked_access(self, mask: Array, writes: bool) -> None:
-        shape, part = self.cell.aval.shape, self.part or access.whole(self.shape)
+        shape, part = self.whole.aval.shape, self.part or access.whole(self.shape)
         selection = select(part, shape, windows=False)
         indexing, indices = selection.pieces
         for axis, index in zip(indexing.axes, indices, strict=True):

@@ -168,7 +168,7 @@ def load(ref: Ref, *, mask: Any = None) -> Array:
     chosen, part = _mask(mask, as_ref(ref, "load"), "load"), ref.part or access.whole(ref.shape)
     if isinstance(ref, CheckedRef):
         ref.note_masked_access(chosen, writes=False)
-    return access.read_masked(ref.cell.load(), part, chosen)
+    return access.read_masked(ref.whole.load(), part, chosen)
 
 
 def store(ref: Ref, val: Any, *, mask: Any = None) -> None:
@@ -178,4 +178,5 @@ def store(ref: Ref, val: Any, *, mask: Any = None) -> None:
     chosen, part = _mask(mask, as_ref(ref, "store"), "store"), ref.part or access.whole(ref.shape)
     if isinstance(ref, CheckedRef):
         ref.note_masked_access(chosen, writes=True)
-    ref.cell.store(access.write_masked(ref.cell.load(), part, access.fitted(val, ref.aval.inner_aval, "store"), chosen))
+    values = access.fitted(val, ref.aval.inner_aval, "store")
+    ref.whole.store(access.write_masked(ref.whole.load(), part, values, chosen))

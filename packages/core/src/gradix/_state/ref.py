@@ -15,7 +15,7 @@ from gradix._base.source import describe, located, user_location
 from gradix._ir.types import Shape
 from gradix._primitives import elementwise as ops
 from gradix._primitives.shape import broadcast_to, reshape
-from gradix._state import access
+from gradix._state import access, views
 from gradix._tracing.array import Array, ConcreteArray, as_array
 from gradix._tracing.cells import Cell, Mutable, RefType
 from gradix._transforms.functions import check_callable, integers, wraps
@@ -29,10 +29,10 @@ class Ref(Mutable):
     An index is any of NumPy's, and may hold `ds(start, size)`. `ref.at[index]` is a reference to that part.
     """
 
-    __slots__ = ("__weakref__", "cell", "part")
+    __slots__ = ("__weakref__", "cell", "part", "whole")
 
-    def __init__(self, cell: Cell, part: Subscripts | None = None) -> None:
-        self.cell, self.part = cell, part
+    def __init__(self, whole: Cell | views.View, part: Subscripts | None = None) -> None:
+        self.cell, self.whole, self.part = whole.cell, whole, part
 
     @classmethod
     def holding(cls, value: Array) -> Self:
@@ -40,11 +40,11 @@ class Ref(Mutable):
 
     @property
     def shape(self) -> Shape:
-        return self.cell.aval.shape if self.part is None else self.part.shape
+        return self.whole.aval.shape if self.part is None else self.part.shape
 
     @property
     def dtype(self) -> DType:
-        return self.cell.aval.dtype
+        return self.whole.aval.dtype
 
     @property
     def ndim(self) -> int:
@@ -56,7 +56,7 @@ class Ref(Mutable):
 
     @property
     def aval(self) -> RefType:
-        return RefType(self.cell.aval.with_shape(self.shape), Ref)
+        return RefType(self.whole.aval.with_shape(self.shape), Ref)
 
     @property
     def sharding(self) -> Any:
@@ -68,6 +68,32 @@ class Ref(Mutable):
         """Indexing it gives a reference to a part, which shares this one's memory."""
         return _Parts(self)
 
+    def reshape(self, *shape: Any) -> Ref:
+        """A reference to the same elements in a new shape, of which one size may be -1."""
+        return self.viewed(views.reshaping(self.aval.inner_aval, shape[0] if len(shape) == 1 else shape))
+
+    def transpose(self, permutation: Sequence[int]) -> Ref:
+        """A reference to the same elements, with axis `permutation[i]` as its axis `i`."""
+        return self.viewed(views.transposing(self.aval.inner_aval, permutation))
+
+    @property
+    def T(self) -> Ref:
+        """A reference to the same elements, with the axes in reverse order."""
+        return self.transpose(tuple(reversed(range(self.ndim))))
+
+    def bitcast(self, dtype: Any) -> Ref:
+        """A reference to the same bits as another dtype. The parts of a wider element lie in neighbouring rows.
+
+        So the next to last axis changes its size, or the only one. No derivative passes through a write to it.
+        """
+        return self.viewed(views.bitcasting(self.aval.inner_aval, dtype))
+
+    def viewed(self, lens: views.Lens) -> Ref:
+        if self.part is not None and self.part.index_shape:  # A repeated element would get stale values back.
+            fix = "Index the result instead, or read the part and change its value."
+            raise NotImplementedError(located(f"A part that was picked with an array has no other view. {fix}"))
+        return Ref(views.View(self, lens))
+
     def narrowed(self, index: Any) -> Self:
         if index is Ellipsis:
             return self
@@ -76,7 +102,8 @@ class Ref(Mutable):
         return narrow
 
     def indices(self) -> list[Any]:
-        return [getattr(entry, "start", entry) for entry in self.part.entries] if self.part else []
+        entries = self.part.entries if self.part else []
+        return [*self.whole.indices(), *[getattr(entry, "start", entry) for entry in entries]]
 
     def compose(self, part: Subscripts, inner: Subscripts) -> Subscripts:
         return access.within(part, inner)
@@ -85,21 +112,21 @@ class Ref(Mutable):
         """Called before a user's access to the whole of this reference, for subclasses to check it."""
 
     def load(self) -> Array:
-        contents = self.cell.load()
+        contents = self.whole.load()
         return contents if self.part is None else read_at(contents, self.part, "clip", None)
 
     def take(self) -> Array:
-        return self.cell.take() if self.part is None else self.load()
+        return self.whole.take() if self.part is None else self.load()
 
     def store(self, value: Array) -> None:
         self._write(ops.convert(value, self.dtype), None)
 
     def _write(self, value: Array, combiner: str | None) -> None:
-        cell, part = self.cell, self.part or access.whole(self.shape)
-        if combiner is None and access.covers(part, cell.aval.shape):
-            cell.store(reshape(broadcast_to(value, part.shape), cell.aval.shape))
+        whole, part = self.whole, self.part or access.whole(self.shape)
+        if combiner is None and access.covers(part, whole.aval.shape):
+            whole.store(reshape(broadcast_to(value, part.shape), whole.aval.shape))
         else:
-            cell.store(access.updated(cell.take(), part, value, combiner))
+            whole.store(access.updated(whole.take(), part, value, combiner))
 
     def _accessed(self, index: Any, reads: bool, writes: bool) -> Self:
         target = self.narrowed(index)
@@ -202,8 +229,8 @@ def addupdate(ref: Ref, idx: Any, x: Any) -> None:
 
 def freeze(ref: Ref) -> Array:
     """The last contents of a reference, with no copy. Any later use of it raises."""
-    if as_ref(ref, "freeze").part is not None:
-        raise ValueError(located("freeze needs a whole reference, not a part from `ref.at[...]`."))
+    if as_ref(ref, "freeze").part is not None or ref.whole is not ref.cell:
+        raise ValueError(located("freeze needs a reference from `new_ref`, not a part or another view of one."))
     return _closed(ref, f"was frozen at {describe(user_location())}")
 
 

@@ -7,6 +7,7 @@ are therefore pure, their data dependencies keep accesses in order, and no trans
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, Self
@@ -25,6 +26,7 @@ class Mutable:
 
     __slots__ = ()
     conversion_hint = " Read its value with `ref[...]`."
+    is_checked = False  # Whether it checks each access, which a stand-in for it would not.
     aval: Any
     at: Any  # Indexing it gives a reference to a part.
     cell: Cell
@@ -83,13 +85,14 @@ class NotLent(NotImplementedError):
 class Cell(Mutable):
     """Holds an array of one type for as long as the trace that it was made under lasts, or until it is closed."""
 
-    __slots__ = ("__weakref__", "_ending", "_made_at", "_scope", "_value", "aval", "owner")
+    __slots__ = ("__weakref__", "_ending", "_made_at", "_scope", "_value", "aval", "origin", "owner")
     aval: ArrayType
 
     def __init__(self, value: Array) -> None:
         self.aval, self.owner, self._scope = value.aval.with_weak_type(False), state.trace, _recording_trace()
         self._value, self._made_at = _detached(value, self.aval), user_location()
         self._ending: str | None = None
+        self.origin: Any = None  # The part of another that it stands for, if it is one example's under `vmap`.
 
     @property
     def cell(self) -> Cell:  # type: ignore[override]
@@ -127,6 +130,16 @@ class Cell(Mutable):
         self._ending = ending
         del self._value
 
+    @contextlib.contextmanager
+    def reopened(self, value: Array) -> Iterator[None]:
+        """Lets one whose trace has ended belong to the current trace for a while, with these contents."""
+        ended = self.owner, self._scope, self._value
+        self.owner, self._scope, self._value = state.trace, _recording_trace(), value
+        try:
+            yield
+        finally:
+            self.owner, self._scope, self._value = ended
+
     def _visible(self) -> Cell:
         """The cell itself, or its stand-in within the function that is being recorded."""
         scope = _recording_trace()
@@ -143,11 +156,12 @@ class Cell(Mutable):
         raise UnexpectedTracerError(located(f"{self} escaped from {self.owner.debug_info or 'a function'}.\n{fix}"))
 
     def _check_write_out_of(self, trace: Trace, value: Array) -> None:
-        info = trace.debug_info
-        if info and info.transformation == "vmap":
+        info, is_traced = trace.debug_info, isinstance(value, Tracer) and value.owner is trace
+        if trace.maps_examples and (info or is_traced):  # With no `info`, it batches a rule.
+            problem = f"is shared by the examples of {info or 'a vmap'}, so they cannot write to it"
             fix = "Pass it as an argument with a mapped axis, so that each example has a part of its own."
-            raise ValueError(located(f"{self} is shared by the examples of {info}, so they cannot write to it. {fix}"))
-        if isinstance(value, Tracer) and value.owner is trace:
+            raise ValueError(located(f"{self} {problem}. {fix}"))
+        if is_traced:
             problem = f"outlives {info or 'a transformation'}, so it cannot hold a value that is traced there"
             fix = "Make the reference inside the function, or write `gradix.lax.stop_gradient(value)`."
             raise ValueError(located(f"{self} {problem}. {fix}"))

@@ -25,14 +25,13 @@ from gradix._ir.program import Program
 from gradix._ir.prune import prune
 from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import elementwise as ops
-from gradix._primitives import shape
 from gradix._tracing.array import Array, as_array, is_float0
 from gradix._tracing.cells import Cell, Mutable, call_discharged
 from gradix._tracing.core import EagerTrace, Tracer, running_under, state
 from gradix._tracing.primitive import BatchAxis, Primitive, Tangent
 from gradix._tracing.staging import StagingTrace, discharged, replay
-from gradix._transforms.batching import BatchTrace, batch_program, stack_copies
-from gradix._transforms.call import Call, ProgramCall
+from gradix._transforms.batching import BatchTrace, batch_program, with_stacking
+from gradix._transforms.call import CallWithRules
 from gradix._transforms.flags import Flags, presence, present, spread
 from gradix._transforms.functions import FlatCall, check_callable, instantiate, integers
 from gradix._transforms.jvp import CLOSED_OVER, JVPTrace
@@ -152,10 +151,10 @@ class CustomApplication(Primitive):
         return self._stage(operands)
 
     def _stage(self, operands: Sequence[Array]) -> list[Array]:
-        reachable = list(_reachable([self.static, self.rules, *self.call.references.values()]))
-        self.has_references = any(isinstance(x, Mutable) for x in reachable)
+        reached = list(reachable([self.static, self.rules, *self.call.references.values()]))
+        self.has_references = any(isinstance(x, Mutable) for x in reached)
         with StagingTrace(self.call.info, stateful=True) as trace:
-            trace.expect([x for x in reachable if isinstance(x, Tracer) and not trace.is_leak(x)])
+            trace.expect([x for x in reached if isinstance(x, Tracer) and not trace.is_leak(x)])
             results = self.call(*[trace.new_input(x.aval) for x in operands])
             updates = trace.updates()
             program, closure = trace.finish(results)
@@ -186,7 +185,7 @@ class CustomApplication(Primitive):
         return present(outputs[: len(program.outputs)]), outputs[len(program.outputs) :]
 
 
-def _reachable(roots: Any) -> Iterator[Tracer | Mutable]:
+def reachable(roots: Any) -> Iterator[Tracer | Mutable]:
     """The tracers and references in a tree, and in the closures of the functions among its leaves."""
     pending, seen = [roots], set()
     while pending:
@@ -195,7 +194,7 @@ def _reachable(roots: Any) -> Iterator[Tracer | Mutable]:
                 seen.add(id(leaf))
                 if isinstance(leaf, (Tracer, Mutable)):
                     yield leaf
-                    pending += leaf.indices() if isinstance(leaf, Mutable) else []
+                    pending += [leaf.indices(), leaf.cell.origin] if isinstance(leaf, Mutable) else []
                 elif isinstance(leaf, functools.partial):
                     pending.append([leaf.func, leaf.args, leaf.keywords])
                 elif inspect.isfunction(leaf):
@@ -210,22 +209,11 @@ def _is_opaque(node: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class CustomCall(ProgramCall):
+class CustomCall(CallWithRules):
     """A program whose JVP is `rule`. Applied to tangents, it is transposed as the program is."""
 
-    label: str
     rule: Rule
     has_references: bool = False  # Whether the rule can reach any.
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return {"label": self.label, "program": self.program}
-
-    def bind_derived(self, program: Program, operands: Sequence[Array]) -> list[Array]:
-        return Call(program, self.label)(*operands)
-
-    def prune(self, used: Sequence[bool], operand_count: int) -> None:
-        return None  # The rule needs all the operands and gives all the results.
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent]) -> tuple[list[Array], list[Tangent]]:
         return self.rule(primals, tangents)
@@ -236,6 +224,14 @@ class CustomCall(ProgramCall):
         program, batched_results = batch_program(self.program, axis, batched, force)
         rule = functools.partial(_batched_rule, self.rule, axis, tuple(batched), batched_results)
         return replace(self, program=program, rule=rule)(*operands), batched_results
+
+
+def needs_own_references(program: Program, operands: Sequence[Any]) -> bool:
+    """Whether a function that was traced with stand-ins for references must be traced again with the real ones.
+
+    A stand-in checks no access, and has ended by the time that a backward rule runs.
+    """
+    return any(isinstance(x, Mutable) and x.is_checked for x in operands) or gives_references_to_rules(program)
 
 
 def gives_references_to_rules(program: Program) -> bool:
@@ -257,13 +253,8 @@ def batch_optional(
     with BatchTrace(axis) as trace:
         mapped = [flag and x is not None for x, flag in zip(arguments, batched, strict=True)]
         results, flags = trace.unwrap(function(*trace.wrap(arguments, mapped)))
-
-    def placed(x: Tangent, has_axis: bool, needs_axis: bool) -> Tangent:
-        if x is None or has_axis == needs_axis:
-            return x
-        return stack_copies(x, axis.size) if needs_axis else shape.reshape(shape.slice_axis(x, 0, 0, 1), x.shape[1:])
-
-    return list(map(placed, results, flags, wanted))
+    outputs = zip(results, flags, wanted)
+    return [x if x is None else with_stacking(x, has, needs, axis.size) for x, has, needs in outputs]
 
 
 def _batched_rule(

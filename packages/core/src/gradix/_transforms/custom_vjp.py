@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -30,9 +31,11 @@ from gradix._transforms.custom import (
     as_tangent,
     batch_optional,
     call_with_closure,
+    reachable,
 )
 from gradix._transforms.flags import Flags, merge, partition, presence, present, spread
 from gradix._transforms.functions import FlatCall, call_user_code, pair
+from gradix._transforms.mapped_references import revived
 
 
 @dataclass(frozen=True)
@@ -105,13 +108,21 @@ class _Application(CustomApplication):
         closure = [x for x in closure if not isinstance(x, Cell)]  # Those are read when the rule runs.
 
         def backward_with_closure(*inputs: Any) -> list[Tangent]:
-            _refuse_ended_references(constants, call.info.function_name)
-            return call_with_closure(backward, closure, inputs[: len(closure)], inputs[len(closure) :])
+            rule = functools.partial(self._with_references, backward, constants) if self.has_references else backward
+            return call_with_closure(rule, closure, inputs[: len(closure)], inputs[len(closure) :])
 
         residuals = [*closure, *map(as_array, arrays)]
         transposed = backward if self.staged_types is None else backward_with_closure
         linear = CustomLinear(call.info.function_name, transposed, len(residuals), tuple(compress(out_avals, inexact)))
         return results, spread(inexact, linear(*residuals, *present(tangents)))
+
+    def _with_references(self, backward: Callable[..., Any], residuals: Sequence[Any], *inputs: Tangent) -> Any:
+        with contextlib.ExitStack() as revivals:
+            for x in reachable([residuals, self.static, self.rules[1]]):
+                if isinstance(x, Mutable):
+                    revivals.enter_context(revived(x.cell))
+            _refuse_ended_references(residuals, self.call.info.function_name)
+            return backward(*inputs)
 
     def _cotangents(self, returned: Any, tree: PyTreeDef, avals: Sequence[ArrayType]) -> list[Tangent]:
         info = self.call.info

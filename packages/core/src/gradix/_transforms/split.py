@@ -43,7 +43,7 @@ class HigherOrderPrimitive(Primitive):
         It also gives the position of the first among the operands, and among the results.
         """
         problem = f"A backward rule cannot use a reference from within {self.name}"
-        raise NotImplementedError(located(f"{problem}. For a loop, use `scan`, or `fori_loop` with known bounds."))
+        raise NotImplementedError(located(f"{problem}. Call its function outside, or return a cotangent instead."))
 
     def transpose_into(self, cotangents: Sequence[Any], running: Sequence[Tangent], *operands: Any) -> Sequence[Any]:
         """`transpose`, added to the running cotangent of each operand. An override can accumulate in place."""

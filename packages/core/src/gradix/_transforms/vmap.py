@@ -21,6 +21,7 @@ from gradix._tracing.staging import refuse_returned_reference
 from gradix._transforms.batching import batch_flat, stack_copies
 from gradix._transforms.flags import merge, partition
 from gradix._transforms.functions import FlatCall, check_callable, wraps
+from gradix._transforms.mapped_references import Origin
 
 
 def vmap(
@@ -58,6 +59,7 @@ def vmap(
         axes = leaf_axes(call, in_axes)
         if any(isinstance(x, Mutable) and axis is not None for x, axis in zip(call.leaves, axes)):
             return _map_references(call, axes, in_axes, out_axes, axis_name, axis_size, spmd_axis_name)
+        _share_float0(call, axes)
         values, size = mapped_arguments(call, axes, axis_size)
         batched = [axis is not None for axis in axes]
         split = _split_argument(call, values, batched, spmd_axes) if REFINED else None
@@ -73,6 +75,13 @@ def mapped_arguments(call: FlatCall, axes: Sequence[int | None], axis_size: int 
     """The leaves of the arguments with their mapped axes in front, and the size of those."""
     values = [x if axis is None else _in_front(call, i, axis) for i, (x, axis) in enumerate(zip(call.leaves, axes))]
     return values, _common_size(call, values, axes, axis_size)
+
+
+def _share_float0(call: FlatCall, axes: list[int | None]) -> None:
+    """The tangent of an integer holds no data, so one example's serves for all."""
+    for position, (x, axis) in enumerate(zip(call.leaves, axes)):
+        if axis is not None and is_float0(x):
+            call.leaves[position], axes[position] = np.zeros(np.moveaxis(x, axis, 0).shape[1:], x.dtype), None
 
 
 def _split_argument(call: FlatCall, values: Sequence[Any], batched: Sequence[bool], spmd_axes: Any) -> ArrayType | None:
@@ -92,18 +101,20 @@ def _split_argument(call: FlatCall, values: Sequence[Any], batched: Sequence[boo
 def _map_references(call: FlatCall, axes: Sequence[int | None], in_axes: Any, out_axes: Any, *options: Any) -> Any:
     """Maps over the contents of the references that have an axis. Each example gets a reference to its own part."""
     chosen = [isinstance(x, Mutable) and axis is not None for x, axis in zip(call.leaves, axes)]
-    others, references = partition(call.leaves, chosen)
+    (others, references), mapped_axes = partition(call.leaves, chosen), partition(axes, chosen)[1]
 
     @wraps(call.function)
     def of_values(*args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:
         rest, contents = partition(tree_leaves((args, kwargs)), chosen)
         parts = [whole.holding(part) for whole, part in zip(references, contents, strict=True)]
+        for part, whole, axis in zip(parts, references, mapped_axes, strict=True):
+            part.cell.origin = Origin.of(whole, axis)
         arguments, keywords = call.rebuild(merge(chosen, rest, parts))
         result = call.function(*arguments, **keywords)
         return result, [None if (last := part.take()) is first else last for part, first in zip(parts, contents)]
 
     args, kwargs = call.rebuild(merge(chosen, others, loaded(references)))
-    result, updates = vmap(of_values, in_axes, (out_axes, partition(axes, chosen)[1]), *options)(*args, **kwargs)
+    result, updates = vmap(of_values, in_axes, (out_axes, mapped_axes), *options)(*args, **kwargs)
     for reference, update in zip(references, updates, strict=True):
         if update is not None:
             reference.store(update)
@@ -166,7 +177,7 @@ def mapped_result(
             raise ValueError(located(f"vmap: {problem}. Give it an axis."))
         return result
     if is_float0(result):
-        return np.stack([result] * size, axis)
+        return np.moveaxis(np.zeros((size, *result.shape), result.dtype), 0, axis)
     stacked = result if batched else stack_copies(call.result(position, result), size)
     if split is not None:
         stacked = refinement.rules.stacked_like(stacked, split)

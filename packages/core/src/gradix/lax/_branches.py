@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,8 +17,9 @@ from gradix._control.discharge import discharged_cond
 from gradix._control.programs import avals_of, share_captured
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
-from gradix._tracing.cells import loaded, stored
+from gradix._tracing.cells import Mutable, loaded, stored
 from gradix._tracing.staging import replay
+from gradix._transforms.custom import needs_own_references
 from gradix.lax._staged_functions import flatten_arrays, require_callable, require_same_types, stage_function
 
 _ABSENT: Any = object()
@@ -94,6 +96,9 @@ def _choose(operation: str, index: Array, branches: dict[str, Callable[..., Any]
     flat = [flatten_arrays(x, f"{operation}: operands[{position}]", True) for position, x in enumerate(operands)]
     arrays, types = [x for leaves, _ in flat for x in leaves], [(tree, avals_of(leaves)) for leaves, tree in flat]
     staged = [stage_function(operation, branch, *types) for branch in branches.values()]
+    if any(isinstance(x, Mutable) for x in arrays) and any(needs_own_references(s.program, arrays) for s in staged):
+        whole = [tree.unflatten(leaves) for leaves, tree in flat]
+        return _choose(operation, index, {name: functools.partial(f, *whole) for name, f in branches.items()}, ())
     first, *others = [(name, s.out_tree, s.program.out_avals) for name, s in zip(branches, staged, strict=True)]
     for other in others:
         require_same_types(f"The results of the branches of {operation}", first, other)

@@ -24,7 +24,7 @@ from gradix._primitives import shape
 from gradix._tracing.array import Array, ConcreteArray, as_array, scalar
 from gradix._tracing.cells import Mutable, call_discharged
 from gradix._tracing.staging import discharged, replay
-from gradix._transforms.custom import gives_references_to_rules
+from gradix._transforms.custom import needs_own_references
 from gradix._transforms.flags import merge, partition
 from gradix._transforms.vmap import vmap
 from gradix.lax._staged_functions import flatten_arrays, require_callable, stage_function, stage_loop_body
@@ -90,9 +90,8 @@ def fori_loop(
     if not known and (unroll is True or unroll not in (None, False, 1)):
         raise ValueError(located("fori_loop: `unroll` needs bounds that are known when the loop is traced."))
     if config.disable_jit:
-        return while_loop(lambda s: ops.lt(s[0], upper), lambda s: (ops.add(s[0], 1), body_fun(*s)), (lower, init_val))[
-            1
-        ]
+        start = lower, init_val
+        return while_loop(lambda s: ops.lt(s[0], upper), lambda s: (ops.add(s[0], 1), body_fun(*s)), start)[1]
     carries, tree = flatten_arrays(init_val, "fori_loop: init_val")
     body, carries = stage_loop_body("fori_loop", body_fun, carries, tree, before=[(_LEAF, [lower.aval])])
     program, written = discharged(body.program, body.updates)
@@ -163,7 +162,7 @@ def _scan(operation: str, f: Callable[..., Any], init: Any, xs: Any, length: Any
 
     row_avals = [x.aval.with_shape(x.shape[1:]) for x in rows]
     body, carries = stage_loop_body(operation, f, carries, carry_tree, (), [(xs_tree, row_avals)], carry_tree_of)
-    if any(isinstance(x, Mutable) for x in rows) and gives_references_to_rules(body.program):
+    if any(isinstance(x, Mutable) for x in rows) and needs_own_references(body.program, rows):
         return _scan_by_index(operation, f, carry_tree.unflatten(carries), rows, xs_tree, length, reverse)
     loop = Scan(body.program, length, len(body.captured), len(carries), reverse)
     carries, ys = cut(run_loop(loop, [*body.captured, *carries, *rows], body.updates), len(carries))
@@ -173,7 +172,7 @@ def _scan(operation: str, f: Callable[..., Any], init: Any, xs: Any, length: Any
 def _scan_by_index(
     operation: str, f: Callable[..., Any], init: Any, rows: Sequence[Any], tree: PyTreeDef, length: int, reverse: bool
 ) -> tuple[Any, Any]:
-    """Each step gets parts of the references themselves, which unlike its own are still there for a backward rule."""
+    """Each step gets parts of the references themselves, and no stand-ins."""
     is_reference = [isinstance(x, Mutable) for x in rows]
     arrays, references = partition(rows, is_reference)
 
