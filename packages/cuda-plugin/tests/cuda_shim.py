@@ -115,7 +115,7 @@ class ShimDriver(Driver):
     As a real driver may, it refuses each kind of request that `refused` names, such as "capture" or "while".
     """
 
-    name, stream = "shim", 1
+    name, ordinal, stream = "shim", 0, 1
 
     def __init__(self):
         self.card, self.libraries, self.sources, self.counts = card(), {}, [], collections.Counter()

@@ -138,3 +138,12 @@ def test_copies_and_refusals(shim):
             x.__dlpack__(**options)
     with pytest.raises(ValueError, match="CUDA stream"):
         x.__dlpack__(stream="default")
+
+
+def test_a_process_on_another_card_names_it_and_shares_only_its_memory(shim, monkeypatch):
+    monkeypatch.setattr(shim, "ordinal", 3)
+    x = double(VALUES)
+    capsule = x.__dlpack__(max_version=(1, 0), dl_device=(2, 3))
+    assert tuple(header(capsule)[10:12]) == x.__dlpack_device__() == (2, 3)
+    with pytest.raises(ValueError, match="copy"):
+        gnp.from_dlpack(TheirArray(shim, VALUES), copy=False)

@@ -13,9 +13,11 @@ RECORDER = r"""
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 typedef long long W;
 struct ConditionalNode { int type, reserved[3]; W handle; int kind, size; W* bodies; W context; };
 static W streams, graphs, handles, capturing[99], body, last_node = 77, edges[4], spoilt;
+static void* pinned;
 #define SAY(...) printf(__VA_ARGS__), puts(""), fflush(stdout)
 #define OFFER(name, parameters, ...) \
   if (!strcmp(symbol, #name)) *out = (void*)+[] parameters { __VA_ARGS__; return 0; };
@@ -36,14 +38,17 @@ extern "C" int cuGetProcAddress_v2(const char* symbol, void** out, int version, 
   OFFER(cuDeviceGetAttribute, (int* p, int attribute), *p = attribute == 75 ? 9 : attribute == 16 ? 132 : 0)
   OFFER(cuDeviceGetName, (char* p), strcpy(p, "Recorder"))
   OFFER(cuDevicePrimaryCtxRetain, (W* p), *p = 55)
+  OFFER(cuCtxSetCurrent, (W), static int process = getpid(); if (process != getpid()) return 3)
   OFFER(cuStreamCreate, (W* p), *p = ++streams)
   OFFER(cuStreamQuery, (W), static int asked; if (!asked++) return 600)
-  OFFER(cuMemHostAlloc, (void** p, W size), *p = malloc(size))
+  OFFER(cuMemHostAlloc, (void** p, W size), *p = pinned = malloc(size))
+  OFFER(cuPointerGetAttribute, (int* type, int, void* p), *type = 1; if (p != pinned) return 1)
   OFFER(cuModuleLoadData, (W*, char* image), SAY("load %.3s", image + 1))
   OFFER(cuModuleGetFunction, (W*, W, char* name), SAY("find %s", name))
   OFFER(cuModuleUnload, (W), SAY("unload"))
   OFFER(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int* p, W, int threads), *p = 2048 / threads)
-  OFFER(cuMemcpyHtoDAsync, (W to, int* p, W size, W on), SAY("put %d at %lld+%lld on %lld", *p, to, size, on))
+  OFFER(cuMemcpyHtoDAsync, (W to, int* p, W size, W on),
+        SAY("put %s%d at %lld+%lld on %lld", p == pinned ? "pinned " : "", *p, to, size, on))
   OFFER(cuMemcpyDtoHAsync, (int* p, W from), *p = from)
   OFFER(cuMemcpyDtoDAsync, (W to, W from, W size, W on), SAY("copy %lld+%lld to %lld on %lld", from, size, to, on))
   OFFER(cuEventCreate, (W* p, int flags), *p = 60 + flags)
@@ -78,7 +83,7 @@ extern "C" int cuGetProcAddress_v2(const char* symbol, void** out, int version, 
 """
 
 SCRIPT = """
-import sys, types, numpy as np
+import ctypes, os, sys, types, numpy as np
 sys.modules["cupy"] = types.SimpleNamespace(cuda=types.SimpleNamespace(MemoryPool=object))
 from cuda.bindings import driver as cu
 from gradix.backend.job import Job, join
@@ -91,10 +96,18 @@ module, (kernel,) = driver.load(driver.compile('extern "C" __global__ void nothi
 driver.upload(1000, np.int32([5, 6]))
 driver.copy(2000, 1000, 8, driver.stream)
 driver.raise_flag(3000)
+driver.upload(1000, np.frombuffer(ctypes.c_int32.from_address(driver._one), np.int32))
+if not os.fork():
+    try:
+        driver.activate()
+    except RuntimeError as error:
+        print(str(error).rpartition(": ")[2])
+    os._exit(0)
+os.wait()
 driver.order(driver.stream, 44)
 driver.synchronize()
 driver.download(number := np.empty((), np.int32), 2000)
-print(driver.name, driver.toolchain[-5:], number, driver.resident_blocks(kernel, Grid(1, 256)))
+print(driver.name, driver.ordinal, driver.toolchain[-5:], number, driver.resident_blocks(kernel, Grid(1, 256)))
 driver.launch(kernel, Grid(3, 64, 80, cooperative=True), [7, 2**64 - 1], driver.stream)
 decide = lambda handle, stream: driver.launch(kernel, Grid(1, 1), [0, handle], stream)
 work = lambda stream: driver.launch(kernel, Grid(2, 32, 64), [8, 9], stream)
@@ -118,11 +131,13 @@ load ELF
 find nothing
 put 5 at 1000+8 on 1
 copy 1000+8 to 2000 on 1
-put 1 at 3000+4 on 2
+put pinned 1 at 3000+4 on 2
+put 1 at 1000+4 on 1
+CUDA does not survive a fork. Start processes with the method "spawn".
 record 62 on 1
 44 awaits 62
 synchronize
-Recorder sm_90 2000 1056
+Recorder 1 sm_90 2000 1056
 cooperate 3x64+80 on 1: 7 -1
 3 fills 1
 handle 1 of 1

@@ -23,6 +23,7 @@ from gradix._primitives.sort import Argsort
 from gradix._tracing.primitive import LibraryPrimitive
 from gradix.backend import Call, Parallel, walk
 from gradix_cuda import nvrtc
+from gradix_cuda.libraries import factorisations
 from gradix_cuda.libraries.routine import source
 
 
@@ -236,3 +237,10 @@ def test_a_routine_that_the_plugin_lacks_is_named(gpu):
 
     with pytest.raises(NotImplementedError, match="no routine for polar_form"):
         gx.jit(lambda x: PolarForm()(x))(normal(9, 9))
+
+
+def test_a_long_batch_of_eigenproblems_goes_in_parts(shim, monkeypatch):
+    monkeypatch.setattr(factorisations, "_JACOBI_BATCH", 2)
+    x = np.random.default_rng(0).standard_normal((5, 19, 19), np.float32)
+    found = gx.jit(lambda x: gnp.linalg.eigvalsh(x + x.mT))(x)
+    np.testing.assert_allclose(found, np.linalg.eigvalsh(x + x.mT), atol=1e-4)

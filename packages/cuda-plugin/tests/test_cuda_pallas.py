@@ -1,6 +1,7 @@
 """References and hand-written kernels on the GPU: the same lowering as on the CPU, with a block for each task."""
 
 import numpy as np
+import pytest
 from cuda_harness import ARCHITECTURES, gpu_fixture, lowered, shim_fixture  # noqa: F401
 
 import gradix as gx
@@ -66,9 +67,22 @@ def symmetrised(x):
     return pl.pallas_call(kernel, x, grid=len(x), out_specs=pl.BlockSpec((None, TILE, TILE), lambda i: (i, 0, 0)))(x)
 
 
-def test_scratch_that_threads_exchange_is_shared_memory(shim):
+def symmetrised_over_the_grid(x):
+    """The same, in scratch that lasts from step to step."""
+
+    def kernel(x, out, buffer):
+        pl.when(pl.program_id(1) == 0)(lambda: buffer.set(x[...]))
+        buffer[...] += buffer.T[...]
+        pl.when(pl.program_id(1) == 2)(lambda: out.set(buffer[...] * buffer[0, 0]))
+
+    block, scratch = pl.BlockSpec((None, TILE, TILE), lambda i, _: (i, 0, 0)), [pltpu.VMEM((TILE, TILE), x.dtype)]
+    return pl.pallas_call(kernel, x, grid=(len(x), 3), in_specs=[block], out_specs=block, scratch_shapes=scratch)(x)
+
+
+@pytest.mark.parametrize("function", [symmetrised, symmetrised_over_the_grid])
+def test_scratch_that_threads_exchange_is_shared_memory(shim, function):
     x = numbers(160, TILE, TILE)
-    np.testing.assert_array_equal(symmetrised(x), 4 * (x + x.mT) * 8 * x[:, :1, :1])
+    np.testing.assert_array_equal(function(x), 4 * (x + x.mT) * 8 * x[:, :1, :1])
     (source,) = shim.sources
     assert "(f32*)(shared + " in source
     assert "(scratch + " not in source

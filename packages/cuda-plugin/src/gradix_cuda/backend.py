@@ -41,7 +41,8 @@ class CudaBackend(Backend):
     on_host = False
 
     def __init__(self, driver: Driver) -> None:
-        self.driver, self._gpu, self._libraries = driver, Gpu(driver), libraries.Libraries(driver)
+        self.driver, self._gpu = driver, Gpu(driver)
+        self._libraries = libraries.Libraries(self._gpu)
         library = replace(
             libraries.LIBRARY,
             attention_refusal=functools.partial(attention.refusal, self._libraries),

@@ -33,6 +33,7 @@ class Grid(NamedTuple):
 
 class Driver(ABC):
     name: str  # Of the card.
+    ordinal: int  # Its number among the GPUs that the process can see.
     toolchain: str  # The compiler's version and the architecture that it compiles for.
     stream: Stream
 

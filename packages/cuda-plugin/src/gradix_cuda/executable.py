@@ -137,7 +137,7 @@ class CudaExecutable(Executable):
             return self._routines[id(step)](stream, addresses, scratch)
         self._gpu.wait()  # The routine would block, deaf to Ctrl-C.
         self._routines[id(step)](stream, addresses, scratch)
-        self._fill_table(words)  # A callback may have run this very program on other arrays.
+        self._fill_table(words)  # A callback or another thread may have run this very program meanwhile.
 
     def _decide(self, flag: int, handle: int, stream: Stream) -> None:
         self._driver.launch(self._kernels["decide"], _ONE_THREAD, [self._table.ptr, handle, flag], stream)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -63,12 +64,22 @@ def allocate(driver: Driver, size: int, purpose: str) -> Memory:
 class Gpu:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.lock = threading.RLock()  # Held while a call is queued, so that calls do not interleave.
+        self.lock = threading.RLock()  # Held to queue a call or to use a library, whose handle remembers a stream.
         self.calls = 0
         self._lost: list[range] = []  # Calls that were cut short, or that were queued behind one.
         self._returned: list[tuple[Any, int]] = []  # Shared memory that only queued work still uses, with its size.
         self.interrupt = driver.allocate(_CALM.nbytes)
         driver.upload(self.interrupt.ptr, _CALM)
+
+    @contextlib.contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """For a user's code in the middle of a call. It may wait for other threads' calls, or choose another GPU."""
+        try:
+            self.lock.release()
+            yield
+        finally:
+            self.lock.acquire()
+            self.driver.activate()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], call: int = 0) -> DeviceArray:
         return self.empties([(shape, dtype, math.prod(shape) * dtype.itemsize)], call)[0]

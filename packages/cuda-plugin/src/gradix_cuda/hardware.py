@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from gradix.backend import current_job
+from gradix.backend import current_job, located
 from gradix_cuda import nvrtc
 from gradix_cuda.driver import Driver, Grid, Memory, Recorder, Stream
 from gradix_cuda.nvrtc import checked
@@ -24,6 +25,7 @@ _OLDEST_ARCHITECTURE = 70  # The first with `__nanosleep` and 16-bit `atomicCAS`
 # The garbage collector may free memory during a capture, which the stricter modes forbid.
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _CAPTURING = cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
+_MEMORY_TYPE = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 _NO_EDGE_DATA = (None,) if cu.CUDA_VERSION >= 13000 else ()  # CUDA 13 added this parameter to graph functions.
 _BODY_NODES = {getattr(cu.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{k}") for k in ("KERNEL", "MEMCPY", "MEMSET", "EMPTY")}
 
@@ -50,7 +52,8 @@ class HardwareDriver(Driver):
 
     def __init__(self) -> None:
         checked(cu.cuInit(0))
-        self._device = checked(cu.cuDeviceGet(_own_gpu()))
+        self.ordinal, self._process = _own_gpu(), os.getpid()
+        self._device = checked(cu.cuDeviceGet(self.ordinal))
         major, minor = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self._architecture = 10 * major + minor
         self.name = checked(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
@@ -90,12 +93,18 @@ class HardwareDriver(Driver):
         return owner
 
     def activate(self) -> None:
-        checked(cu.cuCtxSetCurrent(self._context))
+        result = cu.cuCtxSetCurrent(self._context)
+        if result[0] and os.getpid() != self._process:
+            raise RuntimeError(located('CUDA does not survive a fork. Start processes with the method "spawn".'))
+        checked(result)
 
     def allocate(self, size: int) -> Memory:
         return self._pool.malloc(size)  # It frees its cache and tries again before it raises a `MemoryError`.
 
     def upload(self, target: int, source: np.ndarray) -> None:
+        # Pageable memory is staged before the call returns, but pinned memory is read only when its turn comes.
+        if cu.cuPointerGetAttribute(_MEMORY_TYPE, source.ctypes.data)[0] == cu.CUresult.CUDA_SUCCESS:
+            source = source.copy()
         checked(cu.cuMemcpyHtoDAsync(target, source.ctypes.data, source.nbytes, self.stream))
 
     def download(self, target: np.ndarray, source: int) -> None:

@@ -51,6 +51,8 @@ def with_fixed_calls(block: Block) -> Block:
             case Parallel():  # Only the host can call a library, and each call fills the GPU, so the tasks take turns.
                 start, count = (_integer(number, statement.index.dtype) for number in (0, statement.count))
                 staged.append(For(statement.index, start, count, with_fixed_calls(statement.body)))
+            case _:
+                raise AssertionError(f"A {type(statement).__name__} cannot hold a call.")
     return staged
 
 

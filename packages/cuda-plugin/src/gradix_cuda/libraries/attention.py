@@ -94,7 +94,7 @@ def refusal(libraries: Libraries, name: str, given: Mapping[str, Any], operands:
         return "an operand has 2**31 elements or more"
     if problem.shapes[0][1] * problem.shapes[1][1] < _FEWEST_SCORES and not given["must_fuse"]:
         return "the sequences are too short for it to pay"
-    with libraries.lock:
+    with libraries.gpu.lock:
         libraries.driver.activate()
         try:
             _planned(libraries, problem)

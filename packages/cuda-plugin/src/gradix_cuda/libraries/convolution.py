@@ -173,7 +173,7 @@ ROUTINES: dict[str, type[_Convolution]] = {
 
 def refusal(libraries: Libraries, name: str, given: Mapping[str, Any], arrays: Sequence[ArrayType]) -> str | None:
     """Why cuDNN cannot run a convolution with these operands and this result, or None if it can."""
-    with libraries.lock:
+    with libraries.gpu.lock:
         libraries.driver.activate()
         try:
             _Plan(libraries, ROUTINES[name], arrays, given)

@@ -10,6 +10,7 @@ from gradix_cuda.libraries.linalg import LOWER, UPPER, MatrixRoutine
 from gradix_cuda.libraries.routine import Libraries, blocks_for
 
 _JACOBI_LIMIT = 32  # The batched solver is meant for matrices no larger.
+_JACOBI_BATCH = 1 << 15  # Its workspace has a thousand elements for each matrix, and is counted in a C int.
 _BOTH_TRIANGLES = 2
 
 
@@ -29,9 +30,10 @@ class _Factorisation(MatrixRoutine):
         shapes = (self.rows, self.columns), (self.columns, self.rows)
         return [libraries.transposer(self.dtype, self.count, *shape) for shape in shapes]
 
-    def each(self, *stacks: tuple[int, int]) -> list[list[c_void_p]]:
+    def each(self, *stacks: tuple[int, int], step: int = 1) -> list[list[c_void_p]]:
         """For each matrix, its place in each of some arrays, which are given by address and size in bytes."""
-        return [[c_void_p(start + k * size // self.count) for start, size in stacks] for k in range(self.count)]
+        chosen = range(0, self.count, step)
+        return [[c_void_p(start + k * size // self.count) for start, size in stacks] for k in chosen]
 
 
 class Householder(_Factorisation):
@@ -108,14 +110,16 @@ class Eigh(_Iterative):
         leading, to_rows = (int(self.parameters["vectors"]), triangle, n), self.transposers(libraries)[1]
         is_batched = self.count > 1 and n <= _JACOBI_LIMIT
         name = self.name("syevjBatched", "heevjBatched") if is_batched else self.name("syevd", "heevd")
-        trailing = (cusolver.jacobi_options, self.count) if is_batched else ()
-        workspace, length = self.solver_workspace(libraries, name, *leading, None, n, None, after=trailing)
+        step = _JACOBI_BATCH if is_batched else 1
+        counts = [min(step, self.count - first) for first in range(0, self.count, step)]
+        trailing = [(cusolver.jacobi_options, count) if is_batched else () for count in counts]
+        workspace, length = self.solver_workspace(libraries, name, *leading, None, n, None, after=trailing[0])
 
         def solve(stream: Stream, results: Sequence[int], work: int, statuses: int) -> None:
-            places = self.each((work, x.nbytes), (results[0], w.nbytes), (statuses, 4 * self.count))
-            for matrix, values, status in places[:1] if is_batched else places:
+            places = self.each((work, x.nbytes), (results[0], w.nbytes), (statuses, 4 * self.count), step=step)
+            for (matrix, values, status), after in zip(places, trailing, strict=True):
                 arguments = matrix, n, values, c_void_p(workspace.ptr), length, status
-                cusolver.queue(stream, name, *leading, *arguments, *trailing)
+                cusolver.queue(stream, name, *leading, *arguments, *after)
             for vectors in results[1:]:
                 to_rows(stream, vectors, work)
 

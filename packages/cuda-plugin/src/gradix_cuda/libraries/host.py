@@ -34,7 +34,8 @@ class OnHost(Routine):
             operands = [np.empty(x.shape, x.dtype) for x in self.arrays[:count]]
             for operand, address in zip(operands, addresses):
                 driver.download(operand, address)
-            values = function(*operands)
+            with libraries.gpu.unlocked():
+                values = function(*operands)
             values = [values] if isinstance(values, np.ndarray) else values
             for value, result, address in zip(values, self.arrays[count:], addresses[count:], strict=True):
                 driver.upload(address, np.ascontiguousarray(value, result.dtype))

@@ -7,7 +7,6 @@ import importlib.resources
 import itertools
 import math
 import re
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -15,8 +14,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from gradix.backend import Call, disk_cache
-from gradix_cuda.driver import Driver, Grid, Memory, Stream
-from gradix_cuda.gpu import allocate
+from gradix_cuda.driver import Grid, Memory, Stream
+from gradix_cuda.gpu import Gpu, allocate
 from gradix_cuda.libraries.vendor import Cublas, CublasLt, Cudnn, CudnnFrontend, Cufft, Cusolver, Nccl
 
 # Queues a routine, given the address of each operand and then of each result, and that of its scratch memory.
@@ -83,23 +82,23 @@ def blocks_for(count: int) -> int:
 
 
 class Libraries:
-    """Each library is loaded when a routine first needs it, so a missing one stops only the programs that use it."""
+    """Each library is loaded when a routine first needs it, so a missing one stops only the programs that use it.
 
-    def __init__(self, driver: Driver) -> None:
-        self.driver = driver
-        self.lock = threading.RLock()  # A handle remembers its stream, so threads take turns.
+    Whoever uses one holds the GPU's lock.
+    """
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.driver = gpu, gpu.driver
         self._modules: dict[str, tuple[Any, dict[str, Any]]] = {}
         self._workspace: tuple[int, Memory] | None = None
 
     def bind(self, routine: Routine) -> Run:
         """Does all that a capture would forbid. The result must outlive any graph that has captured it."""
-        with self.lock:
-            queue = routine.prepare(self)
+        queue = routine.prepare(self)
         offsets = [0, *itertools.accumulate(map(_aligned, routine.temporaries()))][:-1]
 
         def run(stream: Stream, addresses: Sequence[int], scratch: int) -> None:
-            with self.lock:
-                queue(stream, *addresses, *[_aligned(scratch) + offset for offset in offsets])
+            queue(stream, *addresses, *[_aligned(scratch) + offset for offset in offsets])
 
         return run
 

@@ -34,7 +34,8 @@ class Vendor:
             self._driver, self._library = driver, driver.library(self.file)
         except Exception as error:  # The finder's own exception, or the loader's.
             fix = how_to_install_libraries()
-            raise LibraryError(f"This program needs {self.title}, which could not be loaded. {fix}") from error
+            problem = f"This program needs {self.title}, which could not be loaded"
+            raise deliberate(LibraryError(f"{problem}. {fix}")) from error
 
     def call(self, name: str, *arguments: Any) -> None:
         status = getattr(self._library, self.prefix + name)(*arguments)
@@ -111,7 +112,8 @@ class CudnnFrontend:
         try:
             self.module = driver.cudnn_frontend()
         except Exception as error:  # The importer's exception, the finder's or the loader's.
-            raise LibraryError(f"cuDNN or the package nvidia-cudnn-frontend could not be loaded ({error}).") from error
+            problem = f"cuDNN or the package nvidia-cudnn-frontend could not be loaded ({error})."
+            raise deliberate(LibraryError(problem)) from error
         self.handle = self.module.create_handle()
         self.plans: dict[Hashable, Any] = {}
 
@@ -127,7 +129,8 @@ class Nccl:
             self.module = driver.nccl()
         except Exception as error:  # The importer's exception, the finder's or the loader's.
             fix = "Run `pip install nvidia-nccl-cu13`, or `pip install nvidia-nccl-cu12` for CUDA 12."
-            raise RuntimeError(f"Collectives between GPUs need NCCL, which could not be loaded. {fix}") from error
+            problem = "Collectives between GPUs need NCCL, which could not be loaded"
+            raise deliberate(RuntimeError(f"{problem}. {fix}")) from error
         self._communicators: dict[tuple[int, ...], Any] = {}
 
     def communicator(self, group: tuple[int, ...]) -> Any:
