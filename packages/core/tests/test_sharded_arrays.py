@@ -18,7 +18,7 @@ X = np.arange(32, dtype=np.float32).reshape(8, 4)
 
 @pytest.fixture
 def mesh(eight_devices):
-    return Mesh(mesh_utils.create_device_mesh((4, 2)), ("x", "y"))
+    return Mesh(mesh_utils.create_device_mesh((4, 2), allow_split_physical_axes=True), ("x", "y"))
 
 
 def test_the_number_of_devices_is_an_option_or_a_flag(monkeypatch):

@@ -74,6 +74,9 @@ class custom_partitioning:
             bound = inspect.signature(self.fun).bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
+        if not all(-len(args) <= number < len(args) for number in self.static_argnums):
+            problem = f"static_argnums is {self.static_argnums}, but the function got {len(args)} arguments"
+            raise ValueError(located(f"custom_partitioning: {problem}."))
         static = sorted(number % len(args) for number in self.static_argnums)
         positions = [position for position in range(len(args)) if position not in static]
         call = FlatCall("custom_partitioning", self.fun, args, positions=positions, keywords=kwargs)
