@@ -121,7 +121,7 @@ def fuzz(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def guard(session: nox.Session) -> None:
-    """Run random programs between guard pages, to catch stray accesses: nox -s guard -- --seeds 0:1000"""
+    """Run programs and routines between guard pages, to catch stray accesses: nox -s guard -- --seeds 0:1000"""
     install(session)
     session.run("python", "tools/guard_pages.py", *session.posargs)
 

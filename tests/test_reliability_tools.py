@@ -1,5 +1,6 @@
-"""The tools that look for stray accesses and for growth of memory, on small samples."""
+"""The tools that look for stray accesses, growth of memory and slow interrupts, on small samples."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -12,11 +13,13 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="They read /proc
 
 
 def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], cwd=TOOLS, capture_output=True, text=True, timeout=300)
+    options = {"env": os.environ | {"GRADIX_NUM_THREADS": "1"}, "capture_output": True, "text": True}
+    return subprocess.run([sys.executable, *arguments], cwd=TOOLS, timeout=300, **options)
 
 
 def test_random_programs_stay_within_their_buffers():
-    assert "No stray access in" in python("guard_pages.py", "--seeds", "0:3").stdout
+    shown = python("guard_pages.py", "--seeds", "0:2", "--programs", "random", "routines").stdout
+    assert "No stray access in" in shown and all(routine in shown for routine in ("argsort", "conv", "fft"))
 
 
 def test_the_guard_catches_one_element_too_many():
@@ -26,6 +29,23 @@ tool.guarded = lambda buffer, *rest, guarded=tool.guarded: guarded(tool.Buffer(b
 tool.run_guarded(lambda x: x + 1, [np.ones(101, np.float32)])
 """
     assert python("-c", planted).returncode == -signal.SIGSEGV
+
+
+def test_the_guard_catches_an_overrun_of_a_tasks_scratch():
+    planted = """
+import guard_pages as tool, numpy as np, gradix.numpy as gnp
+from gradix_cpu.routines.stockham import Transformer
+x = np.ones((300, 301), np.complex64)
+print(tool.run_guarded(gnp.fft.fft2, [x])["fft"], flush=True)
+Transformer.take = lambda self, count, take=Transformer.take: take(self, count - 1)
+tool.run_guarded(gnp.fft.fft2, [x])
+"""
+    outcome = python("-c", planted)
+    assert (outcome.stdout, outcome.returncode) == ("1\n", -signal.SIGSEGV)
+
+
+def test_ctrl_c_ends_every_kind_of_loop():
+    assert python("interrupt_latency.py", "--repeats", "1").stdout.count(" ms") == 6
 
 
 def test_memory_is_measured_in_both_phases():
