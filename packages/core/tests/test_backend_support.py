@@ -2,12 +2,14 @@
 
 import itertools
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from gradix.backend import BackendPlugin, hookimpl, plan_memory
+from gradix.backend import BackendPlugin, hookimpl, plan_memory, plugins
 from gradix.backend import kernel as ir
 from gradix.backend.plugins import INTERFACE_VERSION, Registry
 
@@ -74,3 +76,28 @@ def test_the_best_back_end_that_starts_is_the_default():
 def test_a_missing_back_end_says_why_and_what_to_do(loaders, platforms, message):
     with pytest.raises(RuntimeError, match=message):
         Registry(loaders).first_available(platforms)
+
+
+def test_a_hook_that_raises_hides_no_other_plugin():
+    loaders = {"bad": lambda: SimpleNamespace(gradix_backend=hookimpl(lambda: broken())), "a": offering("a")}
+    assert Registry(loaders).survey() == {"a": "a", "bad": "its plugin failed to load: OSError: no driver"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_plugins_for_a_platform_the_higher_priority_wins(order):
+    loaders = [("tuned", offering("cpu", lambda: "tuned", priority=1)), ("plain", offering("cpu"))]
+    assert Registry(dict(loaders[::order])).first_available(["cpu"]) == "tuned"
+
+
+def test_threads_that_start_together_share_one_back_end(monkeypatch):
+    together = threading.Barrier(2, timeout=60)
+
+    def entry_points(group):
+        together.wait()
+        return [SimpleNamespace(name="a", load=offering("a", object))]
+
+    monkeypatch.setattr(plugins, "entry_points", entry_points)
+    monkeypatch.setattr(plugins, "_registries", [])
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(plugins.get_backend, "aa")
+    assert first is second

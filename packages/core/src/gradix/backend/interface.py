@@ -57,6 +57,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class Device:
+    """One of a back end's devices. Its `id` is unique among those of its platform in all processes."""
+
     platform: str
     id: int
     device_kind: str
@@ -119,6 +121,8 @@ def _is_bare(buffer: Any) -> bool:
 
 
 class Backend(ABC):
+    """Compiles kernels for one platform, and holds the storage that they work on."""
+
     platform: str
     machine: Machine
     on_host: bool = True  # Whether its storage is NumPy arrays. Any other kind is opaque to gradix.
@@ -136,13 +140,16 @@ class Backend(ABC):
         """Code that `load` accepts in any process whose back end has the same fingerprint."""
 
     @abstractmethod
-    def load(self, code: bytes, result_types: Sequence[ArrayType]) -> Executable: ...
+    def load(self, code: bytes, result_types: Sequence[ArrayType]) -> Executable:
+        """Runs none of the code. An error for the user to fix, such as a missing library, is to be `deliberate`."""
 
     @abstractmethod
-    def from_host(self, value: np.ndarray[Any, Any]) -> Any: ...
+    def from_host(self, value: np.ndarray[Any, Any]) -> Any:
+        """Storage with the value of a row-major array, whose memory it may share."""
 
     @abstractmethod
-    def to_host(self, storage: Any) -> np.ndarray[Any, Any]: ...
+    def to_host(self, storage: Any) -> np.ndarray[Any, Any]:
+        """The value, once it has been computed."""
 
     def description(self) -> str:
         """What it compiles for, and with which tools, for a report of a problem."""

@@ -42,22 +42,30 @@ class Hooks:
         """Offers a back end."""
 
 
+def _offers(module: Any, name: str) -> list[BackendPlugin]:
+    """Each plugin is asked by itself, so that an exception is put down to the right one."""
+    manager = pluggy.PluginManager(_PROJECT)
+    manager.add_hookspecs(Hooks)
+    manager.register(module, name)
+    return manager.hook.gradix_backend()
+
+
 class Registry:
     """Back ends by platform, and for those that cannot be used, the reason."""
 
     def __init__(self, loaders: dict[str, Callable[[], Any]]) -> None:
-        manager = pluggy.PluginManager(_PROJECT)
-        manager.add_hookspecs(Hooks)
         self._failures: dict[str, str] = {}
         self._backends: dict[str, Backend] = {}
         self._lock = threading.RLock()
+        offers: list[BackendPlugin] = []
         for name, load in loaders.items():
             try:
-                manager.register(load(), name)
+                offers += _offers(load(), name)
             except Exception as error:  # One broken plugin must not hide the others.
                 self._failures[name] = f"its plugin failed to load: {type(error).__name__}: {error}"
-        offers = sorted(manager.hook.gradix_backend(), key=lambda plugin: -plugin.priority)
-        self._plugins: dict[str, BackendPlugin] = {plugin.platform: plugin for plugin in offers}
+        self._plugins: dict[str, BackendPlugin] = {}
+        for plugin in sorted(offers, key=lambda plugin: -plugin.priority):
+            self._plugins.setdefault(plugin.platform, plugin)
 
     @property
     def has_started(self) -> bool:
@@ -92,26 +100,36 @@ class Registry:
         return f"no plugin offers it (installed: {installed}).{advice}"
 
     def _start(self, platform: str) -> Backend | None:
-        with self._lock:
-            plugin = self._plugins.get(platform)
-            if plugin is None or platform in self._failures or platform in self._backends:
-                return self._backends.get(platform)
-            if plugin.interface_version != INTERFACE_VERSION:
-                self._failures[platform] = (
-                    f"its plugin needs version {plugin.interface_version} of the back-end interface, but this gradix "
-                    f"has version {INTERFACE_VERSION}. Install a release of the plugin that was made for it."
-                )
-                return None
-            try:
-                self._backends[platform] = plugin.create()
-            except Exception as error:
-                self._failures[platform] = f"it failed to start: {type(error).__name__}: {error}"
-            return self._backends.get(platform)
+        if self._is_untried(platform):  # Later calls take no lock, which a fork could leave held for ever.
+            with self._lock:
+                if self._is_untried(platform):
+                    self._create(self._plugins[platform])
+        return self._backends.get(platform)
+
+    def _is_untried(self, platform: str) -> bool:
+        return platform not in self._backends and platform not in self._failures and platform in self._plugins
+
+    def _create(self, plugin: BackendPlugin) -> None:
+        if plugin.interface_version != INTERFACE_VERSION:
+            self._failures[plugin.platform] = (
+                f"its plugin needs version {plugin.interface_version} of the back-end interface, but this gradix "
+                f"has version {INTERFACE_VERSION}. Install a release of the plugin that was made for it."
+            )
+            return
+        try:
+            self._backends[plugin.platform] = plugin.create()
+        except Exception as error:
+            self._failures[plugin.platform] = f"it failed to start: {type(error).__name__}: {error}"
 
 
-@functools.cache
+_registries: list[Registry] = []
+
+
 def _installed() -> Registry:
-    return Registry({entry.name: entry.load for entry in entry_points(_PROJECT)})
+    """Threads that get here together may each make one, but all use the first, so no back end starts twice."""
+    if not _registries:
+        _registries.append(Registry({entry.name: entry.load for entry in entry_points(_PROJECT)}))
+    return _registries[0]
 
 
 @functools.lru_cache(64)
@@ -121,6 +139,7 @@ def _platform_names(text: str | None) -> list[str]:
 
 
 def survey() -> dict[str, Backend | str]:
+    """For every installed plugin, its back end or the reason why that cannot be used."""
     return _installed().survey()
 
 
