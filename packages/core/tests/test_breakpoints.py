@@ -32,6 +32,11 @@ TRANSFORMS = {
     "jvp rule": lambda f: gx.jit(gx.grad(gx.jit(with_rules(f)[0]))),
     "backward rule": lambda f: gx.jit(gx.grad(gx.jit(with_rules(f)[1]))),
     "checkify": lambda f: gx.jit(gx.experimental.checkify.checkify(f)),
+    "jvp": lambda f: lambda x: gx.jvp(f, (x,), (x,)),
+    "linearize": lambda f: lambda x: gx.linearize(f, x)[1](x),
+    "vmap": lambda f: lambda x: gx.vmap(f)(x[None]),
+    "pmap": lambda f: lambda x: gx.pmap(f)(x[None]),
+    "shard_map": lambda f: gx.jit(gx.shard_map(f, mesh=gx.make_mesh((1,), ("i",)), in_specs=gx.P(), out_specs=gx.P())),
 }
 
 
@@ -65,6 +70,18 @@ def test_a_breakpoint_stops_once_with_any_value_in_scope(name):
     assert shown.count("Entering") == 1 and f"(6.0, {key})" in shown
 
 
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_prints_and_callbacks_run_once_and_in_order(name, capsys):
+    def f(x):
+        gx.debug.print("first {}", x)
+        key = gx.random.fold_in(gx.random.key(1), x.astype(int))
+        gx.debug.callback(lambda tree: print("then", gx.random.key_data(tree["key"])), {"key": key})
+        return 2 * x
+
+    TRANSFORMS[name](f)(gnp.float32(3))
+    assert capsys.readouterr().out == f"first 3.0\nthen {gx.random.key_data(gx.random.fold_in(gx.random.key(1), 3))}\n"
+
+
 def test_the_commands():
     def run(stop):
         def inner(y):
@@ -95,6 +112,19 @@ def test_each_example_prints_in_its_own_order(capsys):
     lines = capsys.readouterr().out.splitlines()
     expected = [["starts", "at 2", "at 1", "was long"], ["starts"], ["starts", "at 1"]]
     assert [[line[2:] for line in lines if line[0] == name] for name in "012"] == expected
+
+
+def test_every_format_of_pythons_is_taken(capsys):
+    gx.jit(
+        lambda x: gx.debug.print("{[1]:.{digits}f} {.shape} {label!r:>{width}}", x, x, digits=2, label="a", width=4)
+    )(gnp.arange(2.0))
+    assert capsys.readouterr().out == "1.00 (2,)  'a'\n"
+
+
+@pytest.mark.parametrize("fmt", ["{} {}", "{} {y}", "nothing", "{} {"])
+def test_a_mistake_in_a_format_names_the_users_line(fmt):
+    with pytest.raises(ValueError, match=r"^test_breakpoints.py:\d+.*debug.log"):
+        gx.debug.log(fmt, 1)
 
 
 def test_logging(caplog):

@@ -150,6 +150,40 @@ def test_automatic_checks(f, category, expected):
     assert message(f, *arguments, errors=checkify.user_checks) is None
 
 
+def with_a_rule(f):
+    custom = gx.custom_jvp(f)
+    custom.defjvp(lambda primals, tangents: (custom(*primals), tangents[0]))
+    return custom
+
+
+WRAPPERS = {
+    "scan": lambda f: lambda x: lax.scan(lambda c, _: (f(c), None), x, length=1)[0],
+    "while": lambda f: lambda x: lax.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, f(s[1])), (0, x))[1],
+    "batched cond": lambda f: lambda x: gx.vmap(lambda y: lax.cond(y > 0, f, gnp.sin, y))(gnp.stack([-x, x])),
+    "grad of remat": lambda f: gx.grad(gx.checkpoint(f)),
+    "jvp of a custom rule": lambda f: lambda x: gx.jvp(with_a_rule(f), (x,), (x,)),
+    "pmap": lambda f: lambda x: gx.pmap(f)(x[None]),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_automatic_checks_reach_into_any_context(name):
+    def f(x):
+        return gnp.sqrt(abs(x - 4) - 0.5) + 1 / (x - 2) + gnp.arange(7.0)[x.astype(int)]
+
+    checked = gx.jit(checkify.checkify(WRAPPERS[name](f), checkify.automatic_checks))
+    sound, *failures = [checked(x)[0].get() for x in (1.0, 4.0, 2.0, 9.0)]
+    assert sound is None and [text.split()[0] for text in failures] == ["nan", "division", "out-of-bounds"]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_narrow_index_into_a_long_array(dtype):
+    def f(x, i):
+        return x[i], x.at[i].add(1), lax.dynamic_slice(x, (i,), (2,)), gnp.take(x, i)
+
+    assert message(f, gnp.ones(1000), gnp.asarray(100, dtype)) is None
+
+
 def test_a_histogram_may_leave_points_out():
     def counts(x):
         return gnp.histogram(x, 2, (0, 1))[0], gnp.histogram2d(x, -x, 2, [(0, 1), (-1, 0)])[0]

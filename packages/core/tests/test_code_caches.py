@@ -98,6 +98,13 @@ def test_a_hit_on_disk_skips_lowering(lowered):
     assert lowered == ["look_up"]
 
 
+def test_the_disk_cache_is_on_by_default_in_the_users_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda name: str(tmp_path / name))
+    with gx.config.override("cache_dir", None):
+        disk_cache.cached("key", lambda: b"code")
+    assert len(entries(tmp_path / "gradix")) == 1
+
+
 def test_a_changed_compiler_does_not_reuse_code(lowered, monkeypatch, tmp_path):
     source = tmp_path / "passes" / "simplify.py"
     source.parent.mkdir()

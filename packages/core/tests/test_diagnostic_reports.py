@@ -21,7 +21,24 @@ TRANSFORMS = {
     "map": lambda f: lambda x: lax.map(f, x),
     "cond": lambda f: lambda x: lax.cond(x[0] > 0, f, f, x),
     "while_loop": lambda f: lambda x: lax.while_loop(lambda x: x[0] < 0, f, x),
+    "switch": lambda f: lambda x: lax.switch(x[0].astype(int), [f, f], x),
+    "vjp": lambda f: lambda x: gx.vjp(f, x),
+    "linearize": lambda f: lambda x: gx.linearize(f, x),
+    "linear_transpose": lambda f: lambda x: gx.linear_transpose(f, x)(x),
+    "jacfwd": gx.jacfwd,
+    "jacrev": gx.jacrev,
+    "hessian": gx.hessian,
+    "eval_shape": lambda f: lambda x: gx.eval_shape(f, x),
+    "make_jaxpr": gx.make_jaxpr,
+    "shard_map": lambda f: gx.shard_map(f, mesh=gx.make_mesh((2,), ("i",)), in_specs=gx.P(), out_specs=gx.P()),
+    "custom_jvp": lambda f: gx.jit(with_rules(gx.custom_jvp(f), "defjvp", print)),
+    "custom_vjp": lambda f: gx.jit(with_rules(gx.custom_vjp(f), "defvjp", print, print)),
 }
+
+
+def with_rules(custom, method, *rules):
+    getattr(custom, method)(*rules)
+    return custom
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
@@ -109,6 +126,7 @@ def test_the_doctor_tries_the_back_ends(capsys):
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     assert f"numpy: {np.__version__}" in report and "trial on cpu: compiled and ran" in report
+    assert "back end cpu: cpu:0" in report
 
 
 def test_the_doctor_says_why_a_plugin_failed(monkeypatch, capsys):

@@ -78,6 +78,31 @@ def test_more_elements_than_int32_can_count():
     assert f(np.uint32(3)) == (BEYOND_INT32 + 2, BEYOND_INT32 + 1, BEYOND_INT32 // 2 + 6)
 
 
+def test_a_numpy_argument_with_more_elements_than_int32_can_count():
+    x = np.zeros(BEYOND_INT32, np.uint8)  # Pages that are never touched take no memory.
+    x[-3:] = 1, 2, 3
+    f = gx.jit(lambda x, i: (x[-1], x[-100:].sum(), x.reshape(2, -1)[i, -2]), backend="cpu")
+    assert f(x, 1) == (3, 6, 2)
+
+
+@pytest.mark.parametrize(
+    "narrow",
+    [
+        lambda: gnp.asarray(2**31),
+        lambda: gnp.asarray(np.array([0, 2**31])),
+        lambda: gnp.zeros(2, np.int8) + 128,
+        lambda: gnp.zeros(2, np.uint8).at[0].set(256),
+        lambda: gnp.full(2, 128, np.int8),
+        lambda: gx.device_put(np.int64(2**31)),
+        lambda: gx.jit(gnp.negative)(np.array([-(2**31) - 1])),
+        lambda: gx.jit(lambda x: x * 128)(np.int8(1)),
+    ],
+)
+def test_an_integer_is_never_wrapped_unasked(narrow):
+    with gx.enable_x64(False), pytest.raises(OverflowError, match="int(8|32)"):
+        narrow()
+
+
 @pytest.mark.parametrize("f", [gnp.argmax, gnp.argmin, gnp.argsort, gnp.count_nonzero, gnp.nanargmax])
 def test_a_position_that_would_wrap_is_refused(f):
     x = gx.ShapeDtypeStruct((BEYOND_INT32,), np.float32)

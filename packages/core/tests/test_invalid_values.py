@@ -56,6 +56,19 @@ def test_the_backward_pass_is_named(f):
         f(gnp.zeros((2, 3)))
 
 
+def test_an_infinity_is_traced_to_its_line_in_either_pass():
+    with gx.debug_infs():
+        with pytest.raises(FloatingPointError, match=rf"{at(culprit, 'made =')} .*\(inf\) encountered in log"):
+            gx.jit(CONTEXTS["scan"])(-1.0)
+        with pytest.raises(FloatingPointError, match=rf"{at(steep, 'large =')} the backward pass of `steep`.*\(inf\)"):
+            gx.jit(gx.grad(steep))(np.float32(0))
+
+
+def steep(x):
+    large = x * 1e30
+    return large * 1e30
+
+
 def test_a_cotangent_that_where_leaves_out_is_not_reported():
     with gx.debug_nans():
         assert gx.grad(lambda x: gnp.where(x > 0, gnp.sqrt(x) * 0, x))(0.0) == 1

@@ -23,3 +23,14 @@ def test_the_debugger_and_callbacks_see_modules_and_keys():
     step(layer, nn.Rngs(noise=1), x)
     np.testing.assert_allclose(seen, [x @ np.asarray(layer.kernel[...])], atol=1e-5)
     assert "3.0\n" in shown.getvalue() and "rngs" in shown.getvalue()
+
+
+def test_random_streams_can_be_passed_to_prints_and_callbacks(capsys):
+    @nn.jit
+    def step(rngs):
+        gx.debug.print("{}", rngs)
+        gx.debug.callback(lambda rngs: keys.append(rngs.noise()), rngs)
+        return rngs.noise()
+
+    keys = []
+    assert step(nn.Rngs(noise=1)) == keys[0] and "Rngs" in capsys.readouterr().out

@@ -5,8 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import logging
-import string
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from gradix._base.source import located
@@ -31,23 +30,37 @@ def callback(
     return call_back("debug.callback", callback, None, (args, kwargs), is_pure=False)
 
 
-class _FieldCheck(string.Formatter):
+class _StandIn:
+    """Takes an argument's place in a trial of the format, and notes whether a field shows it or a part of it."""
+
+    def __init__(self, key: int | str, shown: set[int | str]) -> None:
+        self.__key, self.__shown = key, shown
+
+    def __format__(self, specification: str) -> str:
+        self.__shown.add(self.__key)
+        return "0"  # It may end up inside the specification of another field.
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def __getitem__(self, part: Any) -> _StandIn:
+        return self
+
+    __getattr__ = __getitem__
+
+
+def _check_format(name: str, fmt: str, count: int, keywords: Collection[str]) -> None:
     """Finds, while tracing, the mistakes that formatting would find only when the program runs."""
-
-    def get_field(self, field_name: str, args: Any, kwargs: Any) -> tuple[None, Any]:
-        head = field_name.partition(".")[0].partition("[")[0]
-        key = int(head) if head.isdigit() else head
-        if key not in (range(len(args)) if isinstance(key, int) else kwargs):
-            raise ValueError(located(f"debug.print has no argument for the field {{{head}}}."))
-        return None, key
-
-    def format_field(self, value: Any, format_spec: str) -> str:
-        return ""
-
-    def check_unused_args(self, used_args: Any, args: Any, kwargs: Any) -> None:
-        if unused := [key for key in (*range(len(args)), *kwargs) if key not in used_args]:
-            fix = "Give each a {} field, and pass values as arguments rather than in an f-string."
-            raise ValueError(located(f"The format of debug.print leaves out the arguments {unused}. {fix}"))
+    shown: set[int | str] = set()
+    try:
+        fmt.format(*[_StandIn(key, shown) for key in range(count)], **{key: _StandIn(key, shown) for key in keywords})
+    except KeyError as error:
+        raise ValueError(located(f"{name} has no argument for the field {{{error.args[0]}}}.")) from None
+    except (IndexError, ValueError) as error:
+        raise ValueError(located(f"{name} cannot format {count} positional arguments with {fmt!r}: {error}.")) from None
+    if unused := [key for key in (*range(count), *keywords) if key not in shown]:
+        fix = "Give each a {} field, and pass values as arguments rather than in an f-string."
+        raise ValueError(located(f"The format of {name} leaves out the arguments {unused}. {fix}"))
 
 
 def print(
@@ -80,5 +93,5 @@ def _write(name: str, write: Callable[[str], None], fmt: Any, args: Any, kwargs:
     if not isinstance(fmt, str):
         raise TypeError(located(f"{name} needs a format string first, as in `{name}('{{}}', x)`, got {fmt!r}."))
     if not is_trusted:
-        _FieldCheck().vformat(fmt, args, kwargs)
+        _check_format(name, fmt, len(args), kwargs)
     call_back(name, lambda *a, **k: write(fmt.format(*a, **k)), None, (args, kwargs), is_pure=False)
