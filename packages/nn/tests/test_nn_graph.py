@@ -343,3 +343,11 @@ def test_iter_graph_gives_each_node_once_after_its_children():
     model = nn.Dict(a=nn.Dict(w=shared), b=shared)
     found = [(path, node) for path, node in nn.iter_graph(model) if isinstance(node, nn.Dict | nn.Param)]
     assert [path for path, _ in found] == [("a", "w"), ("a",), ()] and found[0][1] is shared
+
+
+def test_a_dataclass_may_ask_for_the_generated_repr():
+    @nn.dataclass(repr=True)
+    class Settings(nn.Pytree):
+        size: int
+
+    assert repr(Settings(3)).endswith("Settings(size=3)")

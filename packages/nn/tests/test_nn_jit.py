@@ -1,5 +1,6 @@
 """`jit` for modules, and above all that its shortcuts notice every change to a graph."""
 
+import copy
 import dataclasses
 import functools
 import gc
@@ -169,6 +170,28 @@ def test_static_arguments_by_position_and_by_name():
     assert [power(variable, n) for n in [1] * ENOUGH_CALLS + [2]][-2:] == [2, 4] and power(variable, n=3) == 8
     with pytest.raises(ValueError, match="Non-hashable"):
         power(variable, [1])
+
+
+@pytest.mark.parametrize("names", [frozenset({"word"}), {"word": None}.keys(), iter(["word"])])
+def test_static_names_may_be_any_iterable_and_the_function_a_keyword(names):
+    assert nn.jit(fun=lambda x, word: x * len(word), static_argnames=names)(2, "abc") == 6
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(static_argnames="y"), r"static_argnames has \['y'\]"),
+        (dict(donate_argnums=1), "takes 1 positional"),
+        (dict(static_argnums=0, donate_argnames="x"), "both static and donated"),
+    ],
+)
+def test_options_that_do_not_fit_the_function_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        nn.jit(lambda x: x, **options)
+
+
+def test_a_stage_can_be_copied():
+    assert copy.copy(nn.jit(lambda x: x + 1).lower(1)).compile()(1) == 2
 
 
 def test_a_shortcut_does_not_keep_a_model_alive():

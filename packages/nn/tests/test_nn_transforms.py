@@ -51,6 +51,12 @@ def test_grad_of_other_selections():
     assert type(as_module) is Scale and gx.tree.leaves(as_module) == [2, 5]
 
 
+@pytest.mark.parametrize(("argnums", "message"), [((0, 0), "repeated"), ((0, -2), "repeated"), ((), "empty")])
+def test_grad_refuses_arguments_that_are_repeated_or_absent(argnums, message):
+    with pytest.raises(ValueError, match=message):
+        nn.grad(lambda x, y: x * y, argnums=argnums)(1.0, 2.0)
+
+
 def test_an_unchanged_module_may_come_from_a_closure():
     model = Scale()
     read = lambda model, x: model.weight * x
@@ -80,6 +86,17 @@ def test_vmap_creates_a_stack_with_keys_of_its_own_and_names_the_axis():
     seen = []
     nn.vmap(lambda m: seen.append(m.w.out_sharding), transform_metadata={nn.PARTITION_NAME: "layers"})(stack)
     assert seen == [("features",)] and stack.w.out_sharding == ("layers", "features")
+
+
+@pytest.mark.parametrize(("axis", "names"), [(-1, ("a", "b", "layers")), (-2, ("a", "layers", "b"))])
+def test_a_negative_axis_is_named_where_it_lies(axis, names):
+    metadata = {nn.PARTITION_NAME: "layers"}
+    create = lambda x: nn.Param(x * gnp.ones((2, 3)), out_sharding=("a", "b"))
+    stack = nn.vmap(create, out_axes=axis, transform_metadata=metadata)(gnp.ones(4))
+    assert stack.out_sharding == names and stack.shape[names.index("layers")] == 4
+    seen = []
+    nn.vmap(lambda w: seen.append(w.out_sharding), in_axes=axis, transform_metadata=metadata)(stack)
+    assert seen == [("a", "b")] and stack.out_sharding == names
 
 
 def test_vmap_refuses_what_has_no_one_meaning():
@@ -216,3 +233,8 @@ def test_checkify_gives_the_error_beside_the_result(outer):
     error, result = function(model, -1.0)
     assert "not positive" in error.get() and result == -2
     assert function(model, 1.0)[0].get() is None and model.calls[...] == 2
+
+
+def test_scan_does_not_take_an_unknown_axis_for_none():
+    with pytest.raises(TypeError, match="must be an int, None or Carry"):
+        nn.scan(lambda total, x: (total + x, x), in_axes=(nn.Carry, np.int64(0)), length=3)

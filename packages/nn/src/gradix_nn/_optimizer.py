@@ -11,8 +11,8 @@ from gradix_nn._graph.filters import Filter
 from gradix_nn._graph.nodes import format_path
 from gradix_nn._graph.operations import flatten, state, update
 from gradix_nn._graph.pytree import Pytree, data
-from gradix_nn._graph.state import State, entries_of, from_flat_state, is_variable, pure
-from gradix_nn._graph.variables import Param, Variable
+from gradix_nn._graph.state import State, entries_of, from_flat_state, pure
+from gradix_nn._graph.variables import Param, Variable, is_variable
 
 Model = TypeVar("Model")
 

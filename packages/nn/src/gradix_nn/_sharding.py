@@ -8,8 +8,7 @@ from typing import Any
 import gradix
 from gradix_nn._graph.operations import split
 from gradix_nn._graph.partitioning import partition_spec
-from gradix_nn._graph.state import is_variable
-from gradix_nn._graph.variables import holding, raw_value_of, with_metadata
+from gradix_nn._graph.variables import holding, is_variable, raw_value_of, with_metadata
 from gradix_nn._transforms.plain import eval_shape
 
 

@@ -64,7 +64,10 @@ def _recording(kind: type, method: str, rows: Mapping[int, Row]) -> Iterator[Non
     try:
         yield
     finally:
-        setattr(kind, method, original) if is_own else delattr(kind, method)
+        if is_own:
+            setattr(kind, method, original)
+        else:
+            delattr(kind, method)
 
 
 def _modules(node: Pytree) -> dict[Path, Pytree]:
@@ -90,9 +93,7 @@ def _rows(model: Pytree, method: str, args: tuple[Any, ...], kwargs: dict[str, A
         return {path: leaf for path, leaf in flatten(module)[1] if isinstance(leaf, Variable)}
 
     rows = {path: Row(path, type(module), variables(module)) for path, module in _modules(model).items()}
-
     methods = {(row.type, "__call__") for row in rows.values() if issubclass(row.type, Callable)}  # type: ignore[arg-type]
-
     graphdef, state = split((model, args, kwargs))  # Which keeps numbers and flags from being traced.
 
     def call(traced: Any) -> None:
@@ -150,7 +151,6 @@ def tabulate(
             cells = [_cell(groups.get(name, {})) for name in totals]
             table.add_row("/".join(map(str, row.path)), row.type.__name__, row.inputs, row.outputs, *cells)
     text = io.StringIO()
-    Console(**{"width": 240, "markup": False, "force_jupyter": False, **(console_kwargs or {}), "file": text}).print(
-        table
-    )
+    settings = {"width": 240, "markup": False, "force_jupyter": False, **(console_kwargs or {}), "file": text}
+    Console(**settings).print(table)
     return text.getvalue()

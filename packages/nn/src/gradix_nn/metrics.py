@@ -82,10 +82,10 @@ class Average(Metric):
 class Accuracy(Average):
     """The share of right predictions: of the largest logit, or of `logits >= threshold` if there is a threshold."""
 
-    def __init__(self, threshold: float | None = None, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, threshold: float | None = None, argname: str = "values") -> None:
         if threshold is not None and not isinstance(threshold, float):
             raise TypeError(f"Accuracy: `threshold` must be a float, but got {threshold!r}.")
-        super().__init__(*args, **kwargs)
+        super().__init__(argname)
         self.threshold = threshold
 
     def update(self, *, logits: Any, labels: Any, mask: Any = None, **_: Any) -> None:  # type: ignore[override]

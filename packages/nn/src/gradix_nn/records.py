@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, dataclass_transform, overload
 
 from gradix.tree_util import register_dataclass
+
+__all__ = ["PyTreeNode", "dataclass", "field"]
+
+T = TypeVar("T")
 
 
 def field(pytree_node: bool = True, *, metadata: Any = None, **kwargs: Any) -> Any:
@@ -14,6 +19,11 @@ def field(pytree_node: bool = True, *, metadata: Any = None, **kwargs: Any) -> A
     return dataclasses.field(metadata={**(metadata or {}), "static": not pytree_node}, **kwargs)
 
 
+@overload
+def dataclass(clz: type[T], **kwargs: bool) -> type[T]: ...
+@overload
+def dataclass(clz: None = None, **kwargs: bool) -> Callable[[type[T]], type[T]]: ...
+@dataclass_transform(field_specifiers=(field,))
 def dataclass(clz: Any = None, **kwargs: Any) -> Any:
     """Makes a class a frozen dataclass and a pytree node, with a method `replace` that gives a changed copy."""
     if clz is None:
@@ -26,12 +36,9 @@ def dataclass(clz: Any = None, **kwargs: Any) -> Any:
     return register_dataclass(clz)
 
 
+@dataclass_transform(field_specifiers=(field,))
 class PyTreeNode:
     """Each subclass is made a `dataclass`."""
-
-    if TYPE_CHECKING:
-
-        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__()

@@ -9,14 +9,11 @@ import numpy as np
 
 from gradix import Array
 from gradix import numpy as gnp
+from gradix_nn._options import as_tuple
 
 Ints: TypeAlias = int | Sequence[int]
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 Padding: TypeAlias = str | int | Sequence[int | tuple[int, int]]
-
-
-def as_tuple(sizes: Ints) -> tuple[int, ...]:
-    return tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
 
 
 def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:

@@ -18,12 +18,10 @@ from gradix_nn._graph.variables import Perturbation, Variable, variable_type_fro
 class Module(Pytree):
     """A layer or a model. Create its variables and submodules in `__init__`, and compute in any method."""
 
-    def _node_recorded(self, variable_type: type[Variable] | str, name: str, initial: Callable[[], Any]) -> Variable:
+    def _node_recorded(self, kind: type[Variable] | str, name: str, initial: Callable[[], Any]) -> Variable:
         """The variable in the attribute `name`, which is made if there is none."""
-        kind = variable_type
         if isinstance(kind, str):
             kind = variable_type_from_name(kind, allow_register=True)
-        assert not isinstance(kind, str)
         if name not in vars(self):
             setattr(self, name, data(kind(initial())))
         variable = vars(self)[name]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable, MutableMapping
 from typing import Any, TypeVar
@@ -28,6 +27,7 @@ from gradix_nn._graph.state import (
 from gradix_nn._graph.static import MISSING, is_array
 from gradix_nn._graph.structure import Builder, GraphDef, VariableDef, Walk
 from gradix_nn._graph.variables import Variable
+from gradix_nn._options import accepted_keywords
 
 Graph = TypeVar("Graph")
 
@@ -235,9 +235,7 @@ def view(node: Graph, /, *, only: Filter = ..., raise_if_not_found: bool = True,
     result, unused = clone(node, variables=False), set(kwargs)
     for module in selected_modules(result, only):
         if set_view := getattr(module, "set_view", None):
-            parameters = inspect.signature(set_view).parameters
-            takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-            taken = {name: value for name, value in kwargs.items() if takes_all or name in parameters}
+            taken = accepted_keywords(set_view, kwargs)
             set_view(**taken)
             unused -= taken.keys()
     if unused and raise_if_not_found:

@@ -9,8 +9,8 @@ import inspect
 import operator
 import re
 import typing
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform, overload
 
 import numpy as np
 
@@ -296,6 +296,11 @@ class Object(Pytree, pytree=False):
     """A `Pytree` that only graph operations look into, so that any attribute may hold state."""
 
 
+@overload
+def dataclass(cls: type[T], /, **options: bool) -> type[T]: ...
+@overload
+def dataclass(**options: bool) -> Callable[[type[T]], type[T]]: ...
+@dataclass_transform(field_specifiers=(data, static, dataclasses.field))
 def dataclass(cls: Any = None, /, **options: Any) -> Any:
     """`dataclasses.dataclass` for a `Pytree`, whose fields may be declared with `data` and `static`."""
-    return dataclasses.dataclass(cls, repr=False, **options)
+    return dataclasses.dataclass(cls, **{"repr": False, **options})

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,22 +11,11 @@ import gradix
 from gradix import numpy as gnp
 from gradix_nn._graph.filters import Filter, first_match, to_predicate
 from gradix_nn._graph.nodes import Path
-from gradix_nn._graph.pytree import Pytree
+from gradix_nn._graph.samplers import KeySource
 from gradix_nn._graph.variables import Variable
 
 Shape: TypeAlias = int | tuple[int, ...]
 Shapes: TypeAlias = Shape | Mapping[Filter, Shape | None] | None  # For all streams, or by the first matching filter.
-
-_SAMPLERS = """
-    ball bernoulli beta binomial bits categorical cauchy chisquare choice dirichlet double_sided_maxwell exponential f
-    gamma generalized_normal geometric gumbel laplace loggamma logistic lognormal maxwell multinomial
-    multivariate_normal normal orthogonal pareto permutation poisson rademacher randint rayleigh t triangular
-    truncated_normal uniform wald weibull_min
-"""
-_INITIALIZERS = """
-    delta_orthogonal glorot_normal glorot_uniform he_normal he_uniform kaiming_normal kaiming_uniform lecun_normal
-    lecun_uniform variance_scaling xavier_normal xavier_uniform
-"""
 
 
 class RngState(Variable[gradix.Array]):
@@ -40,39 +28,6 @@ class RngKey(RngState):
 
 class RngCount(RngState):
     """How many keys a stream has given."""
-
-
-class _KeySource(Pytree):
-    """Has the samplers of `gradix.random` and the random initializers as methods, which supply the key."""
-
-    def __call__(self) -> gradix.Array:
-        raise NotImplementedError
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-
-def _sampler(name: str) -> Callable[..., Any]:
-    def sample(self: _KeySource, *args: Any, **kwargs: Any) -> Any:
-        return getattr(gradix.random, name)(self(), *args, **kwargs)
-
-    sample.__name__, sample.__doc__ = name, f"`gradix.random.{name}` with the next key."
-    return sample
-
-
-def _initializer(name: str) -> Callable[..., Any]:
-    def make(self: _KeySource, *args: Any, **kwargs: Any) -> Any:
-        initialize = getattr(gradix.nn.initializers, name)(*args, **kwargs)
-        return functools.wraps(initialize)(lambda *args, **kwargs: initialize(self(), *args, **kwargs))
-
-    make.__name__, make.__doc__ = name, f"`gradix.nn.initializers.{name}`, whose result takes the next key by itself."
-    return make
-
-
-for _names, _method in ((_SAMPLERS, _sampler), (_INITIALIZERS, _initializer)):
-    for _name in _names.split():
-        setattr(_KeySource, _name, _method(_name))
 
 
 def _as_key(seed: Any, stream: str) -> Any:
@@ -91,7 +46,7 @@ def _as_key(seed: Any, stream: str) -> Any:
     raise ValueError(f"The seed of the stream {stream!r} must be an integer or a key, but got {seed!r}.")
 
 
-class RngStream(_KeySource):
+class RngStream(KeySource):
     """Gives a new key on each call: its own key, with the number of earlier calls folded in."""
 
     def __init__(self, key: Any, *, tag: str) -> None:
@@ -126,7 +81,7 @@ def shape_for(shapes: Shapes, path: Path, stream: RngStream) -> Shape | None:
     return None if position is None else list(shapes.values())[position]
 
 
-class Rngs(_KeySource):
+class Rngs(KeySource):
     """Named random streams, each seeded with an integer or a key.
 
     `rngs.dropout()` gives the next key of that stream, or of the default stream if there is none of that name.
@@ -148,7 +103,7 @@ class Rngs(_KeySource):
     def __getitem__(self, name: str) -> RngStream:
         return self._stream(name, KeyError)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> RngStream:
         return self._stream(name, AttributeError)
 
     def __call__(self) -> gradix.Array:

@@ -10,7 +10,7 @@ from gradix import tree_util
 from gradix_nn._graph.filters import Filter, first_match, to_predicates
 from gradix_nn._graph.nodes import Key, Path, format_path, key_order
 from gradix_nn._graph.rendering import Layout, Rendered
-from gradix_nn._graph.variables import Variable, holding, value_of
+from gradix_nn._graph.variables import Variable, holding, is_variable, value_of
 
 Entry: TypeAlias = tuple[Path, Any]
 
@@ -66,6 +66,41 @@ class State(MutableMapping[Key, Any], Rendered):
     def __sub__(self, other: Mapping[Key, Any]) -> State:
         unwanted = dict(entries_of(other))
         return from_flat_state([entry for entry in entries_of(self) if entry[0] not in unwanted])
+
+    def flat_state(self) -> FlatState:
+        """The same as `to_flat_state`."""
+        return to_flat_state(self)
+
+    @classmethod
+    def from_flat_path(cls, flat_state: Mapping[Path, Any] | Iterable[Entry], /) -> State:
+        """The same as `from_flat_state`."""
+        return from_flat_state(flat_state, cls=cls)
+
+    def split(self, first: Filter, /, *filters: Filter) -> Any:
+        """The same as `split_state`."""
+        return split_state(self, first, *filters)
+
+    def filter(self, first: Filter, /, *filters: Filter) -> Any:
+        """The same as `filter_state`."""
+        return filter_state(self, first, *filters)
+
+    def merge(self, /, *states: Mapping[Key, Any]) -> State:
+        """The same as `merge_state`."""
+        return merge_state(self, *states)
+
+    def map(self, f: Callable[[Path, Any], Any]) -> State:
+        """The same as `map_state`."""
+        return map_state(f, self)
+
+    def to_pure_dict(self, extract_fn: Callable[[Any], Any] | None = None) -> dict[Key, Any]:
+        """The same as the function of this name."""
+        return to_pure_dict(self, extract_fn)
+
+    def replace_by_pure_dict(
+        self, pure_dict: Mapping[Key, Any], replace_fn: Callable[[Any, Any], Any] | None = None
+    ) -> None:
+        """The same as the function of this name."""
+        replace_by_pure_dict(self, pure_dict, replace_fn)
 
     def _node_layout(self) -> Layout:
         return Layout(f"{type(self).__name__}({{", [(f"{key!r}: ", x) for key, x in self.raw_mapping.items()], "})")
@@ -235,25 +270,7 @@ def replace_by_pure_dict(
     state.raw_mapping.update(nested(leaves.items()))
 
 
-def is_variable(value: Any) -> bool:
-    return isinstance(value, Variable)
-
-
 def pure(tree: Any) -> Any:
     """The pytree with each variable replaced by its value."""
     unwrapped = lambda leaf: pure(leaf.get_raw_value()) if is_variable(leaf) else leaf
     return gradix.tree.map(unwrapped, tree, is_leaf=is_variable)
-
-
-# The functions are also methods.
-for _name, _method in {
-    "flat_state": to_flat_state,
-    "from_flat_path": staticmethod(from_flat_state),
-    "split": split_state,
-    "filter": filter_state,
-    "merge": merge_state,
-    "map": lambda state, f: map_state(f, state),
-    "to_pure_dict": to_pure_dict,
-    "replace_by_pure_dict": replace_by_pure_dict,
-}.items():
-    setattr(State, _name, _method)

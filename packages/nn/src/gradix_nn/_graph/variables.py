@@ -302,6 +302,10 @@ def _written(old: Any, index: Any, new: Any) -> Any:
     return changed
 
 
+def is_variable(value: Any) -> bool:
+    return isinstance(value, Variable)
+
+
 def value_of(leaf: Any) -> Any:
     """The value of a variable; anything else is its own."""
     return leaf.get_value() if isinstance(leaf, Variable) else leaf
@@ -370,7 +374,9 @@ _NAMED_TYPES: dict[str, type[Variable]] = {
 }
 
 
-def variable_type_from_name(name: str, /, *, base: type[Variable] = Variable, allow_register: bool = False) -> Any:
+def variable_type_from_name(
+    name: str, /, *, base: type[Variable] = Variable, allow_register: bool = False
+) -> type[Variable]:
     """The type of variable for a collection's name, such as "params". `allow_register` makes one for a new name."""
     if name not in _NAMED_TYPES:
         if not allow_register:

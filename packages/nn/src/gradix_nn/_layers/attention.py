@@ -10,7 +10,7 @@ from gradix import Array, lax, vmap
 from gradix import numpy as gnp
 from gradix.core import Tracer
 from gradix.nn import initializers
-from gradix_nn._functional.arguments import as_tuple, promote_dtype
+from gradix_nn._functional.arguments import promote_dtype
 from gradix_nn._functional.attention import attend, combine_masks, rotary_table, rotate
 from gradix_nn._functional.dropout import check_rate, dropout
 from gradix_nn._graph.module import Module
@@ -32,6 +32,7 @@ from gradix_nn._layers.common import (
 )
 from gradix_nn._layers.linear import LinearGeneral
 from gradix_nn._layers.normalisation import LayerNorm
+from gradix_nn._options import as_tuple
 
 
 def dot_product_attention(

@@ -167,23 +167,45 @@ class GRUCell(_DenseCell):
 
 
 class SimpleCell(_DenseCell):
-    """Elman's cell: activation_fn(dense_i(x) + dense_h(h)), with h added before the activation if `residual`.
-
-    Other keywords are those of the gated cells.
-    """
+    """Elman's cell: activation_fn(dense_i(x) + dense_h(h)), with h added before the activation if `residual`."""
 
     def __init__(
         self,
         in_features: int,
         hidden_features: int,
         *,
+        activation_fn: Activation = gnp.tanh,
+        kernel_init: Initializer = LECUN_NORMAL,
+        recurrent_kernel_init: Initializer = _orthogonal,
+        bias_init: Initializer = initializers.zeros,
         dtype: Any = gnp.float32,
+        param_dtype: Any = gnp.float32,
+        carry_init: Initializer | None = None,
         residual: bool = False,
-        **options: Any,
+        promote_dtype: Promoter = promote_dtype,
+        keep_rngs: bool = False,
+        rngs: Rngs,
+        kernel_metadata: Metadata = NO_METADATA,
+        recurrent_kernel_metadata: Metadata = NO_METADATA,
+        bias_metadata: Metadata = NO_METADATA,
     ) -> None:
-        if "gate_fn" in options:
-            raise TypeError("SimpleCell has no gates, so it takes no `gate_fn`.")
-        super().__init__(in_features, hidden_features, dtype=dtype, **options)
+        super().__init__(
+            in_features,
+            hidden_features,
+            activation_fn=activation_fn,
+            kernel_init=kernel_init,
+            recurrent_kernel_init=recurrent_kernel_init,
+            bias_init=bias_init,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            carry_init=carry_init,
+            promote_dtype=promote_dtype,
+            keep_rngs=keep_rngs,
+            rngs=rngs,
+            kernel_metadata=kernel_metadata,
+            recurrent_kernel_metadata=recurrent_kernel_metadata,
+            bias_metadata=bias_metadata,
+        )
         self.residual = residual
 
     def _build(self, of_input: _MakeLinear, of_hidden: _MakeLinear) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from gradix import Array, lax
 from gradix import numpy as gnp
 from gradix.nn import initializers
-from gradix_nn._functional.arguments import Ints, Padding, Pads, as_pads, as_tuple, per_axis, promote_dtype
+from gradix_nn._functional.arguments import Ints, Padding, Pads, as_pads, per_axis, promote_dtype
 from gradix_nn._functional.convolution import convolve, spans
 from gradix_nn._graph.module import Module
 from gradix_nn._graph.rngs import Rngs
@@ -23,6 +23,7 @@ from gradix_nn._layers.common import (
     placed,
     values,
 )
+from gradix_nn._options import as_tuple
 
 _FILLS = {"CIRCULAR": "wrap", "REFLECT": "reflect"}
 

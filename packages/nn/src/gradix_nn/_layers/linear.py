@@ -11,7 +11,7 @@ from typing import Any
 from gradix import Array, lax
 from gradix import numpy as gnp
 from gradix.nn import initializers
-from gradix_nn._functional.arguments import Ints, as_tuple, promote_dtype, sorted_axes
+from gradix_nn._functional.arguments import Ints, promote_dtype, sorted_axes
 from gradix_nn._functional.linear import affine, einsum_bias_shape, look_up
 from gradix_nn._graph.module import Module
 from gradix_nn._graph.rngs import Rngs
@@ -27,6 +27,7 @@ from gradix_nn._layers.common import (
     placed,
     values,
 )
+from gradix_nn._options import as_tuple
 
 _UNIT_ROWS = initializers.variance_scaling(1.0, "fan_in", "normal", out_axis=0)
 

@@ -42,10 +42,9 @@ class LoRA(Module):
         a_metadata: Metadata = NO_METADATA,
         b_metadata: Metadata = NO_METADATA,
     ) -> None:
-        self.lora_a = lora_param_type(a_initializer(rngs.params(), (in_features, lora_rank), param_dtype), **a_metadata)
-        self.lora_b = lora_param_type(
-            b_initializer(rngs.params(), (lora_rank, out_features), param_dtype), **b_metadata
-        )
+        down = a_initializer(rngs.params(), (in_features, lora_rank), param_dtype)
+        up = b_initializer(rngs.params(), (lora_rank, out_features), param_dtype)
+        self.lora_a, self.lora_b = lora_param_type(down, **a_metadata), lora_param_type(up, **b_metadata)
         self.in_features, self.out_features = in_features, out_features
         self.base_module, self.lora_param_type = base_module, lora_param_type
         self.dtype, self.param_dtype, self.promote_dtype = dtype, param_dtype, promote_dtype

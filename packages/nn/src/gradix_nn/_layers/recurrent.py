@@ -46,12 +46,8 @@ class RNN(Module):
         rngs: Randomness | bool = True,
     ) -> None:
         self.cell, self.unroll, self.rngs = cell, unroll, _carry_stream(rngs)
-        self.time_major, self.return_carry, self.reverse, self.keep_order = (
-            time_major,
-            return_carry,
-            reverse,
-            keep_order,
-        )
+        self.time_major, self.return_carry = time_major, return_carry
+        self.reverse, self.keep_order = reverse, keep_order
         self.state_axes, self.broadcast_rngs = StateAxes(dict((state_axes or {...: Carry}).items())), broadcast_rngs
 
     def __call__(

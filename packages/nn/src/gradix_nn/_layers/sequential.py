@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gradix_nn._graph.containers import List
 from gradix_nn._graph.module import Module
-
-
-def _accepted(function: Callable[..., Any], positional: int, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords that `function` can take after that many positional arguments."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:  # A builtin without a signature.
-        return {}
-    filled = {each.name for each in parameters[:positional] if each.kind is each.POSITIONAL_OR_KEYWORD}
-    named = {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-    return {name: value for name, value in keywords.items() if name not in filled and (takes_any or name in named)}
+from gradix_nn._options import accepted_keywords
 
 
 class Sequential(Module):
@@ -40,8 +28,7 @@ class Sequential(Module):
         for index, layer in enumerate(self.layers):
             if not callable(layer):
                 raise TypeError(f"Layer {index} of a Sequential cannot be called: {layer!r}.")
-            shared = _accepted(layer, len(args), kwargs) if kwargs else {}
-            output = layer(*args, **shared, **handed_on)
+            output = layer(*args, **(accepted_keywords(layer, kwargs, len(args)) | handed_on))
             args, handed_on = ((), output) if isinstance(output, dict) else (_as_arguments(output), {})
         return output
 

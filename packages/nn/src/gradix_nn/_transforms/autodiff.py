@@ -15,20 +15,10 @@ from gradix_nn._graph.operations import graphdef, merge
 from gradix_nn._graph.pytree import Pytree
 from gradix_nn._graph.state import Entry, State, nested
 from gradix_nn._graph.variables import Param, holding
-from gradix_nn._transforms.boundary import (
-    ARGS,
-    Args,
-    Arguments,
-    Changes,
-    Copies,
-    Function,
-    as_tuple,
-    by_position,
-    decorator_without_function,
-    named_like,
-    wraps,
-)
+from gradix_nn._options import as_tuple
+from gradix_nn._transforms.boundary import ARGS, Args, Arguments, Changes, Copies, Function, by_position
 from gradix_nn._transforms.prefixes import Prefix, StateSpecs, positions_of
+from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,12 +59,15 @@ def _as_modules(tree: Any, states: Any) -> Any:
     return gradix.tree.map(like, tree, states, is_leaf=is_node)
 
 
-def _position(argnum: int, args: Args, operation: str) -> int:
+def _position(argnum: int, args: Args) -> int:
     if not -len(args) <= argnum < len(args):
-        raise TypeError(
-            f"{operation}: differentiating argument {argnum} needs more than the {len(args)} that were given."
-        )
+        raise TypeError(f"grad: differentiating argument {argnum} needs more than the {len(args)} that were given.")
     return argnum % len(args)
+
+
+def _require_distinct(positions: list[int]) -> None:
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"grad: an argument is repeated in `argnums`, which names the positions {positions}.")
 
 
 @decorator_without_function
@@ -96,14 +89,17 @@ def value_and_grad(
     """
     as_modules = is_tree_mode(graph, graph_updates)
     wanted = [x if isinstance(x, DiffState) else DiffState(x, ... if as_modules else Param) for x in as_tuple(argnums)]
-    if len({x.argnum for x in wanted}) < len(wanted):
-        raise ValueError(f"grad: an argument is repeated in argnums={argnums}.")
+    if not wanted:
+        raise ValueError("grad: `argnums` is empty. Name at least one argument to differentiate.")
+    _require_distinct([x.argnum for x in wanted])
     count = max(x.argnum for x in wanted) + 1
 
     @wraps(f)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         arguments = Arguments(*by_position(f, args, kwargs, count))
-        filters = {_position(x.argnum, arguments.args, "grad"): x.filter for x in wanted}
+        positions = [_position(x.argnum, arguments.args) for x in wanted]
+        _require_distinct(positions)  # Now that negative ones are known.
+        filters = {position: x.filter for position, x in zip(positions, wanted)}
 
         def pure(argument: dict[int, Any]) -> tuple[Any, tuple[Changes, list[Any]]]:
             copies = Copies(arguments.graphdef, list((dict(enumerate(arguments.values)) | argument).values()))
@@ -127,9 +123,28 @@ def value_and_grad(
 
 
 @decorator_without_function
-def grad(f: Function, *, has_aux: bool = False, **options: Any) -> Function:
-    """Like `value_and_grad`, with its options, but gives only the gradient, or that and the auxiliary result."""
-    both = value_and_grad(f, has_aux=has_aux, **options)
+def grad(
+    f: Function,
+    *,
+    argnums: int | DiffState | Sequence[int | DiffState] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+    reduce_axes: Sequence[Any] = (),
+    graph: bool | None = None,
+    graph_updates: bool | None = None,
+) -> Function:
+    """Like `value_and_grad`, but gives only the gradient, or that and the auxiliary result."""
+    both = value_and_grad(
+        f,
+        argnums=argnums,
+        has_aux=has_aux,
+        holomorphic=holomorphic,
+        allow_int=allow_int,
+        reduce_axes=reduce_axes,
+        graph=graph,
+        graph_updates=graph_updates,
+    )
 
     @wraps(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:

@@ -25,7 +25,8 @@ class AxisMetadata:
     def _edit(self, walked: Leaves, specs: Sequence[Any], edit: Callable[[Variable, int], None]) -> None:
         for leaf, axis in zip(walked.leaves, specs):
             if self._entries and isinstance(leaf, Variable) and isinstance(axis, int):
-                edit(leaf, axis)
+                # Here the value lacks the axis, so a negative one counts back from one more than its rank.
+                edit(leaf, axis + getattr(leaf.get_raw_value(), "ndim", 0) + 1 if axis < 0 else axis)
 
     def _tuples(self, variable: Variable) -> list[tuple[str, tuple[Any, ...], Any]]:
         found = [(key, variable.get_metadata(key, None), name) for key, name in self._entries.items()]

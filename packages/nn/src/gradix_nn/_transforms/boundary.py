@@ -8,16 +8,14 @@ again, the changes are made to the originals. Every transformation is these step
 from __future__ import annotations
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, Protocol, TypeAlias, cast, overload
+from typing import Any, TypeAlias
 
 import gradix
 from gradix import tree_util
-from gradix_nn._graph.modes import Parameters, Result
-from gradix_nn._graph.nodes import Node, Path, format_path
-from gradix_nn._graph.static import MISSING, Frozen
+from gradix_nn._graph.nodes import Path, format_path
+from gradix_nn._graph.static import Frozen
 from gradix_nn._graph.structure import Builder, Contents, Definition, GraphDef, PytreeDef, VariableDef, Walk
 from gradix_nn._graph.variables import Variable, raw_value_of
 
@@ -143,11 +141,6 @@ def as_static(value: Any, which: int | str) -> StaticArgument:
     return StaticArgument(value)
 
 
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    """An option that takes one item or several."""
-    return () if value is None else tuple(value) if isinstance(value, (tuple, list, range, set)) else (value,)
-
-
 def positional_names(function: Function) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -185,44 +178,3 @@ def describe_all(function: Function, paths: Sequence[Path]) -> list[str]:
 
 def describe(function: Function, path: Path) -> str:
     return describe_all(function, [path])[0]
-
-
-class Transformation(Protocol[Parameters, Result]):
-    """As `InAnyMode`, and a decorator when it gets no function."""
-
-    @overload
-    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
-    @overload
-    def __call__(self, f: Function, /, *, graph: bool | None, **options: Any) -> Result: ...
-    @overload
-    def __call__(self, f: Function, /, *, graph_updates: bool | None, **options: Any) -> Result: ...
-    @overload
-    def __call__(self, **options: Any) -> Callable[[Function], Result]: ...
-
-
-def decorator_without_function(transformation: Callable[Parameters, Result]) -> Transformation[Parameters, Result]:
-    """Lets a transformation be called with its options alone."""
-
-    @functools.wraps(transformation)
-    def transform(f: Any = MISSING, *rest: Any, **options: Any) -> Any:
-        if f is MISSING:
-            return functools.partial(transform, **options)
-        if not callable(f):
-            raise TypeError(f"{transformation.__name__}: Expected a callable value, got {f!r}.")
-        return cast("Function", transformation)(f, *rest, **options)
-
-    return cast("Transformation[Parameters, Result]", transform)
-
-
-def wraps(function: Function) -> Callable[[Function], Function]:
-    """A module's attributes are its state, so only a plain function's are copied."""
-    return functools.wraps(function, updated=["__dict__"] * (not isinstance(function, Node)))
-
-
-def named_like(function: Function, pure: Function) -> Function:
-    """Makes gradix's errors and programs give the name and the line of the user's function."""
-    inner: Any = lambda *args: pure(*args)
-    outer: Any = functools.partial(inner)
-    inner.__wrapped__, outer.__signature__ = function, inspect.signature(pure)
-    outer.__name__ = getattr(function, "__name__", type(function).__name__)
-    return outer

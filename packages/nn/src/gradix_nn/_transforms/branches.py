@@ -9,9 +9,10 @@ from typing import Any
 import gradix
 from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import Walk
-from gradix_nn._transforms.boundary import RESULT, Args, Arguments, Changes, Copies, Function, describe, named_like
+from gradix_nn._transforms.boundary import RESULT, Args, Arguments, Changes, Copies, Function, describe
 from gradix_nn._transforms.loops import first_difference
 from gradix_nn._transforms.prefixes import positions_of
+from gradix_nn._transforms.wrappers import named_like
 
 
 def _branch(name: str, choose: Callable[..., Any], branches: Sequence[Function], operands: Args) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypedDict, Unpack, overload
 
 import gradix
-from gradix_nn._graph.modes import is_tree_mode
+from gradix_nn._graph.modes import Parameters, Result, is_tree_mode
 from gradix_nn._graph.structure import Builder, GraphDef, Walk
 from gradix_nn._graph.variables import holding, raw_value_of
+from gradix_nn._options import as_tuple
 from gradix_nn._transforms.autodiff import DiffState, selected_values, with_states
 from gradix_nn._transforms.boundary import (
     ARGS,
@@ -21,13 +22,11 @@ from gradix_nn._transforms.boundary import (
     Copies,
     Function,
     Outcome,
-    as_tuple,
     by_position,
-    decorator_without_function,
     describe,
-    named_like,
     positional_names,
 )
+from gradix_nn._transforms.wrappers import decorator_without_function, named_like
 
 
 class _CustomCall:
@@ -82,10 +81,10 @@ class _CustomCall:
         return ([by_path.get(path) if i in self.selected else None for i, path in enumerate(self.arguments.paths)],)
 
 
-class CustomVjp:
+class CustomVjp(Generic[Parameters, Result]):
     """A function of modules with its own reverse rule."""
 
-    def __init__(self, fun: Function, nondiff_argnums: Sequence[int | DiffState]) -> None:
+    def __init__(self, fun: Callable[Parameters, Result], nondiff_argnums: Sequence[int | DiffState]) -> None:
         functools.update_wrapper(self, fun, updated=())
         self.fun = fun
         self.constant_argnums = [x for x in nondiff_argnums if not isinstance(x, DiffState)]
@@ -98,16 +97,32 @@ class CustomVjp:
             raise NotImplementedError("custom_vjp: `symbolic_zeros` is not supported for functions of modules.")
         self.pair = fwd, bwd
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = by_position(self.fun, args, kwargs, len(positional_names(self.fun)))
-        if kwargs:
-            raise TypeError(f"custom_vjp: the keyword arguments {list(kwargs)} cannot be resolved to positions.")
-        return _CustomCall(self, args).run()
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        positional, rest = by_position(self.fun, args, kwargs, len(positional_names(self.fun)))
+        if rest:
+            raise TypeError(f"custom_vjp: the keyword arguments {list(rest)} cannot be resolved to positions.")
+        return _CustomCall(self, positional).run()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
 
+class CustomVjpOptions(TypedDict, total=False):
+    """The keywords of `custom_vjp`, for its two overloads."""
+
+    nondiff_argnums: Sequence[int | DiffState]
+    graph: bool | None
+    graph_updates: bool | None
+
+
+@overload
+def custom_vjp(
+    fun: Callable[Parameters, Result], **options: Unpack[CustomVjpOptions]
+) -> CustomVjp[Parameters, Result]: ...
+@overload
+def custom_vjp(
+    **options: Unpack[CustomVjpOptions],
+) -> Callable[[Callable[Parameters, Result]], CustomVjp[Parameters, Result]]: ...
 @decorator_without_function
 def custom_vjp(
     fun: Function,

@@ -7,19 +7,20 @@ import dataclasses
 import functools
 import types
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Generic, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
 import gradix
 from gradix import tree_util
 from gradix.extend import current_trace
-from gradix_nn._graph.modes import in_any_mode
+from gradix_nn._graph.modes import Parameters, Result, in_any_mode
 from gradix_nn._graph.nodes import Path
 from gradix_nn._graph.partitioning import constrained
 from gradix_nn._graph.static import MISSING
 from gradix_nn._graph.structure import GraphDef
+from gradix_nn._options import as_tuple
 from gradix_nn._transforms.boundary import (
     ARGS,
     Args,
@@ -29,17 +30,14 @@ from gradix_nn._transforms.boundary import (
     Function,
     Kwargs,
     as_static,
-    as_tuple,
-    decorator_without_function,
     describe,
     describe_all,
     marked_static,
-    named_like,
     positional_names,
-    wraps,
 )
 from gradix_nn._transforms.prefixes import Prefix
 from gradix_nn._transforms.shortcuts import Shortcut, ShortcutWriter
+from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
 
 CALLS_BEFORE_SHORTCUT = 4  # Writing one costs about as much as this many general calls.
 _SHORTCUTS_KEPT = 6
@@ -53,17 +51,26 @@ class _Selection(NamedTuple):
     names: frozenset[str]
 
     @classmethod
-    def of(cls, function: Function, numbers: Any, names: Any) -> _Selection:
+    def of(cls, function: Function, numbers: Sequence[int] | None, names: Sequence[str] | None) -> _Selection:
         """An option that is None is inferred from the other."""
         parameters = list(enumerate(positional_names(function)))
         if numbers is None:
-            numbers = [i for i, name in parameters if name in as_tuple(names)]
+            numbers = [i for i, name in parameters if name in (names or ())]
         if names is None:
-            names = [name for i, name in parameters if i in as_tuple(numbers)]
-        return cls(frozenset(as_tuple(numbers)), frozenset(as_tuple(names)))
+            names = [name for i, name in parameters if i in numbers]
+        return cls(frozenset(numbers), frozenset(names))
 
     def covers(self, path: Path, count: int) -> bool:
         return not self.numbers.isdisjoint((path[1], path[1] - count)) if path[0] == ARGS else path[1] in self.names
+
+
+def _selections(function: Function, **options: Any) -> list[_Selection]:
+    """The static and the donated arguments, from the four options of `jit` that choose them."""
+    given: dict[str, Any] = {name: as_tuple(option) for name, option in options.items() if option is not None}
+    if given:
+        gradix.jit(function, **given)  # It raises unless they fit the function's signature, and each other.
+    kinds = "static", "donate"
+    return [_Selection.of(function, given.get(f"{kind}_argnums"), given.get(f"{kind}_argnames")) for kind in kinds]
 
 
 class _Groups:
@@ -149,7 +156,7 @@ def _check_arrays(function: Function, paths: Sequence[Path], values: Sequence[An
                 raise TypeError(f"jit: {problem}. {fix}") from None
 
 
-class Jitted:
+class Jitted(Generic[Parameters, Result]):
     """A function of modules that is compiled for each structure that it is called with."""
 
     def __init__(self, function: Function, jitted_fn: Any, static: _Selection, donated: _Selection) -> None:
@@ -160,15 +167,14 @@ class Jitted:
         self._calls: collections.Counter[Hashable] = collections.Counter()
         self._shortcuts: tuple[Shortcut, ...] = ()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._static:
-            args, kwargs = self._marked(args, kwargs)
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        positional, named = self._marked(args, kwargs) if self._static else (args, kwargs)
         if current_trace() is None:
             for shortcut in self._shortcuts:
-                result = shortcut(args, kwargs)
+                result = shortcut(positional, named)
                 if result is not MISSING:
                     return result
-        return self._call_in_general(args, kwargs)
+        return self._call_in_general(positional, named)
 
     def _marked(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         if not self._static:
@@ -207,9 +213,8 @@ class Jitted:
             self._calls.clear()
         key = hash(arguments.graphdef), *[node._node_version for node in arguments.nodes]
         self._calls[key] += 1
-        return self._calls[key] % CALLS_BEFORE_SHORTCUT == 0 and all(
-            node._node_trace is None for node in arguments.nodes
-        )
+        is_due = self._calls[key] % CALLS_BEFORE_SHORTCUT == 0
+        return is_due and all(node._node_trace is None for node in arguments.nodes)
 
     def _keep(self, shortcut: Shortcut, roots: Iterable[Any]) -> None:
         """Until it is crowded out, or one of the roots dies, since it holds all that is within them."""
@@ -258,6 +263,8 @@ class Stage:
         self._jitted, self._stage = jitted, stage
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # `copy` and `pickle` ask before there is a `_stage`.
+            raise AttributeError(f"'Stage' object has no attribute {name!r}")
         return getattr(self._stage, name)
 
     def lower(self, *args: Any, **kwargs: Any) -> Stage:
@@ -273,6 +280,27 @@ class Stage:
         return arguments.apply(*self._stage(*self._jitted._operands(arguments)))
 
 
+class JitOptions(TypedDict, total=False):
+    """The keywords of `jit`, for its two overloads."""
+
+    in_shardings: Any
+    out_shardings: Any
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Iterable[str] | None
+    keep_unused: bool
+    device: gradix.Device | None
+    backend: str | None
+    inline: bool
+    graph: bool | None
+    graph_updates: bool | None
+
+
+@overload
+def jit(fun: Callable[Parameters, Result], **options: Unpack[JitOptions]) -> Jitted[Parameters, Result]: ...
+@overload
+def jit(**options: Unpack[JitOptions]) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
 @decorator_without_function
 @in_any_mode
 def jit(
@@ -294,8 +322,13 @@ def jit(
     The function is traced again when the graph's structure or a static attribute has changed. A `StateSharding` among
     the shardings gives a module's variables each their own.
     """
-    static = _Selection.of(fun, static_argnums, static_argnames)
-    donated = _Selection.of(fun, donate_argnums, donate_argnames)
+    static, donated = _selections(
+        fun,
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        donate_argnums=donate_argnums,
+        donate_argnames=donate_argnames,
+    )
     options: dict[str, Any] = {"keep_unused": keep_unused, "device": device, "backend": backend, "inline": inline}
     pure = _pure(fun, static, in_shardings, out_shardings)
     return Jitted(fun, gradix.jit(pure, donate_argnums=1 if any(donated) else None, **options), static, donated)

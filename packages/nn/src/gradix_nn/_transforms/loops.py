@@ -11,8 +11,9 @@ from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.nodes import Path, format_path
 from gradix_nn._graph.structure import Builder, ContainerDef, Definition, GraphDef, PytreeDef, Walk
 from gradix_nn._graph.variables import raw_value_of
-from gradix_nn._transforms.boundary import Function, named_like
+from gradix_nn._transforms.boundary import Function
 from gradix_nn._transforms.prefixes import Position
+from gradix_nn._transforms.wrappers import named_like
 
 
 def check_carry(loop: str, expected: GraphDef, carry: Any) -> Walk:

@@ -8,21 +8,11 @@ from typing import Any, TypeAlias
 import gradix
 from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import GraphDef
+from gradix_nn._options import as_tuple
 from gradix_nn._transforms.axis_metadata import AxisMetadata
-from gradix_nn._transforms.boundary import (
-    ARGS,
-    Arguments,
-    Changes,
-    Copies,
-    Function,
-    as_tuple,
-    by_position,
-    decorator_without_function,
-    marked_static,
-    named_like,
-    wraps,
-)
+from gradix_nn._transforms.boundary import ARGS, Arguments, Changes, Copies, Function, by_position, marked_static
 from gradix_nn._transforms.prefixes import Groups, Prefix
+from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
 
 Specs: TypeAlias = tuple[Any, ...]
 Group: TypeAlias = dict[int, Any]  # The values that have one spec, by position.

@@ -10,18 +10,9 @@ import gradix
 from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import Builder, GraphDef, Walk
 from gradix_nn._graph.variables import raw_value_of
-from gradix_nn._transforms.boundary import (
-    Arguments,
-    Copies,
-    Function,
-    as_tuple,
-    by_position,
-    decorator_without_function,
-    marked_static,
-    named_like,
-    run_pure,
-    wraps,
-)
+from gradix_nn._options import as_tuple
+from gradix_nn._transforms.boundary import Arguments, Copies, Function, by_position, marked_static, run_pure
+from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
 
 
 @decorator_without_function

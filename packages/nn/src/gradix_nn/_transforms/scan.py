@@ -11,21 +11,10 @@ from gradix_nn._graph.nodes import Path
 from gradix_nn._graph.structure import Walk
 from gradix_nn._graph.variables import Variable
 from gradix_nn._transforms.axis_metadata import AxisMetadata
-from gradix_nn._transforms.boundary import (
-    ARGS,
-    RESULT,
-    Arguments,
-    Copies,
-    Function,
-    Outcome,
-    by_position,
-    decorator_without_function,
-    describe,
-    named_like,
-    wraps,
-)
+from gradix_nn._transforms.boundary import ARGS, RESULT, Arguments, Copies, Function, Outcome, by_position, describe
 from gradix_nn._transforms.loops import check_carry
 from gradix_nn._transforms.prefixes import Carry, Prefix, StateAxes, positions_of, specs_in
+from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
 
 
 def _carry_path(axes: Any, option: str) -> Path | None:
@@ -38,11 +27,9 @@ def _carry_path(axes: Any, option: str) -> Path | None:
 
 
 def _moved(tree: Any, source: int, destination: int) -> Any:
-    return (
-        tree
-        if source == destination
-        else gradix.tree.map(lambda x: gradix.numpy.moveaxis(x, source, destination), tree)
-    )
+    if source == destination:
+        return tree
+    return gradix.tree.map(lambda x: gradix.numpy.moveaxis(x, source, destination), tree)
 
 
 class _Scan:
@@ -128,6 +115,9 @@ def scan(
         raise ValueError(
             f"scan: if one of in_axes and out_axes has Carry, both must, but got {in_axes} and {out_axes}."
         )
+    for axis in specs_in([in_axes, out_axes]):
+        if not (axis is None or axis is Carry or isinstance(axis, int)):
+            raise TypeError(f"scan: each of in_axes and out_axes must be an int, None or Carry, but got {axis!r}.")
     if None in specs_in(out_axes):
         raise ValueError(f"scan: Cannot broadcast output state, but out_axes has None: {out_axes}.")
     if is_tree_mode(graph, graph_updates):

@@ -12,24 +12,10 @@ from gradix import numpy as gnp
 SCALARS: dict[str, type] = {kind.__name__: kind for kind in (bool, int, float, complex, str)}
 
 # Any other dtype is stored as its bytes, along one more axis.
-_NATIVE = frozenset(
-    [
-        "bool",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "uint8",
-        "uint16",
-        "uint32",
-        "uint64",
-        "bfloat16",
-        "float16",
-        "float32",
-        "float64",
-        "complex64",
-    ]
-)
+_NATIVE = frozenset({
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "bfloat16", "float16", "float32", "float64", "complex64",
+})  # fmt: skip
 _KEY, _PYTHON = "key:", "python:"
 
 

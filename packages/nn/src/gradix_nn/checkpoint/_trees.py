@@ -12,7 +12,7 @@ from gradix import numpy as gnp
 from gradix.tree_util import PyTreeDef, keystr, tree_flatten_with_path, tree_map
 from gradix_nn._graph.nodes import is_node
 from gradix_nn._graph.operations import state, update
-from gradix_nn._graph.variables import Variable
+from gradix_nn._graph.variables import is_variable, raw_value_of
 from gradix_nn.checkpoint._entries import SCALARS, is_key
 from gradix_nn.checkpoint._file import CheckpointError, FilePath, read, write
 
@@ -21,19 +21,15 @@ Tree = TypeVar("Tree")
 _SHOWN_PROBLEMS = 5
 
 
-def _is_variable(node: Any) -> bool:
-    return isinstance(node, Variable)
-
-
 def _states(tree: Any) -> Any:
     """With each module replaced by its state, which holds a shared variable once and has no cycles."""
-    return tree_map(lambda x: state(x) if is_node(x) and not _is_variable(x) else x, tree, is_leaf=is_node)
+    return tree_map(lambda x: state(x) if is_node(x) and not is_variable(x) else x, tree, is_leaf=is_node)
 
 
 def _flatten(tree: Any) -> tuple[list[str], list[Any], PyTreeDef]:
     """The names and values of the leaves, and their structure. A variable adds nothing to the name of its value."""
     states = _states(tree)
-    values = tree_map(lambda x: x.get_raw_value() if _is_variable(x) else x, states, is_leaf=_is_variable)
+    values = tree_map(raw_value_of, states, is_leaf=is_variable)
     named = tree_flatten_with_path(values)[0]
     names = [keystr(path, simple=True, separator=".") for path, _ in named]
     taken = {"__metadata__"}

@@ -11,10 +11,10 @@ from gradix_nn.optim._losses import check_dtype
 
 
 def _check_shapes(logits: Any, logit_paddings: Any, labels: Any, label_paddings: Any) -> None:
-    shapes = frames, frame_flags, symbols, symbol_flags = list(
-        map(gnp.shape, (logits, logit_paddings, labels, label_paddings))
-    )
-    if (len(frames), len(symbols), frame_flags, symbol_flags, symbols[:1]) != (3, 2, frames[:2], symbols, frames[:1]):
+    shapes = [gnp.shape(x) for x in (logits, logit_paddings, labels, label_paddings)]
+    frames, frame_flags, symbols, symbol_flags = shapes
+    have_ranks = len(frames) == 3 and len(symbols) == 2
+    if not (have_ranks and frame_flags == frames[:2] and symbol_flags == symbols and symbols[0] == frames[0]):
         raise ValueError(f"ctc_loss needs the shapes (B, T, K), (B, T), (B, N) and (B, N), but got {shapes}.")
 
 
@@ -61,5 +61,5 @@ def ctc_loss(
     The paddings are 1 for frames and labels that do not count; padded labels come last. `log_epsilon` stands for the
     logarithm of zero, so labels that cannot be aligned have a large but finite loss.
     """
-    options: Any = {"blank_id": blank_id, "log_epsilon": log_epsilon}
-    return ctc_loss_with_forward_probs(logits, logit_paddings, labels, label_paddings, **options)[0]
+    arrays = logits, logit_paddings, labels, label_paddings
+    return ctc_loss_with_forward_probs(*arrays, blank_id=blank_id, log_epsilon=log_epsilon)[0]

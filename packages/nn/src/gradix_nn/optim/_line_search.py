@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gradix as gx
 from gradix import lax
 from gradix import numpy as gnp
+from gradix_nn._options import accepted_keywords
 from gradix_nn.optim._base import GradientTransformationExtraArgs, OptState, Params, Scalar, Updates, required
 from gradix_nn.optim._tree_math import tree_add_scale, tree_cast_like, tree_conj, tree_scale, tree_vdot, tree_zeros_like
 from gradix_nn.optim._tree_search import tree_get
@@ -54,13 +54,7 @@ class _Line:
 
     def __init__(self, value_fn: Callable[..., Scalar], params: Params, direction: Updates, extra_args: Any) -> None:
         self.params, self.direction = required(params, "A line search"), direction
-        if extra_args:
-            parameters = inspect.signature(value_fn).parameters
-            takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-            value_fn = functools.partial(
-                value_fn, **{k: x for k, x in extra_args.items() if takes_any or k in parameters}
-            )
-        self.objective = value_fn
+        self.objective = functools.partial(value_fn, **accepted_keywords(value_fn, extra_args, positional=1))
 
     def at(self, step: Scalar) -> Params:
         return tree_cast_like(tree_add_scale(self.params, step, self.direction), self.params)
@@ -139,9 +133,8 @@ def scale_by_zoom_linesearch(
         info = ZoomLinesearchInfo(search.trials, search.decrease_error, search.curvature_error)
         if verbose:
             _report_if(search.has_failed, info)
-        return line.move(point.step), tree_cast_like(
-            ScaleByZoomLinesearchState(point.step, point.value, grad, info), state
-        )
+        reached = ScaleByZoomLinesearchState(point.step, point.value, grad, info)
+        return line.move(point.step), tree_cast_like(reached, state)
 
     return GradientTransformationExtraArgs(init, update)
 

@@ -66,9 +66,8 @@ def masked(
             extra_args = {k: _chosen(flags, x) if gx.tree.structure(x) == treedef else x for k, x in extra_args.items()}
         params = None if params is None else _chosen(flags, params)
         changed, inner_state = inner.update(_chosen(flags, updates), state.inner_state, params, **extra_args)
-        return gx.tree.map(lambda flag, new, old: new if flag else old, flags, changed, updates), MaskedState(
-            inner_state
-        )
+        merged = gx.tree.map(lambda flag, new, old: new if flag else old, flags, changed, updates)
+        return merged, MaskedState(inner_state)
 
     return GradientTransformationExtraArgs(init, update)
 

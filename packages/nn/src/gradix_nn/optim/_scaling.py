@@ -71,9 +71,8 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
     """Multiplies the updates by `step_size_fn(count)`, where `count` starts at 0."""
 
     def update(updates: Updates, state: ScaleByScheduleState, params: Params = None) -> Any:
-        return _scaled_in_own_dtype(step_size_fn(state.count), updates), ScaleByScheduleState(
-            safe_increment(state.count)
-        )
+        scaled = _scaled_in_own_dtype(step_size_fn(state.count), updates)
+        return scaled, ScaleByScheduleState(safe_increment(state.count))
 
     return GradientTransformation(lambda params: ScaleByScheduleState(zero_count()), update)
 
@@ -100,9 +99,8 @@ def trace(decay: Scalar, nesterov: bool = False, accumulator_dtype: Any = None) 
 
     def update(updates: Updates, state: TraceState, params: Params = None) -> Any:
         total = tree_add_scale(updates, decay, state.trace)
-        return tree_add_scale(updates, decay, total) if nesterov else total, TraceState(
-            tree_cast(total, accumulator_dtype)
-        )
+        result = tree_add_scale(updates, decay, total) if nesterov else total
+        return result, TraceState(tree_cast(total, accumulator_dtype))
 
     return GradientTransformation(lambda params: TraceState(tree_zeros_like(params, accumulator_dtype)), update)
 
