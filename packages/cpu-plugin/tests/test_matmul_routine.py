@@ -37,7 +37,7 @@ def random_case(seed):
     return {
         **dict(zip("mnk", rng.choice(sizes, 3).tolist())),
         "layouts": rng.choice(LAYOUTS + LAYOUTS[:4], 2).tolist(),
-        "dtype": [np.float32, np.float64][rng.integers(2)],
+        "dtype": [np.float32, np.float64, np.float32, np.float64, np.int32, np.int64][rng.integers(6)],
         "margin": int(rng.choice([0, 3])),
         "may_fork": bool(rng.integers(2)),
         "target": TARGETS[seed % len(TARGETS)],

@@ -118,7 +118,8 @@ def walks_down_columns(stage: Stage, label: int, fixed: frozenset[int], context:
     if context.machine.lanes_are_threads or steps < _LONG_WALK or stage.sizes[label] < _LONG_ROW:
         return False
     arrays = [var for var, axes in (*stage.reads, *stage.writes.items()) if axes[-1:] == (label,)]
-    is_light = estimate(stage, fixed | {label}, context).alone < _LIGHT_STEP * steps
+    vectors = steps * stage.sizes[label] / context.width(4)
+    is_light = estimate(stage, fixed, context).alone < _LIGHT_STEP * vectors
     return is_light and any(var.aval.size > context.machine.cache_bytes for var in arrays)
 
 
@@ -144,10 +145,12 @@ def stride_penalty(
     penalties: dict[Var, float] = {}
     for stage, own in labels.items():
         taken = {*own, *fixed[stage]}
+        # An axis that a slice or a pad moves along has no label, but each point still reads only one element of it.
+        most = math.prod(free_sizes(stage, taken).values()) if stage.kind is Kind.POINTWISE else math.inf
         for var, axes in (*stage.reads, *stage.writes.items()):
             if var in private:
                 continue
-            shape, count = var.aval.shape, instance_size(var, axes, taken)
+            shape, count = var.aval.shape, min(instance_size(var, axes, taken), most)
             sums_long_rows = stage.kind is Kind.REDUCTION and count >= _LONG_ROW
             if var in invariant and (context.machine.lanes_are_threads or not sums_long_rows):
                 continue  # It is transposed once for all steps.

@@ -9,7 +9,7 @@ from typing import Any
 from gradix._base import dtypes
 from gradix._base.dtypes import DType
 from gradix._base.records import dataclass
-from gradix._compiler.loop_axes import is_large_product
+from gradix._compiler.loop_axes import LoopedDot, is_large_product
 from gradix._compiler.rewrites import Lookup, Producer
 from gradix._control.scan import Scan
 from gradix._ir.program import Program, nested_equations
@@ -106,8 +106,10 @@ def launched(library: Library, primitive: Any, operands: Sequence[Array], produc
 
 def _product(library: Library, dot: Dot, operands: Sequence[Array], producer: Lookup) -> Array | None:
     x, y = operands
-    if x.dtype not in library.product_dtypes or not is_large_product(dot, x.shape, y.shape):
+    if not is_large_product(dot, x.shape, y.shape):
         return None
+    if x.dtype not in library.product_dtypes:
+        return LoopedDot(**vars(dot))(x, y) if x.dtype in dtypes.INTEGER else None
     match producer(x), producer(y):
         case Producer(Convert(), [first]), Producer(Convert(), [second]) if x.dtype == dtypes.FLOAT32:
             # Narrow floats accumulate in float32 anyway, so widening them first adds nothing.

@@ -25,7 +25,6 @@ from gradix._primitives.shape import Broadcast, Concatenate, Pad, Reshape, Slice
 from gradix._tracing.primitive import AxisRule
 
 CONTROL = (Scan, While, Cond)
-_LIBRARY_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64)
 
 
 class Classes:
@@ -76,8 +75,12 @@ class LoopedDot(Dot):
 
 def calls_matmul(equation: Equation) -> bool:
     x, y = [atom.aval for atom in equation.inputs]
-    is_looped = isinstance(equation.primitive, LoopedDot)
-    return not is_looped and x.dtype in _LIBRARY_DTYPES and is_large_product(equation.primitive, x.shape, y.shape)
+    is_native = x.dtype.kind in "fiu" and x.dtype.itemsize >= 4
+    return (
+        is_native
+        and not isinstance(equation.primitive, LoopedDot)
+        and is_large_product(equation.primitive, x.shape, y.shape)
+    )
 
 
 def is_large_product(dot: Dot, x: Shape, y: Shape) -> bool:

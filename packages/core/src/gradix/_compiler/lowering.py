@@ -12,13 +12,13 @@ from gradix._compiler.elements import lazy_result
 from gradix._compiler.estimate import fixed_labels
 from gradix._compiler.homes import Home, Homes
 from gradix._compiler.index import ZERO, Index, unflatten
+from gradix._compiler.lane_loops import Span
 from gradix._compiler.loop_axes import LoopAxis
 from gradix._compiler.regions import Node, Region, Scheduler
 from gradix._compiler.sources import Memory, Part, Registers, Source, Variables, copy
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._compiler.sums import Sum, run_region
 from gradix._compiler.unit import Unit
-from gradix._compiler.writer import Span
 from gradix._ir.program import Atom, Literal, Program, Var
 from gradix._tracing.primitive import Labels
 

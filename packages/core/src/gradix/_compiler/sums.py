@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 from gradix._base import dtypes
 from gradix._compiler.cost import REGISTER_LIMIT
+from gradix._compiler.lane_loops import Span
 from gradix._compiler.regions import Region
 from gradix._compiler.sources import Memory, Registers, Source, Variables, combined_rows, copy, neutral
 from gradix._compiler.stages import Stage
-from gradix._compiler.writer import Span, Writer
+from gradix._compiler.writer import Writer
 from gradix._ir.program import Var
 
 if TYPE_CHECKING:

@@ -7,47 +7,18 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import field
 
 from gradix._base.dtypes import BOOL, DType
-from gradix._base.records import dataclass
 from gradix._compiler.builder import Builder
-from gradix._compiler.cost import MIN_LANES, OPERATION_COSTS, Context
+from gradix._compiler.cost import MIN_LANES, Context
 from gradix._compiler.index import ZERO, Index, Point, Symbol, Term, unflatten
-from gradix.backend import kernel as ir
+from gradix._compiler.lane_loops import LARGEST_GROUP, Body, Span, Uses, iterate_in_lanes
 from gradix.backend.kernel import Address, Buffer, Constant, Value
-
-_SPLIT_GROWTH = 200  # The operations that it is worth adding to get rid of a loop's guards.
-_SHORTEST_ROW = 8
-_SHORTEST_CUT_ROW = 64  # Where tasks may start within a row, each row has a tail of unknown length.
-_FEWEST_POINTS_IN_ROWS = 1024  # For a loop that runs once.
-
-
-@dataclass(frozen=True)
-class Span:
-    """The iterations that one task runs, out of `size`."""
-
-    size: int
-    start: Value
-    count: Value
-    multiple: int  # It divides `start` and `count`.
-
-
-@dataclass
-class _Seen:
-    """What the body of a `Lanes` turned out to do with its index."""
-
-    cuts: set[int] = field(default_factory=set)  # The positions at which some guard changes.
-    divisors: set[int] = field(default_factory=set)
 
 
 @functools.cache
 def constant_points(shape: tuple[int, ...]) -> list[Point]:
     return list(itertools.product(*[[Index(i) for i in range(size)] for size in shape]))
-
-
-def _code_size(loop: ir.Statement) -> int:
-    return sum(OPERATION_COSTS.get(getattr(statement, "operation", ""), 0) or 1 for statement in ir.walk([loop]))
 
 
 class Writer(Builder):
@@ -57,7 +28,7 @@ class Writer(Builder):
         self.lane: Symbol | None = None  # The index of the enclosing `Lanes`.
         self.sequential: list[tuple[int, Symbol | None]] = []  # The depth and index of each enclosing other loop.
         self.private: set[Buffer] = set()  # The buffers that each lane has its own copy of.
-        self._seen = _Seen()
+        self._uses = Uses()
 
     def allocate(self, dtype: DType, size: int) -> Buffer:
         buffer = super().allocate(dtype, size)
@@ -82,8 +53,8 @@ class Writer(Builder):
             assert term.value is not None
             return term.value
         dividend, divisor = self.value(term.dividend), term.divisor
-        if self.lane is not None and term.dividend == Index.of(self.lane):
-            self._seen.divisors.add(divisor)
+        if term.dividend.terms == {self.lane: 1} and (divisor <= LARGEST_GROUP or not term.dividend.constant):
+            self._uses.divisors.add(divisor)
         if divisor & (divisor - 1):
             return self.compute("rem" if term.is_remainder else "div", dividend, self.integer(divisor))
         if term.is_remainder:
@@ -108,7 +79,7 @@ class Writer(Builder):
         if index.high < bound or index.low >= bound:
             return self.constant(index.high < bound, BOOL)
         if len(index.terms) == 1 and self.lane is not None and abs(step := index.terms.get(self.lane, 0)) == 1:
-            self._seen.cuts.add(bound - index.constant if step == 1 else index.constant - bound + 1)
+            self._uses.cuts.add(bound - index.constant if step == 1 else index.constant - bound + 1)
         return self.compute("lt", self.value(index + -index.constant), self.integer(bound - index.constant))
 
     def within(self, index: Index, size: int) -> Value:
@@ -154,11 +125,11 @@ class Writer(Builder):
     @contextlib.contextmanager
     def outside(self, depth: int) -> Iterator[None]:
         """Writes into an enclosing block that is not in lanes, ahead of the statements that are still open."""
-        saved = self.scopes, self.known, self.lane, self.sequential, self._seen
+        saved = self.scopes, self.known, self.lane, self.sequential, self._uses
         self.scopes, self.known, self.lane, self.sequential = self.scopes[: depth + 1], {}, None, []
         with self.running(Context(self.context.machine, in_task=True)):
             yield
-        self.scopes, self.known, self.lane, self.sequential, self._seen = saved
+        self.scopes, self.known, self.lane, self.sequential, self._uses = saved
 
     def whole(self, size: int, start: int = 0) -> Span:
         return Span(size, self.integer(start), self.integer(size - start), math.gcd(size, start))
@@ -191,60 +162,24 @@ class Writer(Builder):
             rest = self.compute("min", step, self.compute("sub", span.count, done)) if span.multiple % length else step
             body(Span(span.size, self.compute("add", span.start, done), rest, math.gcd(span.multiple, length)))
 
-    def iterate(self, span: Span, body: Callable[[Index], None], lanes: bool = False) -> None:
-        if not lanes:
-            with self.loop(span.start, span.count) as counter:
-                symbol = Symbol(counter, 0, span.size - 1)
-                with self.repeating(self.depth, symbol):
-                    body(Index.of(symbol))
-            return
-        seen = self._seen = _Seen()
-        self._lanes(span, body)
-        if self.context.machine.lanes_are_threads:
-            return
-        rows = [n for n in seen.divisors if n >= (_SHORTEST_CUT_ROW if span.multiple % n else _SHORTEST_ROW)]
-        if rows and (self.context.repeated or span.size >= _FEWEST_POINTS_IN_ROWS):
-            self.scopes[-1].statements.pop()
-            self._in_rows(span, min(rows), body)
-        elif seen.cuts and self.context.repeated and span.multiple == span.size:
-            self._split_at_cuts(span, seen.cuts, body)
+    def iterate(self, span: Span, body: Body, lanes: bool = False, in_order: bool = False) -> None:
+        """With `in_order`, later lanes must overwrite what earlier ones store."""
+        if lanes:
+            return iterate_in_lanes(self, span, body, in_order)
+        with self.loop(span.start, span.count) as counter:
+            symbol = Symbol(counter, 0, span.size - 1)
+            with self.repeating(self.depth, symbol):
+                body(Index.of(symbol))
 
-    def _in_rows(self, span: Span, length: int, body: Callable[[Index], None]) -> None:
-        """Lanes that divide their position by `length` would gather. Along one row at a time, they do not divide."""
-        compute, step, zero = self.compute, self.integer(length), self.integer(0)
-        end, first = compute("add", span.start, span.count), compute("div", span.start, step)
-        count = compute("sub", compute("div", compute("add", end, self.integer(length - 1)), step), first)
-
-        def along(row: Index) -> None:
-            columns = self.whole(length)
-            if span.multiple % length:
-                offset = self.value(row * length)
-                start = compute("max", compute("sub", span.start, offset), zero)
-                stop = compute("min", compute("sub", end, offset), step)
-                columns = Span(length, start, compute("sub", stop, start), 1)
-            self.iterate(columns, lambda column: body(row * length + column), lanes=True)
-
-        self.iterate(Span(-(-span.size // length), first, count, 1), along)
-
-    def _split_at_cuts(self, span: Span, cuts: set[int], body: Callable[[Index], None]) -> None:
-        """Gives the longest stretch between cuts its own loop, where guards fold away, unless the code grows much."""
-        statements = self.scopes[-1].statements
-        whole, pieces = statements.pop(), []
-        low, high = max(itertools.pairwise(sorted({0, span.size, *cuts})), key=lambda s: s[1] - s[0])
-        for start, stop in ((0, low), (low, high), (high, span.size)):
-            if stop > start:
-                self._lanes(self.whole(stop, start), body)
-                pieces.append(statements.pop())
-        is_affordable = sum(map(_code_size, pieces)) <= _code_size(whole) + _SPLIT_GROWTH
-        statements += pieces if is_affordable else [whole]
-
-    def _lanes(self, span: Span, body: Callable[[Index], None]) -> None:
+    def plain_lanes(self, span: Span, body: Body) -> Uses:
         low = int(span.start.value) if isinstance(span.start, Constant) else 0
+        self._uses = Uses()
         with self.lanes(span.start, span.count, span.multiple) as counter:
             self.lane = Symbol(counter, low, span.size - 1)
             with self.running(self.context.inside(lanes=True)):
                 body(Index(low) if low == span.size - 1 else Index.of(self.lane))
             self.lane = None
+        return self._uses
 
     def for_each(
         self, shape: Sequence[int], visit: Callable[[Point], None], in_order: bool = False, cost: float = 0.5
@@ -266,6 +201,6 @@ class Writer(Builder):
         lanes = not self.context.in_lanes and size >= MIN_LANES and math.prod(rest) < (2 if in_order else MIN_LANES)
         tasks = 1 if in_order else self.context.task_count(size, math.prod(shape) * cost, lanes)
         if tasks == 1:
-            return self.iterate(self.whole(size), body, lanes)
+            return self.iterate(self.whole(size), body, lanes, in_order)
         with self.tasks(size, tasks, lanes) as (_, span):
             self.iterate(span, body, lanes)

@@ -227,7 +227,7 @@ class Call:
     """Runs one of the back end's library routines, which may use all workers outside `Parallel`.
 
     No view is empty, and results overlap nothing else. `matmul` takes strided views [m, k] and
-    [k, n] and writes [m, n], whose rows are contiguous, all in float32 or all in float64. If the
+    [k, n] and writes [m, n], whose rows are contiguous, all in one dtype of 32 or 64 bits. If the
     machine has `panel_bytes`, the second may instead be row-major [panels, k, columns of a panel].
     Any other routine gets row-major views of the operands and results of one example of the
     primitive that names it, and that primitive's fields as `parameters`.

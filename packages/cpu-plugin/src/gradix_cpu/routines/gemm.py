@@ -53,15 +53,15 @@ class Panels:
     step: int  # Along the summed axis.
 
 
-def _sum_registers(context: RoutineContext) -> int:
+def _sum_registers(context: RoutineContext, element: Type) -> int:
     # One register holds an element of A, and without FMA another holds a product.
-    return context.vector_registers - (1 if context.has_fma else 2)
+    return context.vector_registers - (1 if context.has_fma and element.is_float else 2)
 
 
 def choose_tile(context: RoutineContext, element: Type, rows: int, columns: int) -> Tile:
     """The tile that covers C in the fewest cycles; the standard one if that is nearly as good."""
     lanes = context.vector_bytes // element.itemsize
-    registers = _sum_registers(context)
+    registers = _sum_registers(context, element)
 
     def half_cycles(tile: Tile) -> int:
         def step(width: int) -> int:
@@ -107,7 +107,7 @@ class Gemm:
 
     def over_panels(self, width: int) -> Gemm:
         """For a B that comes packed in panels of this width."""
-        tallest = min(_sum_registers(self.builder.context) // (width // self.lanes) - 1, MAX_TILE_ROWS)
+        tallest = min(_sum_registers(self.builder.context, self.element) // (width // self.lanes) - 1, MAX_TILE_ROWS)
         return replace(self, tile=Tile(even_block(self.rows, tallest), width), is_b_packed=True)
 
     @property
