@@ -5,7 +5,6 @@ costs one step over the cache, and all steps together are one compiled loop.
 """
 
 import argparse
-import functools
 import json
 import sys
 import time
@@ -37,23 +36,6 @@ class Config(NamedTuple):
     eos_token_id: int
 
 
-class Attention(nnx.Module):
-    def __init__(self, config: Config, rngs: nnx.Rngs) -> None:
-        self.c_attn = nnx.Linear(config.n_embd, 3 * config.n_embd, rngs=rngs)
-        self.c_proj = nnx.Linear(config.n_embd, config.n_embd, rngs=rngs)
-        self.heads = config.n_head
-
-    def __call__(self, x: gx.Array, memory: "Memory | None", start: gx.Array) -> gx.Array:
-        query, key, value = (part.reshape(len(x), self.heads, -1) for part in gnp.split(self.c_attn(x), 3, axis=-1))
-        if memory is None:
-            heads = nnx.dot_product_attention(query, key, value, is_causal=True)
-        else:
-            key, value = memory.write(key, value, start)
-            is_visible = gnp.arange(len(key)) <= start + gnp.arange(len(x))[:, None]
-            heads = nnx.dot_product_attention(query, key, value, mask=is_visible[None])
-        return self.c_proj(heads.reshape(x.shape))
-
-
 class Memory(nnx.Module):
     """One layer's keys and values for up to `capacity` tokens."""
 
@@ -65,6 +47,23 @@ class Memory(nnx.Module):
         self.keys[...] = gx.lax.dynamic_update_slice_in_dim(self.keys[...], keys, start, 0)
         self.values[...] = gx.lax.dynamic_update_slice_in_dim(self.values[...], values, start, 0)
         return self.keys[...], self.values[...]
+
+
+class Attention(nnx.Module):
+    def __init__(self, config: Config, rngs: nnx.Rngs) -> None:
+        self.c_attn = nnx.Linear(config.n_embd, 3 * config.n_embd, rngs=rngs)
+        self.c_proj = nnx.Linear(config.n_embd, config.n_embd, rngs=rngs)
+        self.heads = config.n_head
+
+    def __call__(self, x: gx.Array, memory: Memory | None, start: gx.Array) -> gx.Array:
+        query, key, value = (part.reshape(len(x), self.heads, -1) for part in gnp.split(self.c_attn(x), 3, axis=-1))
+        if memory is None:
+            heads = nnx.dot_product_attention(query, key, value, is_causal=True)
+        else:
+            key, value = memory.write(key, value, start)
+            is_visible = gnp.arange(len(key)) <= start + gnp.arange(len(x))[:, None]
+            heads = nnx.dot_product_attention(query, key, value, mask=is_visible[None])
+        return self.c_proj(heads.reshape(x.shape))
 
 
 class Perceptron(nnx.Module):
@@ -138,7 +137,7 @@ def load_model(folder: Path) -> GPT2:
     return nnx.merge(graph, state)
 
 
-@functools.partial(nnx.jit, static_argnames=["count", "temperature", "top_k"])
+@nnx.jit(static_argnames=["count", "temperature", "top_k"])
 def generate(
     model: GPT2, prompt: gx.Array, key: gx.Array, count: int, temperature: float = 0.0, top_k: int = 40
 ) -> gx.Array:
@@ -153,7 +152,7 @@ def generate(
         best, candidates = gx.lax.top_k(logits[0], min(top_k, model.config.vocab_size))
         return candidates[gx.random.categorical(key, best / temperature, shape=(1,))]
 
-    @functools.partial(nnx.scan, in_axes=(None, nnx.Carry, 0), out_axes=(nnx.Carry, 0))
+    @nnx.scan(in_axes=(None, nnx.Carry, 0), out_axes=(nnx.Carry, 0))
     def continuation(model: GPT2, carry: tuple[KeyValueCache, gx.Array], key: gx.Array) -> tuple:
         token = next_token(model, *carry, key)
         return (carry[0], token), token[0]

@@ -28,7 +28,8 @@ def pendulum(t: float, y: np.ndarray) -> list[float]:
 
 def trajectories(count: int, rng: np.random.Generator) -> np.ndarray:
     starts = rng.uniform([-2, -1], [2, 1], (count, 2))
-    return np.float32([solve_ivp(pendulum, TIMES[[0, -1]], y0, t_eval=TIMES, rtol=1e-6).y.T for y0 in starts])
+    solutions = [solve_ivp(pendulum, TIMES[[0, -1]], y0, t_eval=TIMES, rtol=1e-6) for y0 in starts]
+    return np.array([solution.y.T for solution in solutions], np.float32)
 
 
 @struct.filter_jit
@@ -38,9 +39,8 @@ def predict(field: MLP, starts: gx.Array, times: gx.Array) -> gx.Array:
     controller = dfx.PIDController(rtol=1e-3, atol=1e-5)
 
     def solve(y0: gx.Array) -> gx.Array:
-        return dfx.diffeqsolve(
-            term, dfx.Tsit5(), 0, times[-1], 0.1, y0, saveat=saveat, stepsize_controller=controller
-        ).ys
+        arguments = term, dfx.Tsit5(), 0, times[-1], 0.1, y0
+        return dfx.diffeqsolve(*arguments, saveat=saveat, stepsize_controller=controller).ys
 
     return gx.vmap(solve)(starts)
 

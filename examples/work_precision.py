@@ -124,10 +124,9 @@ def main() -> None:
         print(json.dumps(measure(options.report, options.points, options.repeats)))
         return
 
-    peer = (
-        {"Diffrax": measure_peer(options.peer_python, options.points, options.repeats)} if options.peer_python else {}
-    )
-    results = {library: measure(library, options.points, options.repeats) for library in ("gradix", "SciPy")} | peer
+    effort = options.points, options.repeats
+    peer = {"Diffrax": measure_peer(options.peer_python, *effort)} if options.peer_python else {}
+    results = {library: measure(library, *effort) for library in ("gradix", "SciPy")} | peer
     for name in PROBLEMS:
         print(f"{name}, at the tightest tolerance:")
         for library, curves in results.items():

@@ -80,6 +80,8 @@ def main() -> int:
     parser.add_argument("--compilations", type=int, default=10_000)
     parser.add_argument("--calls", type=int, default=1_000_000)
     options = parser.parse_args()
+    if min(options.compilations, options.calls) < REPORTS:
+        parser.error(f"--compilations and --calls must each be at least {REPORTS}")
     gx.config.update("enable_compilation_cache", False)
     phases = ("compilations", compile_one, options.compilations), ("calls", call_one, options.calls)
     outcomes = [is_flat(*phase) for phase in phases]

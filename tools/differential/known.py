@@ -88,7 +88,7 @@ KNOWN = [
 
 
 def undocumented() -> list[Known]:
-    return [known for known in KNOWN if known.words not in (DOCS / known.page).read_text()]
+    return [known for known in KNOWN if known.words not in (DOCS / known.page).read_text("utf-8")]
 
 
 def explanation(difference: Difference, reference_agrees: bool) -> Known | None:

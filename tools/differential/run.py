@@ -59,9 +59,8 @@ def describe(difference: Difference) -> str:
     call, aspect, ours, theirs = difference
     if aspect in ("values", "zeros"):
         same = np.isclose(ours.astype(complex), theirs.astype(complex), 1e-4, equal_nan=True)
-        at = np.unravel_index(
-            np.argmin(same if aspect == "values" else np.signbit(ours) == np.signbit(theirs)), same.shape
-        )
+        agrees = same if aspect == "values" else np.signbit(ours) == np.signbit(theirs)
+        at = np.unravel_index(np.argmin(agrees), agrees.shape)
         given = [str(x[at] if x.ndim else x) for x in call.arrays.values() if x.shape in (ours.shape, ())]
         ours, theirs = f"{ours[at]} at ({', '.join(given)})", theirs[at]
     return f"{aspect}: {call}: gradix {ours}, JAX {theirs}"
@@ -134,6 +133,9 @@ def main() -> None:
     os.environ["JAX_ENABLE_X64"] = str(int(options.x64))
     cache = options.cache / "x64" if options.cache and options.x64 else options.cache
     gradix, peer = Worker(sys.executable, "-m", "gradix.compat"), Worker(options.peer_python, cache=cache)
+    for worker in peer, gradix:  # One that never answers would seem infinitely slow, and so let the other pass.
+        if worker.ask("signatures", "nn") is None:
+            sys.exit(f"`{' '.join(worker.command)}` does not run. See its error above.")
     functions = [name for name in TEMPLATES if re.search(options.pattern, name)]
     with np.errstate(all="ignore"):
         failures = time_all(gradix, peer, functions) if options.timing else compare(gradix, peer, functions, options)
