@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, Protocol, cast, overload
 
 import gradix
 from gradix import Array
@@ -16,14 +16,27 @@ from gradix_nn._graph.pytree import Pytree
 Parameters = ParamSpec("Parameters")
 
 
-def _sampler(
-    load: Callable[[], Callable[Concatenate[Any, Parameters], Array]],
-) -> Callable[Concatenate[KeySource, Parameters], Array]:
+class _Keyed(Protocol[Parameters]):
+    """A sampler, by its parameters after the key."""
+
+    def __call__(self, key: Array, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Array: ...
+
+
+class _Sampler(Protocol[Parameters]):
+    """A method with those parameters. Python's types can add the keyword `out_sharding` only through an overload."""
+
+    @overload
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Array: ...
+    @overload
+    def __call__(self, *args: Any, out_sharding: Any, **kwargs: Any) -> Array: ...
+
+
+def _sampler(load: Callable[[], _Keyed[Parameters]]) -> _Sampler[Parameters]:
     def sample(self: KeySource, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Array:
         """The function of this name in `gradix.random`, with the next key."""
         return load()(self(), *args, **kwargs)
 
-    return sample
+    return cast("_Sampler[Parameters]", sample)
 
 
 def _initializer(
