@@ -126,6 +126,11 @@ def test_summaries(name, options):
     np.testing.assert_allclose(getattr(stats, name)(TIED, **options), getattr(scipy.stats, name)(TIED, **options))
 
 
+def test_the_modes_of_no_rows_keep_their_dtypes():
+    found = stats.mode(np.ones((0, 3), np.int8), axis=1)
+    assert (found.mode.shape, found.mode.dtype, found.count.dtype) == ((0,), np.int8, np.int64)
+
+
 def test_kernel_density_estimates():
     random = np.random.default_rng(0)
     data, weights, points = random.normal(size=(2, 30)), random.uniform(size=30), random.normal(size=(2, 4))

@@ -25,26 +25,26 @@ _HANKEL_FROM, _HANKEL_TERMS = 25, 22
 
 
 @real_function()
-def i0(x: Array) -> Array:
+def i0(x: Any) -> Array:
     """The modified Bessel function of the first kind and order 0."""
     return gnp.i0(x)
 
 
 @real_function()
-def i0e(x: Array) -> Array:
+def i0e(x: Any) -> Array:
     """exp(-|x|) i0(x)"""
     return lax.bessel_i0e(x)
 
 
 @real_function()
-def i1(x: Array) -> Array:
+def i1(x: Any) -> Array:
     """The modified Bessel function of the first kind and order 1."""
     half = ops.exp(x * ops.sign(x) / 2)  # In two halves, since exp(|x|) overflows before the result does.
     return ops.select(abs(x) == math.inf, x, half * lax.bessel_i1e(x) * half)
 
 
 @real_function()
-def i1e(x: Array) -> Array:
+def i1e(x: Any) -> Array:
     """exp(-|x|) i1(x)"""
     return lax.bessel_i1e(x)
 

@@ -15,18 +15,17 @@ from gradix.lax._numerics import in_working_precision
 from gradix.numpy._promotion import promote_inexact
 
 Formula = Callable[..., Any]
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Formula)
 
 
-def real_function(
-    *, wide: bool = False, if_complex: Formula | None = None
-) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+def real_function(*, wide: bool = False, if_complex: Formula | None = None) -> Callable[[Function], Function]:
     """Promotes the arguments, works in at least float32, or in float64 if `wide`, and compiles eager calls.
 
-    Complex arguments go to `if_complex`, and without it are an error.
+    Complex arguments go to `if_complex`, and without it are an error. Editors show the formula's own signature, so its
+    annotations say what a caller may pass, although the formula gets only arrays.
     """
 
-    def decorate(formula: Formula) -> Formula:
+    def decorate(formula: Formula) -> Any:
         signature, name = inspect.signature(formula), formula.__name__
 
         @functools.wraps(formula)

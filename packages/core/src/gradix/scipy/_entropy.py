@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
@@ -12,7 +13,7 @@ from gradix.scipy._definition import real_function
 
 
 @real_function()
-def entr(x: Array) -> Array:
+def entr(x: Any) -> Array:
     """-x log(x), which is 0 at 0 and -inf below."""
     return first_of((x < 0, -math.inf), (x == 0, 0), otherwise=-x * ops.log(x))
 
@@ -27,14 +28,14 @@ def _divergence(p: Array, q: Array, inside: Array, without_p: Array | float) -> 
 
 
 @real_function()
-def rel_entr(p: Array, q: Array) -> Array:
+def rel_entr(p: Any, q: Any) -> Array:
     """p log(p / q), which is 0 where `p` is, and infinite for negative arguments."""
     is_close = abs(p - q) < 0.5 * q
     return _divergence(p, q, p * ops.select(is_close, ops.log1p((p - q) / q), log_ratio(p, q)), 0)
 
 
 @real_function()
-def kl_div(p: Array, q: Array) -> Array:
+def kl_div(p: Any, q: Any) -> Array:
     """rel_entr(p, q) - p + q, accurate also where `p` is near `q`."""
     return _divergence(p, q, deviance(p, q), q)
 
@@ -47,12 +48,12 @@ def _box_cox(log_x: Array, power: Array) -> Array:
 
 
 @real_function()
-def boxcox(x: Array, lmbda: Array) -> Array:
+def boxcox(x: Any, lmbda: Any) -> Array:
     """(x**lmbda - 1) / lmbda, which is log(x) where `lmbda` is 0."""
     return _box_cox(ops.log(x), lmbda)
 
 
 @real_function()
-def boxcox1p(x: Array, lmbda: Array) -> Array:
+def boxcox1p(x: Any, lmbda: Any) -> Array:
     """boxcox(1 + x, lmbda), accurate also for tiny `x`."""
     return _box_cox(ops.log1p(x), lmbda)

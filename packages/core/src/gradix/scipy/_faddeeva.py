@@ -35,7 +35,7 @@ _DAWSON_FAR = Interpolant(lambda t: 2 * _dawson_profile(1 / t) / (1 + t), 0, 1 /
 
 
 @real_function()
-def dawsn(x: Array) -> Array:
+def dawsn(x: Any) -> Array:
     """Dawson's integral: exp(-x²) times the integral of exp(t²) from 0 to x."""
     square, inverse = x * x, 1 / x
     near = x * _DAWSON_NEAR(square / (square + 9)) / (1 + square)
@@ -70,7 +70,7 @@ def wofz(z: Any) -> Array:
 
 
 @real_function(if_complex=lambda z: _faddeeva(ops.make_complex(-ops.imag(z), ops.real(z))))
-def erfcx(x: Array) -> Array:
+def erfcx(x: Any) -> Array:
     """exp(x²) erfc(x), which does not underflow, of a real or complex argument."""
     right = scaled_erfc(abs(x))
     return ops.select(x < 0, 2 * ops.exp(x * x) - right, right)
@@ -104,6 +104,6 @@ def _owen(h: Array, a: Array) -> Array:
 
 
 @real_function()
-def owens_t(h: Array, a: Array) -> Array:
+def owens_t(h: Any, a: Any) -> Array:
     """Owen's T: the probability that X > h and 0 < Y < aX for independent standard normal X and Y."""
     return _owen(h, a)

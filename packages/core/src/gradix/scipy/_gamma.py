@@ -88,19 +88,19 @@ def _complex_loggamma(z: Array) -> Array:
 
 
 @real_function(if_complex=_complex_loggamma)
-def loggamma(x: Array) -> Array:
+def loggamma(x: Any) -> Array:
     """The principal branch of the logarithm of the gamma function. It is NaN for a negative real `x`."""
     return ops.select(x < 0, math.nan, ops.lgamma(x))
 
 
 @real_function()
-def gammasgn(x: Array) -> Array:
+def gammasgn(x: Any) -> Array:
     """The sign of the gamma function, which is NaN at the negative integers."""
     return first_of((x == 0, gnp.copysign(1, x)), (is_pole(x) | (x != x), math.nan), otherwise=gamma_sign(x))
 
 
 @real_function(wide=True, if_complex=lambda z: ops.exp(_complex_loggamma(z)))
-def gamma(x: Array) -> Array:
+def gamma(x: Any) -> Array:
     """The gamma function, of a real or complex argument."""
     return _whole_if(is_integer(x), gammasgn(ops.stop_gradient(x)) * ops.exp(ops.lgamma(x)))
 
@@ -113,7 +113,7 @@ def factorial(n: Any, exact: bool = False) -> Array:
 
 
 @real_function(wide=True)
-def _factorial(n: Array) -> Array:
+def _factorial(n: Any) -> Array:
     return ops.select(n < 0, 0, gamma(n + 1))
 
 
@@ -130,7 +130,7 @@ def comb(N: Any, k: Any, *, repetition: bool = False) -> Array:
 
 
 @real_function(wide=True)
-def poch(z: Array, m: Array) -> Array:
+def poch(z: Any, m: Any) -> Array:
     """The rising factorial gamma(z + m) / gamma(z), with its limit where both are infinite."""
     cancels = is_pole(z) & is_pole(z + m)
     sign = ops.select(cancels, parity_sign(m), gamma_sign(z) * gamma_sign(z + m))
@@ -139,13 +139,13 @@ def poch(z: Array, m: Array) -> Array:
 
 
 @real_function()
-def betaln(a: Array, b: Array) -> Array:
+def betaln(a: Any, b: Any) -> Array:
     """The logarithm of the magnitude of the beta function."""
     return log_beta(a, b)
 
 
 @real_function(wide=True)
-def beta(a: Array, b: Array) -> Array:
+def beta(a: Any, b: Any) -> Array:
     """gamma(a) gamma(b) / gamma(a + b), with its limit where poles cancel."""
     small, large = ops.select(a < b, a, b), ops.select(a < b, b, a)
     cancels = is_pole(small) & is_pole(a + b) & (large > 0)
@@ -170,19 +170,19 @@ def _multigammaln(a: Any, d: int) -> Array:
 
 
 @real_function()
-def gammainc(a: Array, x: Array) -> Array:
+def gammainc(a: Any, x: Any) -> Array:
     """The regularised lower incomplete gamma function."""
     return _incomplete_gamma.lower_tail(a, x)
 
 
 @real_function()
-def gammaincc(a: Array, x: Array) -> Array:
+def gammaincc(a: Any, x: Any) -> Array:
     """1 - gammainc(a, x), accurate also where it is tiny."""
     return _incomplete_gamma.upper_tail(a, x)
 
 
 @real_function(wide=True)
-def betainc(a: Array, b: Array, x: Array) -> Array:
+def betainc(a: Any, b: Any, x: Any) -> Array:
     """The regularised incomplete beta function, differentiable in all three arguments."""
     return _incomplete_beta.beta_tail(a, b, x)
 

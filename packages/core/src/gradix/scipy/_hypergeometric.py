@@ -182,12 +182,12 @@ _KUMMER, _GAUSS = _differentiable(_kummer, 2), _differentiable(_gauss, 3)
 
 
 @real_function(wide=True)
-def hyp1f1(a: Array, b: Array, x: Array) -> Array:
+def hyp1f1(a: Any, b: Any, x: Any) -> Array:
     """Kummer's confluent hypergeometric function. It is infinite at the poles in `b`."""
     return _KUMMER(a, b, x)
 
 
 @real_function(wide=True)
-def hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
+def hyp2f1(a: Any, b: Any, c: Any, x: Any) -> Array:
     """Gauss's hypergeometric function. It is infinite at the poles in `c`, and above x = 1 unless it is rational."""
     return _GAUSS(a, b, c, x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -67,13 +68,13 @@ def _exponential_integral(x: Array) -> Array:
 
 
 @real_function()
-def expi(x: Array) -> Array:
+def expi(x: Any) -> Array:
     """The exponential integral Ei: the principal value of the integral of exp(t) / t up to x."""
     return _exponential_integral(x)
 
 
 @real_function()
-def exp1(x: Array) -> Array:
+def exp1(x: Any) -> Array:
     """The exponential integral E1: that of exp(-t) / t from x >= 0 on."""
     return ops.select(x < 0, math.nan, -_exponential_integral(-x))
 
@@ -97,7 +98,7 @@ def _expn(n: Array, x: Array) -> Array:
 
 
 @real_function()
-def expn(n: Array, x: Array) -> Array:
+def expn(n: Any, x: Any) -> Array:
     """The integral of exp(-xt) / t**n over t >= 1, for n >= 0 and x >= 0. It is differentiable in `x` only."""
     return ops.select((n < 0) | (x < 0), math.nan, _expn(n, x))
 
@@ -136,7 +137,7 @@ def _cosine_integral(x: Array) -> Array:
 
 
 @real_function()
-def sici(x: Array) -> tuple[Array, Array]:
+def sici(x: Any) -> tuple[Array, Array]:
     """The sine and cosine integrals (Si, Ci). For a negative `x`, Ci is the real part."""
     return _sine_integral(x), _cosine_integral(x)
 
@@ -162,13 +163,13 @@ _FRESNEL_SINE, _FRESNEL_COSINE = _fresnel_integral(ops.sin, ops.imag, 1), _fresn
 
 
 @real_function()
-def fresnel(x: Array) -> tuple[Array, Array]:
+def fresnel(x: Any) -> tuple[Array, Array]:
     """The integrals (S, C) of sin(πt² / 2) and cos(πt² / 2) from 0 to a real `x`."""
     return _FRESNEL_SINE(x), _FRESNEL_COSINE(x)
 
 
 @real_function()
-def spence(x: Array) -> Array:
+def spence(x: Any) -> Array:
     """The dilogarithm of 1 - x, for x >= 0."""
     # Inversion brings x into [0, 1], and reflection into [1/2, 1], where the series in log(x) converges fast.
     log_x, is_large = ops.log(x), x > 2

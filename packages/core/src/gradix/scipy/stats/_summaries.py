@@ -47,7 +47,7 @@ def mode(a: Any, axis: int | None = 0, nan_policy: str = "propagate", keepdims: 
     x = gnp.atleast_1d(operand("mode", a))
     axes = as_axes("mode", axis, x.ndim)
     shape = [1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes]
-    if not x.size:
+    if any(x.shape[i] == 0 for i in axes):
         return ModeResult(gnp.full(shape, math.nan, float), gnp.zeros(shape, float))
     ordered = gnp.sort(x.ravel() if axis is None else gnp.moveaxis(x, axis, -1))
     places = _place_in_run(_run_starts(ordered))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax._numerics import first_of
 from gradix.scipy.special import gammaincc
-from gradix.scipy.stats._families import Continuous
+from gradix.scipy.stats._families import Continuous, Member
 
 
 def _lower_tail(z: Array, beta: Array) -> Array:
@@ -21,6 +22,10 @@ def _log_area(beta: Array) -> Array:
     return ops.lgamma(1 + 1 / beta) + math.log(2)
 
 
-_family = Continuous(__name__, ("beta",))
+@Continuous
+def _family(beta: Any, loc: Any = 0, scale: Any = 1) -> Member:
+    return Member(loc, scale, shapes=(beta,))
+
+
 logpdf, pdf = _family.density(lambda z, beta: -ops.pow(abs(z), beta), _log_area)
 cdf, sf, logcdf, logsf = _family.symmetric_tails(_lower_tail)

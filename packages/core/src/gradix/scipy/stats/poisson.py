@@ -12,12 +12,17 @@ from gradix._tracing.array import Array
 from gradix.lax._numerics import like, per_element, polynomial, with_slopes
 from gradix.scipy._definition import real_function
 from gradix.scipy.special import gammainc, gammaincc, xlogy
-from gradix.scipy.stats._families import Discrete
+from gradix.scipy.stats._families import Discrete, Member
 
 _ENTROPY_SERIES = (0, -1 / 12, -1 / 24, -19 / 360, -9 / 80, -863 / 2520, -1375 / 1008)  # In 1 / mu (Evans, 1988).
 _ENTROPY_SERIES_FROM = 100
 
-_family = Discrete(__name__, ("mu",), support=lambda mu: (0, math.inf), is_valid=lambda mu: mu >= 0)
+
+@Discrete
+def _family(mu: Any, loc: Any = 0) -> Member:
+    return Member(loc, shapes=(mu,), support=(0, math.inf), is_valid=mu >= 0)
+
+
 logpmf, pmf = _family.mass(lambda k, mu: xlogy(k, mu) - mu - ops.lgamma(k + 1))
 cdf, sf, logcdf, logsf = _family.tails(lambda k, mu: gammaincc(k + 1, mu), lambda k, mu: gammainc(k + 1, mu))
 
@@ -36,6 +41,6 @@ def _entropy(mu: Array) -> Array:
 
 
 @real_function(wide=True)
-def entropy(mu: Array, loc: Any = 0) -> Array:
+def entropy(mu: Any, loc: Any = 0) -> Array:
     """The entropy in nats, which does not depend on `loc` but for its shape."""
     return gnp.broadcast_arrays(_entropy(mu), loc)[0]

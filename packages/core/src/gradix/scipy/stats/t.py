@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax._numerics import LOG_ROOT_TWO_PI, like
 from gradix.scipy._gamma import log_rising
-from gradix.scipy.stats._families import Continuous
+from gradix.scipy.stats._families import Continuous, Member
 from gradix.scipy.stats._kernels import log_one_plus_square
 
 
@@ -20,4 +21,9 @@ def _log_area(df: Array) -> Array:
     return ops.select(df == math.inf, LOG_ROOT_TWO_PI, 0.5 * ops.log(math.pi * df) - log_rising(df / 2, like(df, 0.5)))
 
 
-logpdf, pdf = Continuous(__name__, ("df",), any_scale=True).density(_log_kernel, _log_area)
+@Continuous
+def _family(df: Any, loc: Any = 0, scale: Any = 1) -> Member:
+    return Member(loc, scale, shapes=(df,), any_scale=True)
+
+
+logpdf, pdf = _family.density(_log_kernel, _log_area)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from gradix._primitives import elementwise as ops
 from gradix._tracing.array import Array
 from gradix.lax._numerics import LOG_ROOT_TWO_PI, first_of
 from gradix.scipy.special import log_ndtr
-from gradix.scipy.stats._families import Continuous
+from gradix.scipy.stats._families import Continuous, Member
 from gradix.scipy.stats._kernels import log_one_minus_exp
 
 
@@ -30,7 +31,11 @@ def _log_lower(z: Array, a: Array, b: Array) -> Array:
     return ops.select(own < -0.1, own, ops.log1p(-ops.exp(_share(z, b, a, b))))
 
 
-_family = Continuous(__name__, ("a", "b"), support=lambda a, b: (a, b), is_valid=ops.lt)
+@Continuous
+def _family(a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Member:
+    return Member(loc, scale, shapes=(a, b), support=(a, b), is_valid=a < b)
+
+
 logpdf, pdf = _family.density(lambda z, a, b: -0.5 * z * z, lambda a, b: _log_mass(a, b) + LOG_ROOT_TWO_PI)
 cdf, sf, logcdf, logsf = _family.tails(
     lambda z, a, b: ops.exp(_share(a, z, a, b)),
