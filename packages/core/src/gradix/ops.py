@@ -46,7 +46,7 @@ def _segment_reduction(name: str, combiner: str, what: str) -> signatures.Segmen
         return segments.write(start, x, combiner, mode, unique_indices)
 
     doc = f"The {what} of the rows of `data` that have each id. By default, rows with ids out of range are dropped."
-    return named(takes_out_sharding(function), name, doc)
+    return named(takes_out_sharding(function), name, doc)  # type: ignore[return-value]
 
 
 segment_sum = _segment_reduction("segment_sum", "add", "sum")

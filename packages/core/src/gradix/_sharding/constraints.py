@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from gradix._base.config import config
 from gradix._base.pytree import broadcast_prefix, tree_flatten, tree_map
@@ -14,7 +14,10 @@ from gradix._sharding.mesh import NO_MESH, AxisType, BaseMesh, as_axes
 from gradix._sharding.reshard import Reshard, explicitly
 from gradix._sharding.shardings import NamedSharding, PartitionSpec, Sharding, as_sharding, axes_in, nested, restricted
 from gradix._tracing.array import Array, as_array
-from gradix._transforms.functions import Function, wraps
+from gradix._transforms.functions import wraps
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result", covariant=True)
 
 
 def map_shardings(function: Callable[[Any, Any], Any], tree: Any, shardings: Any, what: str) -> Any:
@@ -128,7 +131,16 @@ def auto_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, out_s
     return automatic
 
 
-def takes_out_sharding(function: Function) -> Function:
+class WithOutSharding(Protocol[Parameters, Result]):
+    """A type cannot add a keyword to a signature, so calls that pass this one are not checked further."""
+
+    @overload
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
+    @overload
+    def __call__(self, /, *args: Any, out_sharding: Any, **kwargs: Any) -> Result: ...
+
+
+def takes_out_sharding(function: Callable[Parameters, Result]) -> WithOutSharding[Parameters, Result]:
     """Gives one of gradix's functions the keyword `out_sharding`. The quickest ones call `auto_axes` themselves."""
 
     @functools.wraps(function)
@@ -138,7 +150,7 @@ def takes_out_sharding(function: Function) -> Function:
     signature = inspect.signature(function)
     keyword = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None)
     laid_out.__signature__ = signature.replace(parameters=[*signature.parameters.values(), keyword])  # type: ignore[attr-defined]
-    return laid_out  # type: ignore[return-value]
+    return laid_out
 
 
 def explicit_axes(f: Callable[..., Any] | None = None, /, *, axes: Any = None, in_sharding: Any = None) -> Any:

@@ -144,6 +144,8 @@ class SegmentReduction(Protocol):
         unique_indices: bool = False,
         bucket_size: int | None = None,
         mode: Mode = None,
+        *,
+        out_sharding: Any = None,
     ) -> Array: ...
 
 
