@@ -303,3 +303,26 @@ def test_an_annotation_may_name_the_class_itself():
         rest: Chain | None  # noqa: F821
 
     assert [field.name for field in dataclasses.fields(Chain)] == ["rest"]
+
+
+def test_the_nearest_init_decides_whether_one_is_generated():
+    class Doubling:
+        def __init__(self, x):
+            self.x = 2 * x
+
+    class Plain(struct.Module):
+        x: int
+
+    class Written(Doubling, Plain):
+        pass
+
+    class Inherited(Written, init=False):
+        pass
+
+    class Empty(struct.Module):
+        pass
+
+    class Generated(Empty, Written):
+        pass
+
+    assert [cls(3).x for cls in (Plain, Written, Inherited, Generated)] == [3, 6, 6, 3]

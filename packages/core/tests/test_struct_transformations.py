@@ -1,5 +1,6 @@
 """The `filter_*` transformations and `error_if`."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -186,6 +187,16 @@ def test_pure_callback_passes_other_leaves_through():
     assert (flipped.tolist(), text) == ([2.0, 0.5], "s")
 
 
+def test_a_lowered_function_can_be_copied():
+    lowered = struct.filter_jit(lambda x: x + 1).lower(X)
+    assert copy.copy(lowered).as_text() == lowered.as_text()
+
+
+def test_custom_vjp_needs_its_first_argument_by_position():
+    with pytest.raises(TypeError, match="first argument, which must be positional"):
+        struct.filter_custom_vjp(lambda x: x)(x=X)
+
+
 @pytest.mark.parametrize("transform", [lambda f: f, gx.jit, gx.vmap, lambda f: gx.grad(lambda x: f(x).sum())])
 def test_error_if_raises_only_when_the_predicate_holds(transform):
     checked = transform(lambda x: struct.error_if(x, x < 0, "{x} is negative"))
@@ -197,5 +208,5 @@ def test_error_if_raises_only_when_the_predicate_holds(transform):
 def test_error_if_can_choose_a_message_or_give_nan():
     with pytest.raises(struct.EquinoxRuntimeError, match="second"):
         gx.jit(lambda i: struct.branched_error_if(i, i > 0, i, ["first", "second"]))(1)
-    x, n = struct.error_if((X, np.int8(1)), X > 1, "", on_error="nan")
-    assert np.isnan(x).all() and n == 127
+    x, n, key = struct.error_if((X, np.int8(1), gx.random.key(0)), X > 1, "", on_error="nan")
+    assert np.isnan(x).all() and n == 127 and key == gx.random.key(0)

@@ -20,8 +20,8 @@ class DenseInterpolation(AbstractGlobalInterpolation):
     `infos` are the keywords of `interpolation_cls` for each step. A solve of no steps has only its initial value.
     """
 
-    ts: Array
-    ts_size: Scalar
+    ts: Array  # type: ignore[misc]
+    ts_size: Scalar  # type: ignore[misc]
     infos: dict[str, PyTree]
     interpolation_cls: Callable[..., Any] = field(static=True)
     direction: Scalar

@@ -20,8 +20,8 @@ class AbstractLocalInterpolation(AbstractPath):
 class _StepInterpolation(AbstractLocalInterpolation):
     """A function of the fraction of the step that has passed."""
 
-    t0: Scalar
-    t1: Scalar
+    t0: Scalar  # type: ignore[misc]
+    t1: Scalar  # type: ignore[misc]
 
     @abstractmethod
     def _at(self, fraction: Scalar) -> PyTree: ...

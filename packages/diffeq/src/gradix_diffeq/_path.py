@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gradix as gx
 import gradix.numpy as gnp
-from gradix.struct import AbstractVar, Module
+from gradix.struct import Module
+
+if TYPE_CHECKING:  # Properties may provide these attributes, so they are no parameters of a constructor.
+    from typing import ClassVar as AbstractVar
+else:
+    from gradix.struct import AbstractVar
 
 
 class AbstractPath(Module):

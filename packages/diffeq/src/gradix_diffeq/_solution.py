@@ -48,8 +48,8 @@ class Solution(AbstractPath):
     conditions and marks the one that stopped the solve. The remaining fields are None unless `SaveAt` asked for them.
     """
 
-    t0: Scalar
-    t1: Scalar
+    t0: Scalar  # type: ignore[misc]
+    t1: Scalar  # type: ignore[misc]
     ts: PyTree
     ys: PyTree
     interpolation: AbstractPath | None

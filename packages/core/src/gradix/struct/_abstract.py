@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeAlias, 
 
 from gradix.extend import declared_annotations
 
+__all__ = ["AbstractClassVar", "AbstractVar", "declare_abstract_attributes"]
+
 T = TypeVar("T")
 
 if TYPE_CHECKING:
+    from typing import ClassVar as AbstractClassVar
+
     AbstractVar: TypeAlias = Annotated[T, "abstract"]
-    AbstractClassVar: TypeAlias = Annotated[T, "abstract"]
 else:
 
     class AbstractVar(Generic[T]):

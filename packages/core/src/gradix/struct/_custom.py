@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic
 
 import gradix as gx
 from gradix.custom_derivatives import SymbolicZero
 from gradix.struct._filters import is_inexact_array
+from gradix.struct._module import Parameters, Result
 from gradix.struct._packing import Packed, pack
 
 Rule = Callable[..., Any]
@@ -19,12 +20,13 @@ def _or_none(tangents: Sequence[Any]) -> list[Any]:
     return [None if isinstance(x, SymbolicZero) or x.dtype == gx.float0 else x for x in tangents]
 
 
-class _CustomFunction:
+class _CustomFunction(Generic[Parameters, Result]):
     __call__: Rule
 
-    def __init__(self, fn: Rule) -> None:
+    def __init__(self, fn: Callable[Parameters, Result]) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self.fn, self.name = fn, getattr(fn, "__name__", type(fn).__name__)
+        self.fn: Rule = fn
+        self.name = getattr(fn, "__name__", type(fn).__name__)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -44,7 +46,7 @@ class _CustomFunction:
             raise RuntimeError(f"Unexpected tangent: `{self.name}` can be differentiated only by {allowed}.")
 
 
-class filter_custom_jvp(_CustomFunction):
+class filter_custom_jvp(_CustomFunction[Parameters, Result]):
     """`custom_jvp` for a function of any pytrees. Its keyword arguments are not differentiated."""
 
     fn_jvp: Rule | None = None
@@ -54,7 +56,7 @@ class filter_custom_jvp(_CustomFunction):
         self.fn_jvp = fn_jvp
         return fn_jvp
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         function = gx.custom_jvp(self._on_packed())
         function.defjvp(self._jvp, symbolic_zeros=True)
         return function(pack(args), pack(((), kwargs))).unpack()
@@ -71,7 +73,7 @@ class filter_custom_jvp(_CustomFunction):
         return result, Packed(result.frame, filled)
 
 
-class filter_custom_vjp(_CustomFunction):
+class filter_custom_vjp(_CustomFunction[Parameters, Result]):
     """`custom_vjp` for a function of any pytrees, which is differentiated by its first argument alone.
 
     The rules get `perturbed`, a tree like that argument which says of each leaf whether it is being differentiated.
@@ -90,10 +92,12 @@ class filter_custom_vjp(_CustomFunction):
         self.fn_bwd = fn_bwd
         return fn_bwd
 
-    def __call__(self, vjp_arg: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if not args:
+            raise TypeError(f"`{self.name}` is differentiated by its first argument, which must be positional.")
         function = gx.custom_vjp(self._on_packed())
         function.defvjp(self._forward, self._backward, symbolic_zeros=True)
-        return function(pack((vjp_arg,)), pack((args, kwargs))).unpack()
+        return function(pack(args[:1]), pack((args[1:], kwargs))).unpack()
 
     def _forward(self, first: Packed, fixed: Packed) -> tuple[Packed, Packed]:
         if self.fn_fwd is None or self.fn_bwd is None:

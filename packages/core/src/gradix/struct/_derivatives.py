@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import gradix as gx
 from gradix.custom_derivatives import SymbolicZero
 from gradix.struct._filters import is_inexact_array
-from gradix.struct._module import Module, Wrapper, field
+from gradix.struct._module import Module, Parameters, Wrapper, field
 from gradix.struct._packing import Frame, Packed, pack
 from gradix.tree_util import tree_flatten, tree_map
 
@@ -84,27 +84,43 @@ def _gradient(kind: type[_ValueAndGrad], fun: Any, has_aux: bool, options: dict[
     return functools.partial(kind, has_aux=has_aux, options=options) if fun is None else kind(fun, has_aux, options)
 
 
+@overload
+def filter_value_and_grad(
+    fun: Callable[Parameters, Any], *, has_aux: bool = ..., **gradkwargs: Any
+) -> Callable[Parameters, tuple[Any, Any]]: ...
+@overload
+def filter_value_and_grad(
+    *, has_aux: bool = ..., **gradkwargs: Any
+) -> Callable[[Callable[Parameters, Any]], Callable[Parameters, tuple[Any, Any]]]: ...
 def filter_value_and_grad(fun: Any = None, *, has_aux: bool = False, **gradkwargs: Any) -> Any:
     """`value_and_grad` by the inexact arrays in the first argument. Without `fun`, it is a decorator."""
     return _gradient(_ValueAndGrad, fun, has_aux, gradkwargs)
 
 
+@overload
+def filter_grad(
+    fun: Callable[Parameters, Any], *, has_aux: bool = ..., **gradkwargs: Any
+) -> Callable[Parameters, Any]: ...
+@overload
+def filter_grad(
+    *, has_aux: bool = ..., **gradkwargs: Any
+) -> Callable[[Callable[Parameters, Any]], Callable[Parameters, Any]]: ...
 def filter_grad(fun: Any = None, *, has_aux: bool = False, **gradkwargs: Any) -> Any:
     """`grad` by the inexact arrays in the first argument. Without `fun`, it is a decorator."""
     return _gradient(_Grad, fun, has_aux, gradkwargs)
 
 
-def filter_jacfwd(fun: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
+def filter_jacfwd(fun: Callable[Parameters, Any], has_aux: bool = False) -> Callable[Parameters, Any]:
     """`jacfwd` by the inexact arrays in the first argument."""
     return _Jacobian(fun, has_aux, gx.jacfwd)
 
 
-def filter_jacrev(fun: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
+def filter_jacrev(fun: Callable[Parameters, Any], has_aux: bool = False) -> Callable[Parameters, Any]:
     """`jacrev` by the inexact arrays in the first argument."""
     return _Jacobian(fun, has_aux, gx.jacrev)
 
 
-def filter_hessian(fun: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
+def filter_hessian(fun: Callable[Parameters, Any], has_aux: bool = False) -> Callable[Parameters, Any]:
     """`hessian` by the inexact arrays in the first argument."""
     return filter_jacfwd(filter_jacrev(fun, has_aux), has_aux)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradix import extend
 from gradix import numpy as gnp
+from gradix.dtypes import prng_key
 from gradix.errors import JaxRuntimeError
 from gradix.struct._filters import is_array
 from gradix.tree_util import tree_map
@@ -17,8 +18,8 @@ class EquinoxRuntimeError(JaxRuntimeError):
 
 
 def _spoiled(x: Any, failed: Any) -> Any:
-    """`x`, or where `failed` the most conspicuous value of its dtype."""
-    if not is_array(x):
+    """`x`, or where `failed` the most conspicuous value of its dtype. A key has none."""
+    if not is_array(x) or gnp.issubdtype(x.dtype, prng_key):
         return x
     if gnp.issubdtype(x.dtype, gnp.inexact):
         return gnp.where(failed, gnp.nan, x)

@@ -6,12 +6,12 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import gradix as gx
 from gradix import numpy as gnp
 from gradix.struct._filters import is_array, is_array_like, is_none
-from gradix.struct._module import Wrapper, field
+from gradix.struct._module import Parameters, Result, Wrapper, field
 from gradix.struct._packing import Packed, pack
 from gradix.struct._staging import filter_jit
 from gradix.tree_util import tree_flatten, tree_leaves, tree_map
@@ -89,6 +89,31 @@ class _Mapped(Wrapper):
         )
 
 
+class _MapOptions(TypedDict, total=False):
+    """The keywords of a mapping, for its two overloads."""
+
+    in_axes: Any
+    out_axes: Any
+    axis_name: Hashable
+    axis_size: int | None
+
+
+class _VmapOptions(_MapOptions, total=False):
+    spmd_axis_name: Hashable
+
+
+class _PmapOptions(_MapOptions, total=False):
+    donate: str
+    devices: Sequence[gx.Device] | None
+    backend: str | None
+
+
+@overload
+def filter_vmap(fun: Callable[Parameters, Result], **options: Unpack[_VmapOptions]) -> Callable[Parameters, Result]: ...
+@overload
+def filter_vmap(
+    **options: Unpack[_VmapOptions],
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]: ...
 def filter_vmap(
     fun: Any = None,
     *,
@@ -116,6 +141,12 @@ def _pmap(fun: Callable[..., Any], in_axes: tuple[Any, ...], axis_size: int | No
     return functools.partial(mapped, gnp.zeros(axis_size))
 
 
+@overload
+def filter_pmap(fun: Callable[Parameters, Result], **options: Unpack[_PmapOptions]) -> Callable[Parameters, Result]: ...
+@overload
+def filter_pmap(
+    **options: Unpack[_PmapOptions],
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]: ...
 def filter_pmap(
     fun: Any = None,
     *,

@@ -8,12 +8,16 @@ import inspect
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, dataclass_transform
 
 from gradix.struct._abstract import declare_abstract_attributes
 from gradix.struct._pretty import tree_pformat
 from gradix.struct._trees import holds_arrays, tree_equal
 from gradix.tree_util import GetAttrKey, register_pytree_node, register_static, tree_leaves
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Instance = TypeVar("Instance", bound="Module")
 
 _PLAIN_TYPES = frozenset({bool, int, float, str, type(None), type, types.FunctionType})
 
@@ -128,8 +132,10 @@ class _Method:
         return method
 
 
-def _inherits_written_init(cls: type) -> bool:
-    return any(isinstance(base, ModuleMeta) and not base.__generated_init__ for base in cls.__bases__)
+def _has_written_init(cls: type) -> bool:
+    """The nearest class with an `__init__` decides, even if it is not a module."""
+    owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
+    return owner is not object and not vars(owner).get("__generated_init__")
 
 
 class ModuleMeta(abc.ABCMeta):
@@ -138,11 +144,13 @@ class ModuleMeta(abc.ABCMeta):
     __layout__: _Layout
     __generated_init__: bool
 
-    def __new__(mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], /, **kwargs: Any) -> Any:
+    def __new__(
+        mcs, name: str, bases: tuple[type, ...], namespace: dict[str, Any], /, init: bool = True, **kwargs: Any
+    ) -> Any:
         kwargs.pop("strict", None)  # Equinox takes it too, and gives it no meaning any more.
         cls: Any = super().__new__(mcs, name, bases, namespace, **kwargs)
         declare_abstract_attributes(cls)
-        generates_init = cls.__generated_init__ = "__init__" not in namespace and not _inherits_written_init(cls)
+        generates_init = cls.__generated_init__ = init and not _has_written_init(cls)
         if not generates_init and "__post_init__" in namespace:
             warnings.warn(f"{name} has its own `__init__`, so its `__post_init__` will not be called.", stacklevel=2)
         documentation, cls.__doc__ = cls.__doc__, name  # Without one, `dataclass` spends long on making one up.
@@ -156,16 +164,17 @@ class ModuleMeta(abc.ABCMeta):
         register_pytree_node(cls, layout.flatten, layout.unflatten, layout.flatten_with_keys)
         return cls
 
-    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(cls: type[Instance], /, *args: Any, **kwargs: Any) -> Instance:  # type: ignore[misc]
+        # Editors look past this method to `__init__` only if it is declared to give an instance.
         layout = cls.__layout__
         if layout.lacks:
             raise TypeError(f"{cls.__name__} is an abstract class: a subclass must provide {layout.lacks}.")
-        module = cls.__new__(cls, *args, **kwargs)  # type: ignore[arg-type]
+        module = cls.__new__(cls, *args, **kwargs)
         if type(module) is not cls:
             return module
         _under_construction.add(id(module))
         try:
-            module.__init__(*args, **kwargs)
+            module.__init__(*args, **kwargs)  # type: ignore[misc]
         finally:
             _under_construction.discard(id(module))
         layout.finish(module)
@@ -177,17 +186,18 @@ class ModuleMeta(abc.ABCMeta):
         return signature.replace(parameters=list(signature.parameters.values())[1:])
 
 
+@dataclass_transform(eq_default=False, field_specifiers=(field, dataclasses.field))
 class Module(metaclass=ModuleMeta):
     """The base of immutable dataclasses that are pytrees. Each annotation in a subclass declares a field.
 
     Fields are assigned in `__init__`, which is generated unless the class has one, or in `__post_init__`. Then the
     converters run, and then the `__check_init__` of every class in the hierarchy. Bound methods are pytrees too.
+
+    A written `__init__` is inherited. Type checkers see that only if the subclass says `class Sub(Base, init=False)`.
     """
 
     if TYPE_CHECKING:
         __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
-
-        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     def __setattr__(self, name: str, value: Any) -> None:
         if id(self) not in _under_construction:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gradix as gx
-from gradix.struct._filters import is_array
+from gradix.struct._filters import is_array, is_none
 from gradix.tree_util import PyTreeDef, register_pytree_node, tree_flatten
 
 
@@ -30,7 +30,7 @@ class Frame:
 
     def at_gaps(self, tree: Any, what: str) -> list[Any]:
         """What another tree has at the gaps. In that tree, None may stand for a whole subtree of Nones."""
-        entries, prefix = tree_flatten(tree, lambda x: x is None)
+        entries, prefix = tree_flatten(tree, is_none)
         try:
             subtrees = prefix.flatten_up_to(self.treedef.unflatten(range(len(self.leaves))))
         except ValueError:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, overload
 
 import gradix as gx
 from gradix import numpy as gnp
 from gradix.extend import jit_arrays
 from gradix.struct._filters import is_array, partition
-from gradix.struct._module import Module, Partial, Wrapper, field
+from gradix.struct._module import Module, Parameters, Partial, Result, Wrapper, field
 from gradix.struct._packing import Frame, Packed, call_packed, is_abstract_array, pack
 from gradix.struct._pretty import tree_pformat
 
@@ -36,10 +36,10 @@ class _Stage:
         return self._stage(*self._leading, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stage, name)
+        return getattr(object.__getattribute__(self, "_stage"), name)  # A copy that is being made has no stage yet.
 
 
-class _Jitted(Wrapper):
+class _Jitted(Wrapper, Generic[Parameters, Result]):
     kept: int | None = field(static=True, default=None)
     options: dict[str, Any] = field(static=True, repr=False, default_factory=dict)
 
@@ -50,7 +50,7 @@ class _Jitted(Wrapper):
             return jit_arrays(self.fun, donate_from=self.kept, **self.options), ()
         return jit_arrays(_apply, donate_from=self.kept and self.kept + 1, **self.options), (self.fun,)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         jitted, leading = self._target
         return jitted(*leading, *args, **kwargs)
 
@@ -66,12 +66,20 @@ class _Jitted(Wrapper):
         return {name: value for name, value in vars(self).items() if name != "_target"}
 
 
-class _JittedMethod(Partial):
+class _JittedMethod(Partial, init=False):
     def lower(self, /, *args: Any, **kwargs: Any) -> _Stage:
         jitted: Any = self.func
         return _Stage(jitted.lower(*self.args, *args, **kwargs), self.args)
 
 
+@overload
+def filter_jit(
+    fun: Callable[Parameters, Result], *, donate: str = ..., **jitkwargs: Any
+) -> _Jitted[Parameters, Result]: ...
+@overload
+def filter_jit(
+    *, donate: str = ..., **jitkwargs: Any
+) -> Callable[[Callable[Parameters, Result]], _Jitted[Parameters, Result]]: ...
 def filter_jit(fun: Any = None, *, donate: str = "none", **jitkwargs: Any) -> Any:
     """`jit` that traces the arrays in the function and its arguments. All other leaves are static, numbers too.
 
@@ -98,7 +106,7 @@ def filter_eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     return _trace(fun, args, kwargs).out_info.unpack()
 
 
-def filter_make_jaxpr(fun: Callable[..., Any]) -> Callable[..., tuple[Any, Any, Any]]:
+def filter_make_jaxpr(fun: Callable[Parameters, Any]) -> Callable[Parameters, tuple[Any, Any, Any]]:
     """A function that traces `fun`, and gives the program, the types of the result's arrays, and its other leaves."""
 
     def make_jaxpr(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
@@ -127,7 +135,9 @@ class _ClosureConverted(Module):
         return self.converted(list(arguments.arrays), *self.consts).unpack()
 
 
-def filter_closure_convert(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+def filter_closure_convert(
+    fn: Callable[Parameters, Result], /, *args: Any, **kwargs: Any
+) -> Callable[Parameters, Result]:
     """`fn` as a pytree whose leaves are the traced values that it closes over, so that custom rules can see them.
 
     The result takes arguments like the examples: arrays of the same shapes and dtypes, and equal leaves otherwise.
@@ -145,6 +155,14 @@ class _Checkpointed(Wrapper):
         return gx.checkpoint(lambda call: call_packed(call), **self.options)(pack((self.fun, args, kwargs))).unpack()
 
 
+@overload
+def filter_checkpoint(
+    fun: Callable[Parameters, Result], *, prevent_cse: bool = ..., policy: Callable[..., bool] | None = ...
+) -> Callable[Parameters, Result]: ...
+@overload
+def filter_checkpoint(
+    *, prevent_cse: bool = ..., policy: Callable[..., bool] | None = ...
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]: ...
 def filter_checkpoint(fun: Any = None, *, prevent_cse: bool = True, policy: Callable[..., bool] | None = None) -> Any:
     """`checkpoint` for a function whose arguments and result may have leaves that are not arrays."""
     options: dict[str, Any] = {"prevent_cse": prevent_cse, "policy": policy}

@@ -41,8 +41,8 @@ class VirtualBrownianTree(KeyedBrownianPath):
     length. Detail coarser than `tol` is drawn with Threefry, and finer detail with a cheaper hash.
     """
 
-    t0: Scalar
-    t1: Scalar
+    t0: Scalar  # type: ignore[misc]
+    t1: Scalar  # type: ignore[misc]
     tol: Scalar
 
     def __init__(

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from gradix.struct import AbstractVar, Module
+from gradix.struct import Module
 from gradix_diffeq._trees import PyTree, Scalar
+
+if TYPE_CHECKING:  # Properties may provide these attributes, so they are no parameters of a constructor.
+    from typing import ClassVar as AbstractVar
+else:
+    from gradix.struct import AbstractVar
 
 State = TypeVar("State")
 FirstStep = TypeVar("FirstStep")
@@ -60,4 +65,4 @@ class AbstractAdaptiveStepSizeController(AbstractStepSizeController[State, First
 
     rtol: AbstractVar[Scalar]
     atol: AbstractVar[Scalar]
-    norm: AbstractVar[Callable[[PyTree], Scalar]]
+    norm: AbstractVar[Callable[..., Scalar]]

@@ -58,7 +58,8 @@ class ClipStepSizeController(AbstractAdaptiveStepSizeController):
 
     def wrap(self, direction: Scalar) -> ClipStepSizeController:
         step_ts, jump_ts = trees.scale(direction, (self.step_ts, self.jump_ts))
-        return ClipStepSizeController(self.controller.wrap(direction), step_ts, jump_ts, self.store_rejected_steps)
+        controller: Any = self.controller.wrap(direction)
+        return ClipStepSizeController(controller, step_ts, jump_ts, self.store_rejected_steps)
 
     def init(
         self,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, Self
 
 import gradix as gx
 import gradix.numpy as gnp
@@ -29,9 +30,9 @@ class PIDController(AbstractAdaptiveStepSizeController):
     `step_ts` and `jump_ts` wrap the controller in a `ClipStepSizeController`. Step sizes are not differentiated.
     """
 
-    rtol: Scalar
-    atol: Scalar
-    norm: Callable[[PyTree], Scalar] = rms_norm
+    rtol: Scalar  # type: ignore[misc]
+    atol: Scalar  # type: ignore[misc]
+    norm: Callable[[PyTree], Scalar] = rms_norm  # type: ignore[misc]
     pcoeff: Scalar = 0
     icoeff: Scalar = 1
     dcoeff: Scalar = 0
@@ -43,11 +44,16 @@ class PIDController(AbstractAdaptiveStepSizeController):
     safety: Scalar = 0.9
     error_order: Scalar | None = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    if TYPE_CHECKING:  # The keywords that `__new__` takes.
+        _: KW_ONLY
+        step_ts: Any = None
+        jump_ts: Any = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if not kwargs.keys() & {"step_ts", "jump_ts"}:
             return super().__new__(cls)
         step_ts, jump_ts = kwargs.pop("step_ts", None), kwargs.pop("jump_ts", None)
-        return ClipStepSizeController(cls(*args, **kwargs), step_ts, jump_ts)
+        return ClipStepSizeController(cls(*args, **kwargs), step_ts, jump_ts)  # type: ignore[return-value]
 
     def wrap(self, direction: Scalar) -> PIDController:
         return self

@@ -37,8 +37,8 @@ class Bisection(AbstractRootFinder):
     when the interval is within `atol + rtol * |y|` and the residual within `atol`.
     """
 
-    rtol: Any
-    atol: Any
+    rtol: Any  # type: ignore[misc]
+    atol: Any  # type: ignore[misc]
     flip: bool | Literal["detect"] = "detect"
     expand_if_necessary: bool = False
 

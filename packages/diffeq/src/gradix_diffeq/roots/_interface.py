@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradix import Array
-from gradix.struct import AbstractVar, Enumeration, Module
+from gradix.struct import Enumeration, Module
+
+if TYPE_CHECKING:  # Properties may provide these attributes, so they are no parameters of a constructor.
+    from typing import ClassVar as AbstractVar
+else:
+    from gradix.struct import AbstractVar
 
 Function = Callable[[Any, Any], tuple[Any, Any]]
 Options = dict[str, Any]
@@ -46,7 +51,7 @@ class AbstractRootFinder(Module):
 
     rtol: AbstractVar[Any]
     atol: AbstractVar[Any]
-    norm: AbstractVar[Callable[[Any], Any]]
+    norm: AbstractVar[Callable[..., Any]]
 
     def __class_getitem__(cls, types: Any) -> Any:
         """`AbstractRootFinder[Y, Out, Aux, State]` documents types, and is the same class."""

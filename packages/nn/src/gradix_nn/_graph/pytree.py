@@ -115,9 +115,13 @@ class Shell(NamedTuple):
         return node
 
 
+_Instance = TypeVar("_Instance", bound="Pytree")
+
+
 class _PytreeType(abc.ABCMeta):
-    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
-        node = super().__call__(*args, **kwargs)
+    # Editors look past this method to `__init__` only if it is declared to give an instance.
+    def __call__(cls: type[_Instance], /, *args: Any, **kwargs: Any) -> _Instance:  # type: ignore[misc]
+        node = super().__call__(*args, **kwargs)  # type: ignore[misc]
         check_pytree(node)  # `__init__` may have appended to a list after assigning it.
         return node
 

@@ -110,73 +110,73 @@ class _AdaptiveAvgPool(AdaptivePool):
         super().__init__(target_shape, self._rank, gnp.mean)
 
 
-class MaxPool1d(_MaxPool):
+class MaxPool1d(_MaxPool, init=False):
     """The maxima of windows over one spatial axis."""
 
     _rank = 1
 
 
-class MaxPool2d(_MaxPool):
+class MaxPool2d(_MaxPool, init=False):
     """The maxima of windows over two spatial axes."""
 
     _rank = 2
 
 
-class MaxPool3d(_MaxPool):
+class MaxPool3d(_MaxPool, init=False):
     """The maxima of windows over three spatial axes."""
 
     _rank = 3
 
 
-class AvgPool1d(_AvgPool):
+class AvgPool1d(_AvgPool, init=False):
     """The means of windows over one spatial axis."""
 
     _rank = 1
 
 
-class AvgPool2d(_AvgPool):
+class AvgPool2d(_AvgPool, init=False):
     """The means of windows over two spatial axes."""
 
     _rank = 2
 
 
-class AvgPool3d(_AvgPool):
+class AvgPool3d(_AvgPool, init=False):
     """The means of windows over three spatial axes."""
 
     _rank = 3
 
 
-class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+class AdaptiveMaxPool1d(_AdaptiveMaxPool, init=False):
     """An `AdaptivePool` of maxima over one spatial axis."""
 
     _rank = 1
 
 
-class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+class AdaptiveMaxPool2d(_AdaptiveMaxPool, init=False):
     """An `AdaptivePool` of maxima over two spatial axes."""
 
     _rank = 2
 
 
-class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, init=False):
     """An `AdaptivePool` of maxima over three spatial axes."""
 
     _rank = 3
 
 
-class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+class AdaptiveAvgPool1d(_AdaptiveAvgPool, init=False):
     """An `AdaptivePool` of means over one spatial axis."""
 
     _rank = 1
 
 
-class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+class AdaptiveAvgPool2d(_AdaptiveAvgPool, init=False):
     """An `AdaptivePool` of means over two spatial axes."""
 
     _rank = 2
 
 
-class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+class AdaptiveAvgPool3d(_AdaptiveAvgPool, init=False):
     """An `AdaptivePool` of means over three spatial axes."""
 
     _rank = 3
