@@ -3,13 +3,16 @@
 An ignore that is not needed is an error, so each of them below asserts that a mistake is caught.
 """
 
-from typing import assert_type
+from typing import Any, assert_type
 
 import gradix as gx
 import gradix.numpy as gnp
 import gradix_diffeq
 import gradix_nn
-from gradix import Array
+import gradix_nn.struct
+from gradix import Array, struct
+from gradix.example_libraries import optimizers, stax
+from gradix.scipy import special, stats
 
 
 @gx.jit
@@ -48,7 +51,57 @@ def submodules_need_no_import_of_their_own(x: Array) -> None:
     assert_type(gx.nn.softmax(x), Array)
     assert_type(gx.scipy.special.erf(x), Array)
     assert_type(gnp.linalg.solve(x, x), Array)
+    assert_type(gx.random.normal(x, (3,), out_sharding=gx.P()), Array)
+    gx.random.normal(x, size=3)  # type: ignore[call-overload]
     gx.scipi  # type: ignore[attr-defined]  # noqa: B018
+
+
+def special_functions_and_distributions_have_signatures(x: Array) -> None:
+    assert_type(special.gammainc(a=0.5, x=x), Array)
+    assert_type(special.sici(1), tuple[Array, Array])
+    assert_type(stats.norm.logpdf(x, scale=2), Array)
+    assert_type(stats.beta.cdf(x=x, a=1, b=2), Array)
+    assert_type(stats.binom.pmf(k=1, n=3, p=x), Array)
+    assert_type(stats.norm.ppf(q=0.5) + stats.gumbel_r.ppf(p=0.5) + stats.logistic.isf(x=0.5), Array)
+    special.gammainc(x)  # type: ignore[call-arg]
+    stats.norm.logpdf(x, sigma=2)  # type: ignore[call-arg]
+    stats.beta.cdf(x, 1)  # type: ignore[call-arg]
+    stats.poisson.pmf(1, x, scale=2)  # type: ignore[call-arg]
+
+
+class Layer(struct.Module):
+    weight: Array = struct.field(repr=False)
+    name: str = struct.field(static=True, default="layer")
+
+    def __call__(self, x: Array) -> Array:
+        return self.weight @ x
+
+
+def modules_have_constructors(x: Array) -> None:
+    assert_type(Layer(x, name="first")(x), Array)
+    Layer()  # type: ignore[call-arg]
+    Layer(x, name=1)  # type: ignore[arg-type]
+    gradix_diffeq.PIDController(1e-3, 1e-6, jump_ts=x)
+    gradix_diffeq.LinearInterpolation(x, x)  # Its abstract attributes are properties.
+    gradix_nn.struct.Conv2d(1, 8, 3, key=x)  # It inherits a written constructor.
+    gradix_diffeq.PIDController(rtol=1e-3, tol=1e-6)  # type: ignore[call-arg]
+
+
+def filtered_transformations_keep_a_signature(layer: Layer, x: Array) -> None:
+    assert_type(struct.filter_jit(layer)(x), Array)
+    assert_type(struct.filter_jit(donate="all")(layer)(x), Array)
+    assert_type(struct.filter_vmap(in_axes=1)(layer)(x), Array)
+    assert_type(struct.filter_checkpoint(layer)(x), Array)
+    assert_type(struct.filter_custom_vjp(layer)(x), Array)
+    assert_type(struct.filter_value_and_grad(layer)(x), tuple[Any, Any])
+    struct.filter_grad(layer)(x, x)  # type: ignore[call-arg]
+    struct.filter_vmap(layer, axes=0)  # type: ignore[call-overload]
+
+
+def the_example_libraries_have_signatures() -> None:
+    optimizers.adam(0.1, beta=0.9)  # type: ignore[call-arg]
+    stax.Conv(8, (3, 3), stride=2)  # type: ignore[call-arg]
+    stax.MaxPool()  # type: ignore[call-arg]
 
 
 def the_libraries_are_typed_too(x: Array) -> None:

@@ -163,6 +163,8 @@ def test_samples_are_differentiable_in_their_parameters():
         (lambda key: random.randint(key, (), 0, 3, float), TypeError, "only accepts integer"),
         (lambda key: random.choice(key, 3, (4,), False), ValueError, "4 of 3 items without replacement"),
         (lambda key: random.choice(key, 3, p=WEIGHTS), ValueError, "one weight for each"),
+        (lambda key: random.permutation(key, 2.5), TypeError, "permutation needs an integer or an array"),
+        (lambda key: random.categorical(key, gnp.arange(3)), ValueError, "`logits` must have a float dtype"),
         (lambda key: random.multivariate_normal(key, 0, 1, method="qr"), ValueError, "`method` must be"),
         (lambda key: random.fold_in(key, gnp.arange(2)), TypeError, "accepts a scalar"),
         (lambda key: gx.jit(lambda n: random.normal(key, (n,)))(3), TypeError, "argument `n`"),

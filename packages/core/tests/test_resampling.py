@@ -37,6 +37,12 @@ def test_grid_interpolation(method, fill_value):
     np.testing.assert_allclose(ours((0.5, 1.0)), theirs((0.5, 1.0)), atol=1e-5, strict=False)
 
 
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+def test_grid_interpolation_at_nan_is_nan(method):
+    interpolate = RegularGridInterpolator([np.arange(3.0)], np.ones((3, 2)), method, fill_value=0)
+    np.testing.assert_array_equal(interpolate([np.nan, 1]), [[np.nan] * 2, [1] * 2])
+
+
 def test_resizing_by_simple_methods():
     zoomed = scipy.ndimage.zoom(PICTURE, (2.5, 1.5), order=1, mode="nearest", grid_mode=True)
     np.testing.assert_allclose(image.resize(PICTURE, (10, 9), "bilinear"), zoomed, atol=1e-5)

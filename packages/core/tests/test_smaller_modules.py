@@ -80,6 +80,19 @@ def test_stax_layers_compose():
     assert set(dropped.tolist()) == {0, 1.25} and abs(dropped.mean() - 1) < 0.05
 
 
+def test_batch_norm_counts_negative_axes_from_the_end():
+    init, apply = stax.BatchNorm(axis=(0, -2))
+    x = np.random.default_rng(0).normal(size=(4, 3, 2)).astype(np.float32)
+    _, params = init(gx.random.key(0), x.shape)
+    assert params[0].shape == (2,)
+    np.testing.assert_allclose(apply(params, x), (x - x.mean((0, 1))) / np.sqrt(x.var((0, 1)) + 1e-5), atol=1e-5)
+
+
+def test_minimize_names_an_option_that_it_lacks():
+    with pytest.raises(TypeError, match="minimize has no option 'disp'"):
+        gx.scipy.optimize.minimize(gnp.sum, gnp.ones(2), method="BFGS", options={"disp": True})
+
+
 def test_a_trace_holds_the_annotated_blocks(tmp_path):
     with gx.profiler.trace(tmp_path), gx.profiler.StepTraceAnnotation('a "step"', step_num=3):
         assert gx.profiler.annotate_function(abs)(-2) == 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, ParamSpec, TypeAlias
 
 import gradix.numpy as gnp
 from gradix import Array, tree
@@ -16,6 +16,7 @@ Schedule: TypeAlias = Callable[[Any], Any]
 Params: TypeAlias = Any
 State: TypeAlias = Any
 Updates: TypeAlias = Any
+_Settings = ParamSpec("_Settings")
 
 
 @functools.partial(register_dataclass, data_fields=["states"], meta_fields=["structure"])
@@ -28,16 +29,18 @@ class OptimizerState:
 
 
 class Optimizer(NamedTuple):
+    """Makes a state from parameters, takes a step, and reads the parameters back."""
+
     init_fn: Callable[[Params], OptimizerState]
     update_fn: Callable[[Any, Updates, OptimizerState], OptimizerState]
     params_fn: Callable[[OptimizerState], Params]
 
 
-def optimizer(opt_maker: Callable[..., Any]) -> Callable[..., Optimizer]:
+def optimizer(opt_maker: Callable[_Settings, Any]) -> Callable[_Settings, Optimizer]:
     """Turns a maker of the three functions for one array into a maker of those for a pytree."""
 
     @functools.wraps(opt_maker)
-    def make(*args: Any, **kwargs: Any) -> Optimizer:
+    def make(*args: _Settings.args, **kwargs: _Settings.kwargs) -> Optimizer:
         init_leaf, update_leaf, leaf_params = opt_maker(*args, **kwargs)
 
         def init(params: Params) -> OptimizerState:
@@ -79,7 +82,7 @@ def _unbiased(average: Array, decay: float, step: Any) -> Array:
 
 @optimizer
 def sgd(step_size: Any) -> Any:
-    """Plain gradient descent. Here and below, `step_size` is a number or a schedule."""
+    """Plain gradient descent. For every optimiser, `step_size` is a number or a schedule."""
     return _descent(step_size, 0, lambda _, g: (g,))
 
 

@@ -5,21 +5,28 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array, lax, nn, random
 from gradix._base.source import located
+from gradix.lax._arguments import as_axes
 from gradix.nn.initializers import glorot_normal, normal, ones, zeros
 
 Layer: TypeAlias = tuple[Callable[..., Any], Callable[..., Any]]
+_Rest = ParamSpec("_Rest")
 glorot, randn, logsoftmax = glorot_normal, normal, nn.log_softmax
 _GLOROT, _SMALL, _TINY = glorot_normal(), normal(), normal(1e-6)
 
 
 def _stateless(function: Callable[[Any], Any], shape_of: Callable[[Any], Any] = lambda shape: shape) -> Layer:
     return lambda rng, input_shape: (shape_of(input_shape), ()), lambda params, inputs, **_: function(inputs)
+
+
+def _with_first(maker: Callable[Concatenate[Any, _Rest], Layer], first: Any) -> Callable[_Rest, Layer]:
+    """A `functools.partial` whose remaining parameters editors can see."""
+    return functools.partial(maker, first)
 
 
 def _shape_after(function: Callable[..., Any], shape: Sequence[int], *others: Any, batch: int = 0) -> tuple[int, ...]:
@@ -65,11 +72,11 @@ def _convolution(
     return init, lambda params, inputs, **_: linear(inputs, params[0]) + params[1]
 
 
-GeneralConv = functools.partial(_convolution, lax.conv_general_dilated)
-GeneralConvTranspose = functools.partial(_convolution, lax.conv_transpose)
-Conv = functools.partial(GeneralConv, ("NHWC", "HWIO", "NHWC"))
-ConvTranspose = functools.partial(GeneralConvTranspose, ("NHWC", "HWIO", "NHWC"))
-Conv1DTranspose = functools.partial(GeneralConvTranspose, ("NHC", "HIO", "NHC"))
+GeneralConv = _with_first(_convolution, lax.conv_general_dilated)
+GeneralConvTranspose = _with_first(_convolution, lax.conv_transpose)
+Conv = _with_first(GeneralConv, ("NHWC", "HWIO", "NHWC"))
+ConvTranspose = _with_first(GeneralConvTranspose, ("NHWC", "HWIO", "NHWC"))
+Conv1DTranspose = _with_first(GeneralConvTranspose, ("NHC", "HIO", "NHC"))
 
 
 def BatchNorm(
@@ -81,13 +88,14 @@ def BatchNorm(
     gamma_init: Any = ones,
 ) -> Layer:
     """Standardises over `axis` by the statistics of the batch at hand, then scales and shifts."""
-    axes = (axis,) if isinstance(axis, int) else tuple(axis)
 
     def init(rng: Array, input_shape: Sequence[int]) -> Any:
+        axes = as_axes("BatchNorm", axis, len(input_shape))
         shape, (first, second) = tuple(n for k, n in enumerate(input_shape) if k not in axes), random.split(rng)
         return input_shape, (beta_init(first, shape) if center else (), gamma_init(second, shape) if scale else ())
 
     def apply(params: Any, x: Array, **_: Any) -> Array:
+        axes = as_axes("BatchNorm", axis, x.ndim)
         y = nn.standardize(x, axes, epsilon=epsilon)
         y = y * gnp.expand_dims(params[1], axes) if scale else y
         return y + gnp.expand_dims(params[0], axes) if center else y
@@ -130,7 +138,7 @@ def _pool(
     return _stateless(pool, lambda shape: _shape_after(pool, shape, batch=axes.index("N")))
 
 
-MaxPool, SumPool, AvgPool = (functools.partial(_pool, kind) for kind in ("max", "sum", "mean"))
+MaxPool, SumPool, AvgPool = (_with_first(_pool, kind) for kind in ("max", "sum", "mean"))
 
 
 def FanOut(num: int) -> Layer:

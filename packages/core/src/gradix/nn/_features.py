@@ -13,7 +13,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
-from gradix.lax._arguments import as_axis
+from gradix.lax._arguments import as_axis, check_choice
 from gradix.numpy._promotion import promote_inexact
 from gradix.scipy._exponential_sums import Axis
 
@@ -47,8 +47,7 @@ def standardize(
 
     The "fast" variance is mean(x²) - mean², which cancels if the mean is large; the "stable" one centres `x` first.
     """
-    if algorithm not in ("fast", "stable"):
-        raise ValueError(located(f"standardize: algorithm must be 'fast' or 'stable', but got {algorithm!r}."))
+    check_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
     (x,) = promote_inexact("standardize", x)
 
     def average(values: Array) -> Array:

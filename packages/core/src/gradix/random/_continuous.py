@@ -43,8 +43,7 @@ def sample_shape(operation: str, shape: Any, *parameters: Shape) -> Shape:
 
 
 def is_precise(operation: str, mode: str | None) -> bool:
-    if mode not in (None, "low", "high"):
-        raise ValueError(located(f"{operation}: mode must be 'low' or 'high', but got {mode!r}."))
+    check_choice(operation, "mode", mode, (None, "low", "high"))
     return mode == "high"
 
 
@@ -185,9 +184,8 @@ def multivariate_normal(
         raise ValueError(located(f"{problem}."))
     common = gnp.result_type(mean, cov, float)
     batch = sample_shape("multivariate_normal", shape, mean.shape[:-1], cov.shape[:-2])
-    noise = normal(
-        key, (*batch, mean.shape[-1]), float_dtype("multivariate_normal", common if dtype is None else dtype)
-    )
+    dtype = float_dtype("multivariate_normal", common if dtype is None else dtype)
+    noise = normal(key, (*batch, mean.shape[-1]), dtype)
     spread = gnp.einsum("...ij,...j->...i", _square_root(cov.astype(common), method), noise)
     return ops.add(mean.astype(spread.dtype), spread)
 

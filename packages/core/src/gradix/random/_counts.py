@@ -151,14 +151,9 @@ def _binomial(key: Array, trials: Array, chance: Array, shape: Shape) -> Array:
 @fused("shape", "dtype")
 def binomial(key: Array, n: Any, p: Any, shape: Sequence[int] | None = None, dtype: Any = None) -> Array:
     """The successes in `n` trials of probability `p`, as floats. Invalid parameters give NaN."""
-    dtype, trials, (chance,) = (
-        float_dtype("binomial", dtype),
-        cast("binomial", n, FLOAT64),
-        promote_inexact("binomial", p),
-    )
-    return ops.convert(
-        _binomial(key, trials, chance, sample_shape("binomial", shape, trials.shape, chance.shape)), dtype
-    )
+    trials, (chance,) = cast("binomial", n, FLOAT64), promote_inexact("binomial", p)
+    counts = _binomial(key, trials, chance, sample_shape("binomial", shape, trials.shape, chance.shape))
+    return ops.convert(counts, float_dtype("binomial", dtype))
 
 
 @fused("shape", "dtype", "unroll")

@@ -96,6 +96,8 @@ def _population(operation: str, items: Any) -> Array | int:
         items = as_array(items, f"The population given to {operation}")
         if items.ndim:
             return items
+        if items.dtype not in dtypes.INTEGER:
+            raise TypeError(located(f"{operation} needs an integer or an array with an axis, but got {items.aval}."))
     if (count := operator.index(items)) < 0:
         raise ValueError(located(f"{operation}: the size of a population cannot be negative, but got {count}."))
     return count
@@ -166,9 +168,8 @@ def _positions(key: Array, count: int, shape: Any, replace: bool, p: Any, mode: 
     if not replace:
         return _largest(gumbel(key, (count,), weights.dtype, mode) + ops.log(weights), draws).reshape(shape)
     totals = gnp.cumsum(weights)
-    return gnp.searchsorted(totals, totals[-1] * (1 - unit_interval("choice", key, shape, totals.dtype))).astype(
-        integer
-    )
+    levels = totals[-1] * (1 - unit_interval("choice", key, shape, totals.dtype))
+    return gnp.searchsorted(totals, levels).astype(integer)
 
 
 @fused("axis", "shape", "replace", "mode", "out_sharding")
@@ -183,6 +184,8 @@ def categorical(
 ) -> Array:
     """Positions along `axis`, drawn with probabilities `softmax(logits)`. The other axes broadcast to `shape`."""
     logits = gnp.asarray(logits)
+    if logits.dtype not in dtypes.FLOAT:
+        raise ValueError(located(f"categorical: `logits` must have a float dtype, but it is {logits.aval}."))
     axis = as_axis("categorical", axis, logits.ndim)
     batch: Shape = logits.shape[:axis] + logits.shape[axis + 1 :]
     shape = sample_shape("categorical", shape, batch)

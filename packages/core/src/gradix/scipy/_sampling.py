@@ -97,6 +97,8 @@ def _interpolate(grid: Sequence[Array], values: Array, fill_value: Any, xi: Arra
         axes.append(linear if method == "linear" else nearest)
         is_outside = is_outside | (fraction < 0) | (fraction > 1)
     result = _blend(axes, lambda index: values[index])
+    if method == "nearest":  # It has no weights to carry a NaN into the result.
+        result = gnp.where(gnp.isnan(xi).any(-1)[trailing], math.nan, result)
     return result if fill_value is None else gnp.where(is_outside[trailing], fill_value, result)
 
 

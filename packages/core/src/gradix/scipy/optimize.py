@@ -19,6 +19,7 @@ __all__ = ["OptimizeResults", "minimize"]
 
 _DECREASE, _FLATTENING = 1e-4, 0.9  # The constants of Wolfe's two conditions.
 _NARROWINGS = 30
+_OPTIONS = "maxiter", "gtol", "norm", "line_search_maxiter"
 _CONVERGED, _OUT_OF_STEPS, _NO_ACCEPTABLE_STEP, _NO_BRACKET, _UNDEFINED = 0, 1, 3, 5, -1
 
 Objective = Callable[[Array], tuple[Array, Array]]
@@ -162,6 +163,9 @@ def minimize(
     (start,) = inexact("minimize", x0)
     if start.ndim != 1 or gnp.iscomplexobj(start):
         raise ValueError(located(f"minimize needs a real vector as `x0`, got {start.aval}."))
+    for option in options or ():
+        if option not in _OPTIONS:
+            raise TypeError(located(f"minimize has no option {option!r}. It has {', '.join(map(repr, _OPTIONS))}."))
     objective = value_and_grad(lambda x: gnp.asarray(fun(x, *args), x.dtype))
     return _bfgs(objective, start, **{**({} if tol is None else {"gtol": tol}), **(options or {})})
 

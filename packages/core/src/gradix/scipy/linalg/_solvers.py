@@ -7,13 +7,13 @@ from typing import Any
 
 import gradix.numpy as gnp
 from gradix._base import dtypes
-from gradix._base.source import located
 from gradix._jit.jit import fused
 from gradix._primitives import elementwise as ops
 from gradix._primitives import linalg
 from gradix._primitives.unrolled_linalg import conjugate
 from gradix._tracing.array import Array
 from gradix.lax import linalg as lax_linalg
+from gradix.lax._arguments import check_choice
 from gradix.lax._implicit import custom_linear_solve
 from gradix.numpy import linalg as numpy_linalg
 from gradix.numpy._systems import inexact, solve_columns, square
@@ -25,8 +25,7 @@ def _holds_vectors(a: Array, b: Array) -> bool:
 
 def _transposition(operation: str, trans: int | str) -> tuple[bool, bool]:
     """Whether to transpose, and whether to conjugate."""
-    if trans not in (0, 1, 2, "N", "T", "C"):
-        raise ValueError(located(f"The `trans` of {operation} must be 0, 1, 2, 'N', 'T' or 'C', got {trans!r}."))
+    check_choice(operation, "trans", trans, (0, 1, 2, "N", "T", "C"))
     return trans not in (0, "N"), trans in (2, "C")
 
 
@@ -80,8 +79,7 @@ def solve(
     assume_a: str = "gen",
 ) -> Array:
     """Solves a @ x = b. With `assume_a="pos"` it uses the Cholesky factor of the triangle that `lower` names."""
-    if assume_a not in ("gen", "sym", "her", "pos"):
-        raise ValueError(located(f"`assume_a` must be 'gen', 'sym', 'her' or 'pos', got {assume_a!r}."))
+    check_choice("solve", "assume_a", assume_a, ("gen", "sym", "her", "pos"))
     a, b = inexact("solve", a, b)
     if assume_a == "pos":
         return solve_columns("solve", functools.partial(_solve_positive, lower=lower), a, b, _holds_vectors(a, b))
