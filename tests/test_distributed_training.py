@@ -7,6 +7,19 @@ import gradix as gx
 from gradix_nn import checkpoint
 
 ROOT = Path(__file__).parents[1]
+# The second save fails in the process that writes, and both must hear of it.
+SAVING = """
+import gradix as gx
+from gradix_nn import checkpoint
+gx.distributed.initialize()
+by_row = gx.NamedSharding(gx.sharding.Mesh(gx.devices(), ("data",)), gx.P("data"))
+weights = {"w": gx.device_put(gx.numpy.arange(32.0).reshape(4, 8), by_row)}
+checkpoint.save("weights.safetensors", weights)
+try:
+    checkpoint.save("weights.safetensors/below", weights)
+except OSError:
+    print("refused")
+"""
 
 
 def output_of(launcher):
@@ -22,12 +35,9 @@ def test_the_example_gives_the_same_losses_in_1_2_and_4_processes(mpiexec):
     np.testing.assert_allclose(together, [alone] * 2, atol=3e-5)
 
 
-def test_the_guide_and_its_checkpoint_on_another_mesh(mpiexec, eight_devices, tmp_path, monkeypatch):
+def test_a_checkpoint_of_two_processes_loads_on_another_mesh(mpiexec, eight_devices, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    program = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/distributed.md").read_text(), re.DOTALL))
-    blocked = "try: checkpoint.save('weights.safetensors/below', weights)\nexcept OSError: print('refused')"
-    output = output_of(mpiexec(2, "-c", f"{program}\nassert gnp.array_equal(restored['w'], weights['w'])\n{blocked}"))
-    assert output.count("mean 3.5") == output.count("refused") == 2
+    assert output_of(mpiexec(2, "-c", SAVING)).count("refused") == 2
 
     by_column = gx.NamedSharding(gx.sharding.Mesh(eight_devices, ("i",)), gx.P(None, "i"))
     target = {"w": gx.ShapeDtypeStruct((4, 8), np.float32, sharding=by_column)}

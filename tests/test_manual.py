@@ -1,7 +1,7 @@
 """Runs the `python` code blocks of the README and of every page of the manual, in order, as one program for each page.
 
-A block that cannot run, such as a fragment, is marked `py` instead. A function under `@holds_for` then checks a page's
-results against an oracle, or its text against what its code printed.
+A block that cannot run, such as a fragment, is marked `py` instead. A page that joins an MPI job runs in two processes.
+A function under `@holds_for` then checks a page's results against an oracle, or its text against what its code printed.
 """
 
 import re
@@ -19,21 +19,31 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
 ]
-PAGES.remove(ROOT / "docs" / "distributed.md")  # It needs `mpiexec`, under which test_distributed_training.py runs it.
 CHECKS = {}
 
 
+def program_in(text):
+    """The blocks, each on its own lines of the page, so that a traceback shows the right one."""
+    program = ""
+    for block in BLOCK.finditer(text):
+        program += "\n" * (text.count("\n", 0, block.start(1)) - program.count("\n")) + block[1]
+    return program
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_code_of_a_page(page, tmp_path, monkeypatch, capsys, caplog, request):
+def test_the_code_of_a_page(page, tmp_path, monkeypatch, capsys, caplog, request, mpiexec):
     text, names = page.read_text("utf-8"), {"__name__": __name__}
     monkeypatch.chdir(tmp_path)
     if '"num_cpu_devices"' in text:
         request.getfixturevalue("eight_devices")
         request.addfinalizer(lambda: gx.config.update("num_cpu_devices", None))
-    for block in BLOCK.finditer(text):
-        above = "\n" * text.count("\n", 0, block.start(1))  # So that a traceback shows the page's own line.
-        exec(compile(above + block[1], str(page), "exec"), names)
-    printed = capsys.readouterr().out + caplog.text
+    if "distributed.initialize()" in (program := program_in(text)):
+        launcher = mpiexec(2, "-c", program)
+        printed, _ = launcher.communicate(timeout=300)
+        assert launcher.returncode == 0, printed
+    else:
+        exec(compile(program, str(page), "exec"), names)
+        printed = capsys.readouterr().out + caplog.text
     for check in CHECKS.get(page.stem, []):
         check(SimpleNamespace(**names), text, printed)
 
@@ -66,6 +76,11 @@ def the_quoted_messages_are_printed(code, text, printed):
 def the_failing_example_is_named(code, text, printed):
     assert "[ True False  True]" in printed
     assert re.search(r"got to t = 0\.25.*probably blows up there.*\(at index 1\)", printed)
+
+
+@holds_for("distributed")
+def each_process_gets_the_mean_of_all(code, text, printed):
+    assert printed.count("mean 3.5") == 2
 
 
 def normal(*shape):
