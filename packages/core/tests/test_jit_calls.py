@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import copy
 import dataclasses
+import enum
 import gc
 import pickle
 import weakref
@@ -313,3 +314,14 @@ def test_devices():
     host[0] = 9
     assert gx.jit(lambda t: t["a"] + 1, device=device)(tree).tolist() == [1, 2, 3]
     assert type(gx.device_get(tree)["a"]) is np.ndarray
+
+
+@pytest.mark.parametrize("kind", [np.float16, np.float32, complex])
+def test_static_zeros_of_any_type_keep_their_sign(kind):
+    is_negative = gx.jit(lambda zero: np.signbit(zero.real), static_argnums=0)
+    assert [is_negative(kind(0.0)), is_negative(kind(-0.0))] == [False, True]
+
+
+def test_options_in_unusual_forms():
+    name = enum.StrEnum("Name", ["size"]).size
+    assert gx.jit(lambda size: gnp.ones(size), static_argnames=name, compiler_options={})(2).shape == (2,)

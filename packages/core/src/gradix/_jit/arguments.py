@@ -29,7 +29,9 @@ def static_key(value: Any) -> tuple[Any, ...]:
         return kind, *map(static_key, value)
     if kind is frozenset:
         return kind, frozenset(map(static_key, value))
-    return kind, value.hex() if isinstance(value, float) else value
+    if isinstance(value, float):
+        return kind, value.hex()
+    return kind, repr(value) if isinstance(value, (complex, np.inexact)) else value
 
 
 @register_static
@@ -124,9 +126,9 @@ def _integers(value: Any, option: str) -> tuple[int, ...]:
 
 
 def _strings(value: Any, option: str) -> tuple[str, ...]:
-    items = (
-        () if value is None else tuple(value) if isinstance(value, Iterable) and type(value) is not str else (value,)
-    )
+    if value is None:
+        return ()
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(item, str) for item in items):
         raise TypeError(located(f"jit: {option} must be a string or several, but got {value!r}."))
     return items

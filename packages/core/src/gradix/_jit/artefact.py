@@ -28,6 +28,19 @@ def _decode_types(encoded: list[Any]) -> list[ArrayType]:
     return [ArrayType(tuple(shape), _DTYPES[dtype], weak) for shape, dtype, weak in encoded]
 
 
+def _encode_check(record: Record) -> tuple[Any, ...]:
+    check, start, shape, values = record
+    exception = check.exception.__module__, check.exception.__name__
+    return check.message, check.source, exception, check.fields, start, shape, _encode_types(values)
+
+
+def _decode_check(encoded: list[Any]) -> Record:
+    """A program that raises an exception of its user's is never stored; see `Fingerprint.foreign`."""
+    message, source, (module, name), fields, start, shape, values = encoded
+    check = Check(message, source, getattr(sys.modules[module], name), tuple(fields))
+    return Record(check, start, tuple(shape), _decode_types(values))
+
+
 class Artefact(NamedTuple):
     code: bytes
     result_types: Sequence[ArrayType]
@@ -35,38 +48,13 @@ class Artefact(NamedTuple):
     checks: Checks
 
     def encode(self) -> bytes:
-        header = (
-            _encode_types(self.result_types),
-            [(value.shape, value.dtype.name, value.nbytes) for value in self.constants],
-            [
-                (
-                    c.message,
-                    c.source,
-                    c.exception.__module__,
-                    c.exception.__name__,
-                    c.fields,
-                    start,
-                    shape,
-                    _encode_types(values),
-                )
-                for c, start, shape, values in self.checks
-            ],
-        )
+        arrays = [(value.shape, value.dtype.name, value.nbytes) for value in self.constants]
+        header = _encode_types(self.result_types), arrays, list(map(_encode_check, self.checks))
         return b"".join([json.dumps(header).encode(), b"\n", *[value.tobytes() for value in self.constants], self.code])
 
     @classmethod
     def decode(cls, stored: bytes) -> Artefact:
         stream = io.BytesIO(stored)
-        results, arrays, failures = json.loads(stream.readline())
+        results, arrays, checks = json.loads(stream.readline())
         constants = [np.frombuffer(stream.read(size), _DTYPES[dtype]).reshape(shape) for shape, dtype, size in arrays]
-        # A program that raises an exception of its user's is never stored; see `Fingerprint.foreign`.
-        checks = [
-            Record(
-                Check(message, source, getattr(sys.modules[module], name), tuple(fields)),
-                start,
-                tuple(shape),
-                _decode_types(values),
-            )
-            for message, source, module, name, fields, start, shape, values in failures
-        ]
-        return cls(stream.read(), _decode_types(results), constants, checks)
+        return cls(stream.read(), _decode_types(results), constants, list(map(_decode_check, checks)))

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from gradix._base.source import located
 from gradix._compiler.status import raise_failed_check
 from gradix._ir.program import Atom, Program
+from gradix._ir.types import ArrayType
 from gradix._jit import code_cache
 from gradix._jit.artefact import Checks
 from gradix._jit.fingerprint import fingerprint
@@ -17,6 +18,8 @@ from gradix._jit.placement import Placement, commitment
 from gradix._jit.sharded_arrays import stacking_of
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import buffers_of
+from gradix._tracing.primitive import Primitive
+from gradix._tracing.staging import stage_closed
 from gradix.backend.interface import Backend, CallPlan, Executable
 from gradix.backend.placed import storage_on
 
@@ -95,7 +98,8 @@ class PlacedProgram:
 
     def __init__(self, bare: CompiledProgram, pinned: bool) -> None:
         self._bare, self._pinned = bare, pinned
-        self.parameters, self.forwarded, self.explain = bare.parameters, bare.forwarded, bare.explain
+        self.backend, self.parameters = bare.backend, bare.parameters
+        self.forwarded, self.explain = bare.forwarded, bare.explain
 
     def call(self, *arrays: Any) -> Sequence[ConcreteArray] | None:
         """None unless the arrays have exactly the parameters' types, and should be computed with here."""
@@ -113,6 +117,20 @@ class PlacedProgram:
 
 
 AnyProgram: TypeAlias = CompiledProgram | PlacedProgram
+
+
+def program_of(primitive: Primitive, avals: Sequence[ArrayType]) -> Program:
+    """One eager operation, as a program."""
+    return stage_closed(lambda *xs: primitive(*xs) if primitive.multiple_results else [primitive(*xs)], avals)
+
+
+def is_worth_keeping(primitive: Primitive) -> bool:
+    """Whether a table may hold its code. Loops and branches are traced afresh each time, and a call keeps its own."""
+    try:
+        hash(primitive)
+    except TypeError:
+        return False
+    return not primitive.programs
 
 
 def compiled(program: Program, backend: Backend, name: str, donated: tuple[int, ...] = ()) -> CompiledProgram:

@@ -22,7 +22,7 @@ from gradix._control.programs import avals_of
 from gradix._ir.evaluate import QUIET
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
-from gradix._jit.compiled_program import CompiledProgram, compiled
+from gradix._jit.compiled_program import CompiledProgram, compiled, is_worth_keeping, program_of
 from gradix._jit.hot import Runner, is_exact, until_hot
 from gradix._jit.placement import Placement, default_backend_if_any
 from gradix._primitives import elementwise as ops
@@ -31,7 +31,7 @@ from gradix._primitives.dot import Dot
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import EAGER, buffers_of, evaluate_on_numpy
 from gradix._tracing.primitive import Primitive
-from gradix._tracing.staging import replay, stage_closed
+from gradix._tracing.staging import replay
 from gradix._transforms.call import Call, ProgramCall
 from gradix._transforms.watch import is_watching, watch
 from gradix.backend.interface import Backend
@@ -115,21 +115,13 @@ def _execute_at(where: Placement, primitive: Primitive, operands: Sequence[Any])
         return replay(primitive.program, operands)
     backend, avals = where.backend, [x.aval for x in operands]
     key = backend, primitive, *avals
-    is_kept = not primitive.programs and _is_hashable(primitive)  # A `Call` remembers its own compiled code.
+    is_kept = is_worth_keeping(primitive)
     runner = _runners.get(key) if is_kept else None
     if runner is None:
         runner = _bare_runner(primitive, avals, backend)
         if is_kept:
             _remember(key, runner)
     return where.run(runner, operands)
-
-
-def _is_hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
 
 
 def _remember(key: Hashable, runner: Runner) -> Runner:
@@ -203,8 +195,7 @@ def _on_backend(primitive: Primitive, avals: Sequence[ArrayType], backend: Backe
     if isinstance(primitive, Call):
         program = compiled(primitive.program, backend, primitive.label)
     else:
-        staged = stage_closed(lambda *xs: primitive(*xs) if primitive.multiple_results else [primitive(*xs)], avals)
-        program = CompiledProgram(staged, backend, primitive.name)
+        program = CompiledProgram(program_of(primitive, avals), backend, primitive.name)
     if primitive.multiple_results:
         return lambda operands: list(program(operands))
     call = program.call

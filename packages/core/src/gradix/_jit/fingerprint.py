@@ -20,9 +20,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, np.dt
 
 class Fingerprint(NamedTuple):
     digest: str
-    external: tuple[
-        np.ndarray, ...
-    ]  # The large literals. The digest covers their types and uses, but not their values.
+    external: tuple[np.ndarray, ...]  # The large literals. The digest covers their types and uses, not their values.
     foreign: tuple[Any, ...]  # Objects that count by identity. With any, the digest holds only while they are alive.
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from typing import Any
 
 from gradix._base import dtypes
-from gradix._ir.program import Equation, Program
+from gradix._ir.program import Program, nested_equations
 from gradix._ir.types import ArrayType
 from gradix._jit.placement import default_backend_if_any
 from gradix._primitives import elementwise as ops
@@ -63,16 +63,9 @@ def is_exact(primitive: Primitive, avals: Sequence[ArrayType], zeros_show: bool 
     return isinstance(primitive, (*_MOVES, ops.Convert, ops.Bitcast))
 
 
-def _innermost(program: Program) -> Iterator[Equation]:
-    for equation in program.equations:
-        for inner in equation.primitive.programs:
-            yield from _innermost(inner)
-        if not equation.primitive.programs:
-            yield equation
-
-
 def is_exact_program(program: Program) -> bool:
-    operations = [(equation.primitive, [x.aval for x in equation.inputs]) for equation in _innermost(program)]
+    innermost = [equation for equation in nested_equations(program) if not equation.primitive.programs]
+    operations = [(equation.primitive, [x.aval for x in equation.inputs]) for equation in innermost]
     rows = {primitive for primitive, avals in operations if isinstance(primitive, ops.Row) and _has_floats(avals)}
     may_fuse_multiply_add, gives_floats = rows & _PRODUCTS and rows & _SUMS, _has_floats(program.out_avals)
     return not may_fuse_multiply_add and all(is_exact(*operation, gives_floats) for operation in operations)

@@ -82,7 +82,7 @@ def jit(
     for name, value in unsupported.items():
         if name != "compiler_options":
             raise TypeError(located(f"jit() got an unexpected keyword argument {name!r}."))
-        if value is not None:
+        if value:
             raise NotImplementedError(located(f"jit: `{name}` is not supported."))
     platform = _platform(backend, device)
     if platform is not None and tree_leaves((in_shardings, out_shardings)):

@@ -69,7 +69,10 @@ class ShapeDtypeStruct:
         return hash(self._key())
 
     def __repr__(self) -> str:
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{', weak_type=True' * self.weak_type})"
+        sharding = f", sharding={self.sharding}" if self.sharding else ""
+        return (
+            f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{sharding}{', weak_type=True' * self.weak_type})"
+        )
 
 
 def _array_type(shape: Iterable[int], dtype: Any, weak_type: bool) -> ArrayType:

@@ -16,7 +16,7 @@ class StatefulProgram:
 
     def __init__(self, pure: Any, cells: Sequence[Cell], parameters: Sequence[Any], written: Sequence[int]) -> None:
         self._pure, self._cells, self._written = pure, cells, written
-        self.parameters, self.explain = list(parameters), pure.explain
+        self.backend, self.parameters, self.explain = pure.backend, list(parameters), pure.explain
         arrays = [k for k, aval in enumerate(parameters) if type(aval) is not RefType]
         self.forwarded = frozenset([k for k in arrays if len(cells) + k in pure.forwarded])
 
