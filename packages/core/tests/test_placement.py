@@ -207,3 +207,13 @@ def test_donation_deletes_the_argument_but_not_its_copies(counts):
 def test_a_device_must_exist(counts, choose, device):
     with pytest.raises(ValueError, match="must be one of `gradix.(local_)?devices"):
         choose(device)
+
+
+def test_compiled_code_reports_the_device_that_it_is_for(either_default):
+    for device in CPU, TOY:
+        compiled = gx.jit(gnp.negative, device=device).lower(VALUES).compile()
+        assert compiled.input_shardings[0][0].device == compiled.output_shardings.device == device
+
+
+def test_a_device_without_memory_statistics_says_so():
+    assert gx.devices()[0].memory_stats() is None

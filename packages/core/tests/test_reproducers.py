@@ -14,22 +14,26 @@ from hypothesis import strategies as st
 
 import gradix as gx
 import gradix.numpy as gnp
-from gradix import lax
+from gradix import P, lax
 from gradix.__main__ import main
 from gradix._base import dtypes
 from gradix._compiler import pipeline
 from gradix._control.callback import Callback
-from gradix._ir.program import Literal
+from gradix._ir.program import Literal, nested_equations
 from gradix._jit.reproducers import file, report
+from gradix._jit.reproducers.catching import Task
 from gradix._jit.reproducers.file import Reproducer, dumps, loads
 from gradix._jit.reproducers.operations import DamagedFileError, Operations, _annotations, _classes
 from gradix._jit.reproducers.shrinking import inlined
 from gradix._primitives.check import Check, check
 from gradix._primitives.platform import PlatformIndex
+from gradix._sharding import collectives, partition
 from gradix._tracing.primitive import Primitive
 from gradix.backend import get_backend
 from gradix.errors import CompilationError
 from gradix.experimental import checkify
+from gradix.experimental.custom_partitioning import custom_partitioning
+from gradix.sharding import AbstractMesh, AxisType, NamedSharding
 from gradix.testing import conformance, generate
 from gradix.testing.properties import _load
 
@@ -42,15 +46,8 @@ def folder(tmp_path, monkeypatch):
         yield tmp_path
 
 
-def equations(program):
-    for equation in program.equations:
-        yield equation
-        for inner in equation.primitive.programs:
-            yield from equations(inner)
-
-
 def names(program):
-    return [equation.primitive.name for equation in equations(program)]
+    return [equation.primitive.name for equation in nested_equations(program)]
 
 
 @pytest.fixture
@@ -93,7 +90,7 @@ def test_the_error_names_the_operation_and_the_file_replays(plant, monkeypatch, 
     message, path = failure(gx.jit(lambda x: model(x, lines)), np.ones((5, 5), np.float32))
     assert "KeyError: 'planted'" in message and "left out" not in message
     assert f"test_reproducers.py:{lines[0]}, in `<lambda>`: atan(float32[5]) -> float32[5]" in message
-    assert names(loads(path.read_bytes()).program) == ["atan"] and not path.stat().st_mode & 0o077
+    assert names(loads(path.read_bytes()).task.program) == ["atan"] and not path.stat().st_mode & 0o077
     assert main(["replay", str(path)]) == 1
     assert "KeyError: 'planted'" in capsys.readouterr().err
     monkeypatch.undo()
@@ -103,7 +100,7 @@ def test_the_error_names_the_operation_and_the_file_replays(plant, monkeypatch, 
 def test_a_failure_that_needs_a_loop_keeps_little_else(plant):
     plant("scan", "atan")
     _, path = failure(gx.jit(lambda x: model(x, [])), np.ones((5, 5), np.float32))
-    left = names(loads(path.read_bytes()).program)
+    left = names(loads(path.read_bytes()).task.program)
     assert {"scan", "atan"} <= set(left) <= {"scan", "cond", "atan", "gt", "convert", "reduce"}
 
 
@@ -117,6 +114,91 @@ def test_an_eager_operation_that_fails_in_the_plugin(monkeypatch):
     assert re.search(r"test_reproducers.py:\d+, in `<lambda>`: sin\(float32\[50000\]\)", message)
 
 
+def test_code_that_cannot_be_loaded(monkeypatch):
+    def resolve_symbol(name):
+        raise LookupError(name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("gradix_cpu.routines.resolve_symbol", resolve_symbol)
+        f = gx.jit(lambda x: gnp.tanh(gnp.linalg.cholesky(x + 1)).sum(), backend="cpu")
+        message, path = failure(f, np.eye(40, dtype=np.float32))
+        assert "could not load `<lambda>` for cpu: LookupError" in message and "left out" not in message
+        assert re.search(
+            r"is\n  test_reproducers.py:\d+, in `<lambda>`: cholesky\(float32\[40,40\]\) -> \S+\nThis", message
+        )
+        assert main(["replay", str(path)]) == 1
+    assert main(["replay", str(path)]) == 0
+
+
+def sharded(axis_type=AxisType.Auto):
+    mesh = gx.make_mesh((4, 2), ("secret_rows", "secret_columns"), (axis_type,) * 2)
+    return gx.device_put(np.ones((8, 6), np.float32), NamedSharding(mesh, P("secret_rows")))
+
+
+def deep(x):
+    x = x @ np.ones((6, 3), np.float32)
+    for _ in range(8):
+        x = gnp.tanh(x) * 2
+    return gnp.arctan(x).sum()
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    ("f", "left"),
+    [
+        (gx.jit(deep), ["dot", "atan"]),
+        (gnp.arctan, ["atan"]),
+        (lambda x: gx.jit(deep).lower(x).as_text(), ["dot", "atan"]),
+    ],
+)
+def test_a_failure_in_partitioning(f, left, axis_type, eight_devices, monkeypatch):
+    def faulty(primitive, part, *operands, compute=partition.compute):
+        assert not (primitive.name == "atan" and operands[0].shape[0] == 2)
+        return compute(primitive, part, *operands)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(partition, "compute", faulty)
+        message, path = failure(f, sharded(axis_type))
+        assert "could not partition" in message and "'secret_rows': 4" in message and "left out" not in message
+        assert re.search(r"test_reproducers.py:\d+, in `\w+`: atan\(float32\[8,\d\]\)", message)
+        assert names(loads(path.read_bytes()).task.program) == left and "secret" not in path.read_text()
+        with gx.config.override("num_cpu_devices", 1):
+            assert main(["replay", str(path)]) == 1
+    assert main(["replay", str(path)]) == 0
+
+
+def test_a_failure_in_a_collective_of_a_shard_map(eight_devices, monkeypatch):
+    def on_device(x):
+        shifted = lax.ppermute(gnp.sin(x), "secret_rows", [(0, 1), (1, 2)])
+        return lax.psum(shifted + lax.all_gather(x, "secret_rows").sum(0), "secret_rows")
+
+    x = sharded()
+    f = gx.shard_map(on_device, mesh=x.sharding.mesh, in_specs=P("secret_rows"), out_specs=P())
+    monkeypatch.setattr(collectives.Permute, "across", lambda *_: 1 / 0)
+    message, path = failure(gx.jit(lambda x: f(x * 2) + 1, in_shardings=x.sharding), x)
+    assert "in `on_device`: ppermute(float32[2,6]" in message and "left out" not in message
+    assert names(loads(path.read_bytes()).task.program) == ["ppermute"] and main(["replay", str(path)]) == 1
+    monkeypatch.setattr(report, "SHRINKING_SECONDS", 0)  # So that all of it is written.
+    _, path = failure(gx.jit(lambda x: f(x * 2) + 1, in_shardings=x.sharding), x)
+    assert {"reshard", "shard_map", "all_gather", "psum"} < set(names(loads(path.read_bytes()).task.program))
+    assert "secret" not in path.read_text() and main(["replay", str(path)]) == 1
+
+
+def test_an_error_in_a_users_callback_is_no_fault_of_the_partitioner(eight_devices, folder):
+    def refuse(*arguments):
+        calls.append(None)
+        raise KeyError("the user's")
+
+    by_rule, by_callback, calls = custom_partitioning(gnp.sin), custom_partitioning(gnp.sin), []
+    by_rule.def_partition(refuse, sharding_rule="i j -> i j")
+    by_callback.def_partition(print, infer_sharding_from_operands=refuse)
+    inspected = lambda x: gx.debug.inspect_array_sharding(x, callback=refuse)
+    for f, x in (by_rule, sharded()), (by_callback, sharded()), (inspected, sharded()), (inspected, 1.0):
+        with gx.config.override("use_shardy_partitioner", False), pytest.raises(KeyError, match="the user's"):
+            gx.jit(f)(x)
+    assert len(calls) == 4 and not list(folder.iterdir())
+
+
 def test_donation_and_precision_are_reproduced(monkeypatch):
     def faulty(unit, program, donated, original=pipeline._with_donations):
         assert not (donated and gx.config.enable_x64)
@@ -125,7 +207,7 @@ def test_donation_and_precision_are_reproduced(monkeypatch):
     monkeypatch.setattr(pipeline, "_with_donations", faulty)
     with gx.enable_x64():
         _, path = failure(gx.jit(lambda x, y: (x + 1, gnp.sin(y)), donate_argnums=1), gnp.ones(3), gnp.ones(4))
-    assert [str(x) for x in loads(path.read_bytes()).program.in_avals] == ["float64[4]"]
+    assert [str(x) for x in loads(path.read_bytes()).task.program.in_avals] == ["float64[4]"]
     assert main(["replay", str(path)]) == 1
 
 
@@ -154,7 +236,7 @@ def test_a_file_holds_nothing_of_the_users(plant, monkeypatch):
     message, path = failure(gx.jit(secret_model), {"secret_key": np.ones(3, np.float32)})
     text = path.read_text()
     assert not re.search(r"secret|3133|test_repro|/", text, re.IGNORECASE) and " more\n" in message
-    assert {"check", "callback", "platform_index", "atan"} <= set(names(loads(text.encode()).program))
+    assert {"check", "callback", "platform_index", "atan"} <= set(names(loads(text.encode()).task.program))
     assert main(["replay", str(path)]) == 1
 
 
@@ -233,7 +315,7 @@ def outline(program):
 
 def assert_survives(program):
     program = inlined(program)
-    assert outline(loads(dumps(Reproducer(program))).program) == outline(program)
+    assert outline(loads(dumps(Reproducer(Task(program)))).task.program) == outline(program)
 
 
 @pytest.mark.parametrize("dtype", [dtypes.FLOAT32, dtypes.COMPLEX64, dtypes.UINT8, dtypes.KEY], ids=str)
@@ -244,7 +326,7 @@ def test_every_conformance_case_survives_a_file(dtype):
 
 def test_every_listed_primitive_has_a_form():
     operations = Operations(lambda program: program)
-    assert all(operations._form(hint) for kind in _classes().values() for hint in _annotations(kind).values())
+    assert all(operations.form(hint) for kind in _classes().values() for hint in _annotations(kind).values())
 
 
 def test_random_programs_survive_a_file():
@@ -261,7 +343,13 @@ def sample():
         y = lax.while_loop(lambda y: y.sum() < 1, lambda y: y.at[i].add(2), gnp.pad(x[::2, i], 1))
         return model(x, []), gnp.fft.fft(gnp.convolve(gnp.sort(y), y)), gx.pure_callback(abs, i, i)
 
-    return dumps(Reproducer(inlined(gx.make_jaxpr(f)(np.ones((5, 5), np.float32), 1).program)))
+    def on_mesh(x, i):
+        total = gx.shard_map(lambda x: lax.psum(x, "x"), mesh=mesh, in_specs=P("x"), out_specs=P())(x)
+        return f(lax.with_sharding_constraint(x, NamedSharding(mesh, P(P.UNCONSTRAINED, "x"))), i), total
+
+    mesh = AbstractMesh((5,), ("x",))
+    program = inlined(gx.make_jaxpr(on_mesh)(np.ones((5, 5), np.float32), 1).program)
+    return dumps(Reproducer(Task(program, "partition", (1,), mesh, [(0, (("x",), ()))])))
 
 
 def places(node):
@@ -328,6 +416,10 @@ def nested(depth, branches):
         (lambda text: json.dumps(json.loads(text) | {"version": 2}).encode(), "expected version 1 .* found 2"),
         (lambda text: json.dumps(json.loads(text) | nested(70, 1)).encode(), "levels of nesting"),
         (lambda text: json.dumps(json.loads(text) | nested(40, 2)).encode(), "1048576 equations"),
+        (lambda text: json.dumps(json.loads(text) | {"step": "run"}).encode(), "the name of a step"),
+        (lambda text: json.dumps(json.loads(text) | {"mesh": [[0, 2**40]]}).encode(), "a mesh of 1 to"),
+        (lambda text: json.dumps(json.loads(text) | {"mesh": [[0, 2]]}).encode(), "divisible by 2"),
+        (lambda text: json.dumps(json.loads(text) | {"layouts": [[0, [[0]]]]}).encode(), r"layout for float32\[5,5"),
         (lambda text: json.dumps(json.loads(text) | {"platform": "abacus"}).encode(), "abacus"),
     ],
 )

@@ -19,6 +19,7 @@ from gradix.backend import (
     Machine,
     cpu_device_count,
     current_job,
+    deliberate,
     disk_cache,
     hide_frames,
     storage,
@@ -102,7 +103,8 @@ class CpuBackend(Backend):
 
     def load(self, code: bytes, result_types: Sequence[ArrayType]) -> Executable:
         if not self.target.runs_here:
-            raise RuntimeError(f"This processor cannot run code for {self.target.cpu}. Unset GRADIX_CPU_TARGET.")
+            problem = f"This processor cannot run code for {self.target.cpu}. Unset GRADIX_CPU_TARGET."
+            raise deliberate(RuntimeError(problem))
         return CpuExecutable(code, result_types)
 
     def from_host(self, value: np.ndarray) -> np.ndarray:

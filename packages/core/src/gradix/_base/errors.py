@@ -65,4 +65,4 @@ def deliberate(error: Error) -> Error:
 
 def is_fault(error: Exception) -> bool:
     """Whether an error from the compiler is to be blamed on neither the program nor the machine."""
-    return not (isinstance(error, MemoryError | OSError | Warning) or hasattr(error, "is_deliberate"))
+    return not (isinstance(error, ImportError | MemoryError | OSError | Warning) or hasattr(error, "is_deliberate"))

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gradix._base.config import config
-from gradix._base.errors import is_fault
 from gradix._base.log import warn
 from gradix._base.version import __version__
 from gradix._ir.program import Program
 from gradix._jit.artefact import Artefact, Checks
 from gradix._jit.fingerprint import fingerprint
+from gradix._jit.reproducers.catching import Task, diagnosing
 from gradix.backend import disk_cache
 from gradix.backend.interface import Backend, Executable
 
@@ -60,31 +60,27 @@ def build(program: Program, backend: Backend, name: str, donated: tuple[int, ...
     return Artefact(backend.compile(lowering.kernel), lowering.result_types, lowering.constants, lowering.checks)
 
 
-def _build_or_diagnose(program: Program, backend: Backend, name: str, donated: tuple[int, ...]) -> Artefact:
-    try:
-        return build(program, backend, name, donated)
-    except Exception as error:
-        if config.write_reproducers and is_fault(error):
-            from gradix._jit.reproducers.report import diagnosis
+def _load_anew(task: Task, backend: Backend, name: str, key: str) -> LoadedCode:
+    def make() -> Artefact:
+        with diagnosing(task, backend, name):
+            return build(task.program, backend, name, task.donated)
 
-            if explained := diagnosis(error, build, program, backend, name, donated):
-                raise explained from error
-        raise
+    if config.log_compiles:
+        warn("Compiling %s for %s on %s.", name, task.program.in_avals, backend.platform)
+    foreign = fingerprint(task.program).foreign
+    made = make() if foreign else Artefact.decode(disk_cache.cached(key + _COMPILER, lambda: make().encode()))
+    with diagnosing(task._replace(step="load"), backend, name):
+        executable = backend.load(made.code, made.result_types)
+    executable.label(name)
+    return LoadedCode(executable, made.constants, made.checks, len(made.code), foreign)
 
 
 def load(program: Program, backend: Backend, name: str, donated: tuple[int, ...]) -> LoadedCode:
     """The program's code, which is compiled only if that of no equivalent program is at hand."""
-    digest, _, foreign = fingerprint(program)
-    key = f"{digest} {donated} {config.enable_x64} {_backend_fingerprint(backend)}"
-    make = functools.partial(_build_or_diagnose, program, backend, name, donated)
+    key = f"{fingerprint(program).digest} {donated} {config.enable_x64} {_backend_fingerprint(backend)}"
     loaded = _loaded.pop(key, None)
     if loaded is None:
-        if config.log_compiles:
-            warn("Compiling %s for %s on %s.", name, program.in_avals, backend.platform)
-        made = make() if foreign else Artefact.decode(disk_cache.cached(key + _COMPILER, lambda: make().encode()))
-        executable = backend.load(made.code, made.result_types)
-        executable.label(name)
-        loaded = LoadedCode(executable, made.constants, made.checks, len(made.code), foreign)
+        loaded = _load_anew(Task(program, "compile", donated), backend, name, key)
     _loaded[key] = loaded
     if len(_loaded) > CAPACITY:
         with contextlib.suppress(KeyError):  # Another thread may have cleared the cache.

@@ -9,6 +9,7 @@ from typing import Any
 from gradix._base.config import config
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
+from gradix._jit.compiled_program import is_worth_keeping, program_of
 from gradix._jit.mesh_plan import Given, MeshPlan, meshes_in
 from gradix._jit.sharded_arrays import committed_sharding, put, stacking_of
 from gradix._jit.sharded_program import ShardedProgram
@@ -17,7 +18,6 @@ from gradix._sharding.mesh import Mesh
 from gradix._sharding.reshard import Reshard
 from gradix._sharding.shardings import PartitionSpec
 from gradix._tracing.primitive import Primitive
-from gradix._tracing.staging import stage_closed
 from gradix._transforms.call import ProgramCall
 
 
@@ -32,10 +32,8 @@ def execute_on_mesh(primitive: Primitive, operands: Sequence[Any], is_large: Cal
     signature = tuple([x.aval for x in operands]), tuple(map(committed_sharding, operands)), config.mesh, is_large
     if isinstance(primitive, ProgramCall):
         program = primitive.program.derived(("on mesh", signature), lambda: _program(primitive, *signature))
-    elif primitive.programs or primitive.__hash__ is None:  # Loops and branches are traced afresh each time.
-        program = _program(primitive, *signature)
     else:
-        program = _remembered(primitive, *signature)
+        program = (_remembered if is_worth_keeping(primitive) else _program)(primitive, *signature)
     results = program(operands)
     return list(results) if primitive.multiple_results else results[0]
 
@@ -50,8 +48,8 @@ def _can_put(x: Any, reshard: Reshard) -> bool:
 def _program(
     primitive: Primitive, avals: Sequence[ArrayType], given: Given, _scope: Any, is_large: Any
 ) -> ShardedProgram:
-    staged = stage_closed(lambda *xs: primitive(*xs) if primitive.multiple_results else [primitive(*xs)], avals)
-    return ShardedProgram(MeshPlan(staged, given), primitive.name, (), is_large)
+    """The mesh in scope is an argument only so that it is part of a cache's key."""
+    return ShardedProgram(MeshPlan(program_of(primitive, avals), given, primitive.name), (), is_large)
 
 
 _remembered = functools.lru_cache(1024)(_program)

@@ -28,7 +28,7 @@ from gradix._tracing.cells import as_operand, call_discharged, loaded
 from gradix._tracing.core import EAGER, state
 from gradix._tracing.staging import flatten_data
 from gradix._transforms.call import Call
-from gradix._transforms.custom import gives_references_to_rules
+from gradix._transforms.custom import needs_own_references
 from gradix._transforms.watch import is_watching
 from gradix.backend.interface import Backend
 from gradix.backend.plugins import get_backend
@@ -77,8 +77,7 @@ class Jitted(Dispatcher, Generic[Parameters, Result]):
         if runs_now and not trace.captures_tracers and not is_watching():
             owner = self._owner(trace, loaded([*captured, *arrays]) if trace.is_stateful else arrays)
             return self._run(self._compile(trace, owner), leaves, arrays)
-        if trace.is_stateful and gives_references_to_rules(trace.program):
-            # A backward rule runs later, and needs the very references of this call, which a shared trace forgets.
+        if trace.is_stateful and needs_own_references(trace.program, arrays):
             args, kwargs = in_tree.unflatten(arrays)
             return with_static_values(self._function)(*args, **kwargs)
         call = Call(trace.program, self._name, self._options.platform, self._options.is_builtin)
@@ -105,6 +104,8 @@ class Jitted(Dispatcher, Generic[Parameters, Result]):
             kind = type(leaf).__name__ + (f" with dtype {leaf.dtype}" if hasattr(leaf, "dtype") else "")
             problem = f"Argument `{name}` of `{self._name}` is of type {kind}, which is not a valid array type"
             fix = " Pass arrays and numbers, in registered pytrees, or mark the argument with `static_argnames`."
+            if callable(leaf):
+                fix += " For a model that holds functions, use `gradix.struct.filter_jit`."
             raise TypeError(located(f"{problem}.{'' if self._options.is_builtin else fix}")) from None
         return leaves, in_tree, converted
 
@@ -126,7 +127,7 @@ class Jitted(Dispatcher, Generic[Parameters, Result]):
             if isinstance(owner, tuple):
                 from gradix._jit.sharded_program import ShardedProgram
 
-                program = ShardedProgram(mesh_plan.planned(trace.program, owner), self._name, tuple(sorted(donated)))
+                program = ShardedProgram(mesh_plan.planned(trace.program, owner, self._name), tuple(sorted(donated)))
             else:
                 placement = Placement.on(get_backend(options.platform) if pinned else owner)
                 bare = compiled(trace.program, placement.backend, self._name, tuple(sorted(donated)))
@@ -145,7 +146,7 @@ class Jitted(Dispatcher, Generic[Parameters, Result]):
         owner = self._owner(trace, loaded([*captured, *leaves]) if trace.is_stateful else [*captured, *leaves])
 
         def plan() -> MeshPlan | None:
-            return mesh_plan.planned(trace.program, owner) if isinstance(owner, tuple) else None
+            return mesh_plan.planned(trace.program, owner, self._name) if isinstance(owner, tuple) else None
 
         def compile_trace() -> Any:
             if trace.captures_tracers:

@@ -8,11 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gradix._base.config import config
 from gradix._base.source import located
-from gradix._ir.program import Atom, Equation, Literal, Program
+from gradix._ir.program import Atom, Equation, Literal, Program, nested_equations
 from gradix._ir.types import ArrayType
 from gradix._jit.declared_shardings import Argument, requested_outputs
+from gradix._jit.reproducers.catching import Task, diagnosing
 from gradix._jit.sharded_arrays import committed_sharding, is_first_device, stacking_of
 from gradix._sharding.collectives import AxisIndex, OverNamedAxis, OwnPart
+from gradix._sharding.flatten import split_constants
+from gradix._sharding.fused_sums import with_fused_sums
+from gradix._sharding.lowering import for_process
 from gradix._sharding.manual import ShardMap
 from gradix._sharding.mesh import BaseMesh, Mesh
 from gradix._sharding.partition import partitioned
@@ -87,17 +91,22 @@ def _common_mesh(program: Program, given: Given) -> Mesh:
 class MeshPlan:
     """A program as one `ShardMap`. A result that its mesh cannot lay out as `requested` is moved after the call."""
 
-    def __init__(self, program: Program, given: Given) -> None:
-        self.program, self.given, self.mesh = program, given, _common_mesh(program, given)
+    def __init__(self, program: Program, given: Given, name: str) -> None:
+        self.program, self.given, self.name, self.mesh = program, given, name, _common_mesh(program, given)
         declared = {eq.inputs[0]: eq.primitive.sharding for eq in program.equations if type(eq.primitive) is Argument}
         self.expected = [self._agreed(var.aval, own, declared.get(var)) for var, own in zip(program.inputs, given)]
         layouts = [
             translated(s, self.mesh, x.ndim) if s else None
             for s, x in zip(self.expected, program.in_avals, strict=True)
         ]
-        with config.override("mesh", self.mesh):
+        known = [(position, layout) for position, layout in enumerate(layouts) if layout is not None]
+        self._task = Task(program, "partition", mesh=self.mesh, layouts=known)
+        with diagnosing(self._task, self.mesh.backend, name):
             self.mapped = partitioned(program, self.mesh, layouts)
-        self.inputs = list(map(self._spelled, self.mapped.inputs, self.expected))
+        self.constants = [ConcreteArray(x.aval, x) for x in split_constants(program)]  # The last operands of `mapped`.
+        self.operand_types = [*program.in_avals, *[x.aval for x in self.constants]]
+        shardings = [*self.expected, *map(committed_sharding, self.constants)]
+        self.inputs = list(map(self._spelled, self.mapped.inputs, shardings))
         self.requested = [self._on_devices(sharding) for sharding in requested_outputs(program)]
         self.outputs = list(map(self._output, self.mapped.outputs, self.requested, program.out_avals))
 
@@ -134,32 +143,37 @@ class MeshPlan:
         arguments = [] if self.mesh.explicit_axes else [s for s in self.expected if s and s.mesh == self.mesh]
         return self._spelled(layout, requested, *arguments)
 
+    def stacked(self) -> Program:
+        with diagnosing(self._task, self.mesh.backend, self.name):
+            return over_stacks(self.mapped)
+
     def listing(self) -> Program:
-        return stage_closed(self.mapped, [aval.plain for aval in self.program.in_avals])
+        return stage_closed(self.mapped, [aval.plain for aval in self.operand_types])
 
     def communication(self) -> str:
         """A line for each kind of collective: how many the program has, and the bytes of one device's operands."""
         totals: dict[tuple[str, Any], list[int]] = collections.defaultdict(list)
-        for equation in _collectives(self.mapped.program):
-            size = sum([atom.aval.size * atom.aval.dtype.itemsize for atom in equation.inputs])
+        for equation in filter(_communicates, nested_equations(self.mapped.program)):
+            size = sum([atom.aval.nbytes for atom in equation.inputs])
             totals[equation.primitive.name, equation.primitive.axis_name].append(size)
         lines = [f"{name} over {axis!r}: {len(n)} with {sum(n)} bytes" for (name, axis), n in totals.items()]
         return "\n".join([f"on {self.mesh}", *lines])
+
+
+def over_stacks(mapped: ShardMap) -> Program:
+    """A partitioned program as one for all of this process's devices, on the stacks of their shards."""
+    assert isinstance(mapped.region.mesh, Mesh)
+    return with_fused_sums(for_process(mapped.region.mesh, mapped.program, mapped.inputs, mapped.outputs))
 
 
 def _on(other: BaseMesh, mesh: BaseMesh, layout: Layout) -> Layout:
     return translated(from_layout(mesh, layout), other, len(layout)) or ((),) * len(layout)
 
 
-def _collectives(program: Program) -> Iterator[Equation]:
-    for equation in program.equations:
-        primitive = equation.primitive
-        if isinstance(primitive, OverNamedAxis) and not isinstance(primitive, (AxisIndex, OwnPart)):
-            yield equation
-        for inner in primitive.programs:
-            yield from _collectives(inner)
+def _communicates(equation: Equation) -> bool:
+    return isinstance(equation.primitive, OverNamedAxis) and not isinstance(equation.primitive, (AxisIndex, OwnPart))
 
 
-def planned(program: Program, given: Given) -> MeshPlan:
+def planned(program: Program, given: Given, name: str) -> MeshPlan:
     """Remembered for as long as the program lives."""
-    return program.derived(("plan", given, config.mesh), lambda: MeshPlan(program, given))
+    return program.derived(("plan", given, config.mesh), lambda: MeshPlan(program, given, name))

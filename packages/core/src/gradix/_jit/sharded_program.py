@@ -13,8 +13,6 @@ from gradix._ir.types import ArrayType
 from gradix._jit.compiled_program import CompiledProgram
 from gradix._jit.mesh_plan import MeshPlan
 from gradix._jit.sharded_arrays import committed_sharding, is_first_device, put, stacking_of
-from gradix._sharding.fused_sums import with_fused_sums
-from gradix._sharding.lowering import for_process
 from gradix._sharding.stacking import Stacking
 from gradix._tracing.array import ConcreteArray
 from gradix._tracing.core import buffers_of
@@ -30,23 +28,23 @@ class ShardedProgram:
     def __init__(
         self,
         plan: MeshPlan,
-        name: str,
         donated: tuple[int, ...] = (),
         is_worth_compiling: Callable[[Program], bool] = lambda _: True,
     ) -> None:
-        program, self.plan, self._donated, self._backend = plan.program, plan, donated, plan.mesh.backend
+        program, self.plan, self._donated, self.backend = plan.program, plan, donated, plan.mesh.backend
         self.parameters, self._results = program.in_avals, program.out_avals
-        self._inputs = [Stacking.of(sharding, x.shape) for sharding, x in zip(plan.inputs, self.parameters)]
+        self._inputs = [Stacking.of(sharding, x.shape) for sharding, x in zip(plan.inputs, plan.operand_types)]
         self._outputs = [Stacking.of(sharding, x.shape) for sharding, x in zip(plan.outputs, self._results)]
         self._output_stackings = [None if is_first_device(s.sharding) else s for s in self._outputs]
         self._moves = {k: s for k, s in enumerate(plan.requested) if s is not None and s != plan.outputs[k]}
-        mapped = plan.mapped
-        self._stacked = with_fused_sums(for_process(plan.mesh, mapped.program, mapped.inputs, mapped.outputs))
+        self._stacked = plan.stacked()
         self._stack_types = self._stacked.in_avals
+        count = len(self.parameters)
+        self._constants = list(map(self._stack, plan.constants, self._inputs[count:], self._stack_types[count:]))
         self._run: Any = self._evaluate
-        if not self._backend.on_host or is_worth_compiling(self._stacked):
-            self._run = CompiledProgram(self._stacked, self._backend, name, donated)
-            self.forwarded = self._run.forwarded
+        if not self.backend.on_host or is_worth_compiling(self._stacked):
+            self._run = CompiledProgram(self._stacked, self.backend, plan.name, donated)
+            self.forwarded = frozenset([k for k in self._run.forwarded if k < count])
 
     def _evaluate(self, stacks: Sequence[ConcreteArray]) -> list[ConcreteArray]:
         results = evaluate_program(self._stacked, [x.buffer for x in stacks])
@@ -67,10 +65,10 @@ class ShardedProgram:
         return self._run_on(arrays)
 
     def _run_on(self, arrays: Sequence[Any]) -> Sequence[ConcreteArray]:
-        stacks = list(map(self._stack, arrays, self._inputs, self._stack_types))
+        stacks = [*map(self._stack, arrays, self._inputs, self._stack_types), *self._constants]
         for position in self._donated:
             arrays[position].delete()
-        backend, parts = self._backend, zip(self._results, self._run(stacks), self._output_stackings)
+        backend, parts = self.backend, zip(self._results, self._run(stacks), self._output_stackings)
         results = [ConcreteArray(aval, Placed(aval, backend, x.buffer, True, stacking)) for aval, x, stacking in parts]
         for position, sharding in self._moves.items():
             results[position] = put(results[position], sharding)
@@ -81,8 +79,8 @@ class ShardedProgram:
         if own is not None and own.shape == aval.shape and own.sharding == stacking.sharding:
             return ConcreteArray(aval, x.buffer.storage)
         if own is None and aval.shape == x.shape and type(x) is ConcreteArray and x.buffer is not None:
-            return ConcreteArray(aval, storage_on(self._backend, x.buffer))
-        return ConcreteArray(aval, self._backend.from_host(stacking.stack(*buffers_of([x])).reshape(aval.shape)))
+            return ConcreteArray(aval, storage_on(self.backend, x.buffer))
+        return ConcreteArray(aval, self.backend.from_host(stacking.stack(*buffers_of([x])).reshape(aval.shape)))
 
     def explain(self) -> tuple[str, Any]:
         """The collectives and the schedule, and the memory that each device needs."""
@@ -100,4 +98,4 @@ class ShardedProgram:
 
 
 def _bytes(avals: Sequence[ArrayType]) -> int:
-    return sum([aval.size * aval.dtype.itemsize for aval in avals])
+    return sum([aval.nbytes for aval in avals])

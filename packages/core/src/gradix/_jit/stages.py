@@ -16,7 +16,6 @@ from gradix._jit.compiled_program import AnyProgram
 from gradix._jit.declared_shardings import requested_outputs
 from gradix._jit.dispatch import Dispatcher, TreeCall
 from gradix._jit.memory_analysis import CompiledMemoryStats
-from gradix._jit.placement import default_backend
 from gradix._jit.shapes import ShapeDtypeStruct
 from gradix._jit.static_leaves import with_static_leaves
 from gradix._sharding.shardings import Sharding, SingleDeviceSharding
@@ -159,7 +158,7 @@ class Compiled(Dispatcher):
     def _shardings(self, side: str, tree: PyTreeDef) -> list[Sharding]:
         if plan := self._lowered._plan():
             return getattr(plan, side)
-        return [SingleDeviceSharding(default_backend().devices()[0])] * tree.num_leaves
+        return [SingleDeviceSharding(self._call.program.backend.devices()[0])] * tree.num_leaves
 
     @property
     def input_shardings(self) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol, Self
 
+from gradix._base.errors import deliberate
 from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.program import Effects, Program
@@ -14,7 +16,17 @@ from gradix._sharding.mesh import BaseMesh
 from gradix._sharding.shardings import Layout, Sharding
 from gradix._tracing.array import Array
 from gradix._tracing.primitive import AxisRule, Labels, Primitive, Tangent
-from gradix._transforms.call import Call, ProgramCall
+from gradix._transforms.call import CallWithRules
+
+
+@contextlib.contextmanager
+def running_users_code() -> Iterator[None]:
+    """Whatever the block raises is no fault in gradix, though it comes out of the partitioner or the compiler."""
+    try:
+        yield
+    except Exception as error:
+        deliberate(error)
+        raise
 
 
 class Partitioner(Protocol):
@@ -30,22 +42,11 @@ class Partitioner(Protocol):
 
 
 @dataclass(frozen=True)
-class CustomPartitioned(ProgramCall):
+class CustomPartitioned(CallWithRules):
     """Computes what its program does. Its derivatives and its batched forms are partitioned like any other call."""
 
-    label: str
     partitioner: Partitioner
     rule: AxisRule | None  # Without one, the partitioner is asked for the layouts of the results.
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return {"label": self.label, "program": self.program}
-
-    def bind_derived(self, program: Program, operands: Sequence[Array]) -> list[Array]:
-        return Call(program, self.label)(*operands)
-
-    def prune(self, used: Sequence[bool], operand_count: int) -> None:
-        return None  # The callbacks take all the operands and give all the results.
 
     def axes(self, *operands: ArrayType) -> AxisRule:
         return self.rule or super().axes(*operands)
@@ -88,7 +89,8 @@ class Inspect(Primitive):
         return []
 
     def evaluate(self, x: Any) -> list[Any]:
-        self.report(self.unpartitioned)
+        with running_users_code():
+            self.report(self.unpartitioned)
         return []
 
     decompose = evaluate

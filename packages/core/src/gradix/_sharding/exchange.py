@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from gradix._base import dtypes
+from gradix._base.errors import deliberate
 from gradix._base.records import dataclass
 from gradix._base.source import located
 from gradix._ir.program import IMMEDIATE_LIMIT, Effects
@@ -109,5 +110,6 @@ def _process_grid(mesh: Mesh) -> np.ndarray:
     grid = owners[tuple([slice(None, None, size) for size in block])]
     if len(set(grid.flat)) < grid.size or not np.array_equal(np.kron(grid, np.ones(block, int)), owners):
         problem = f"The processes must hold blocks of one shape in {mesh}, but the owners of its devices are"
-        raise ValueError(located(f"{problem} {owners.tolist()}. Build the mesh from `gradix.devices()` in order."))
+        fix = "Build the mesh from `gradix.devices()` in order."
+        raise deliberate(ValueError(located(f"{problem} {owners.tolist()}. {fix}")))
     return grid

@@ -15,6 +15,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from gradix._base.config import PLACING, config
+from gradix._base.errors import deliberate
 from gradix._base.source import located
 from gradix.backend.interface import Device
 from gradix.backend.plugins import get_backend
@@ -152,12 +153,14 @@ class Mesh(BaseMesh):
     def local_ranges(self) -> dict[Hashable, range]:
         """The positions of this process's devices along each axis."""
         if not self.local_devices:
-            raise ValueError(located(f"This process has none of the devices of {self}, so it cannot use that mesh."))
+            problem = f"This process has none of the devices of {self}, so it cannot use that mesh."
+            raise deliberate(ValueError(located(problem)))
         found = {name: [self.positions[device][name] for device in self.local_devices] for name in self.axis_names}
         ranges = {name: range(min(places), max(places) + 1) for name, places in found.items()}
         if math.prod(map(len, ranges.values())) != len(self.local_devices):
             problem = f"The devices of each process must form one block of the mesh, but {self.local_devices} do not"
-            raise ValueError(located(f"{problem} in {self}. Build the mesh from `gradix.devices()` in order."))
+            fix = "Build the mesh from `gradix.devices()` in order."
+            raise deliberate(ValueError(located(f"{problem} in {self}. {fix}")))
         return ranges
 
     @functools.cached_property

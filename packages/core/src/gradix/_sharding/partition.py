@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gradix._base.config import config
 from gradix._control.cond import Cond
 from gradix._control.loop import Loop
 from gradix._control.programs import avals_of
 from gradix._ir.program import Atom, Equation, Literal, Program
 from gradix._ir.prune import prune
-from gradix._ir.types import ArrayType
-from gradix._sharding.custom import CustomPartitioned, Inspect
-from gradix._sharding.flatten import Constraint, Enter, Leave, flattened
+from gradix._sharding.custom import CustomPartitioned, Inspect, running_users_code
+from gradix._sharding.flatten import Constraint, Enter, Leave, flattened, split_constants
 from gradix._sharding.halos import with_halos
 from gradix._sharding.manual import Region, ShardMap
 from gradix._sharding.mesh import Axes, BaseMesh
@@ -21,33 +21,35 @@ from gradix._sharding.moves import moved
 from gradix._sharding.propagation import Propagation, steps_link
 from gradix._sharding.reshard import Reshard, explicitly
 from gradix._sharding.rules import Part, compute, splits
-from gradix._sharding.shardings import Layout, from_layout, local_shape, nested
+from gradix._sharding.shardings import Layout, from_layout, local_shape, nested, replicated, translated
 from gradix._sharding.types import sharding_in
 from gradix._tracing.array import Array, ConcreteArray
 from gradix._tracing.staging import for_each_equation, replay, stage_closed
 
 
 def partitioned(program: Program, mesh: BaseMesh, inputs: Sequence[Layout | None]) -> ShardMap:
-    """An input without a layout is replicated, and each device reads whichever part of it suits."""
+    """An input without a layout is replicated, and each device reads whichever part of it suits.
+
+    The result takes the program's `split_constants` after its inputs, so that no process needs the whole of one.
+    """
+    constants = split_constants(program)
+    inputs = [*inputs, *[translated(x.stacking.sharding, mesh, x.aval.ndim) for x in constants]]
 
     def as_typed(results: list[Array]) -> list[Array]:
         """Along explicit axes, a result is split as its type says."""
         typed = [explicitly(sharding_in(aval, mesh)) for aval in program.out_avals]
         return [Reshard(s)(x) if s.mesh.explicit_axes else x for x, s in zip(results, typed, strict=True)]
 
-    flat = flattened(program, mesh, as_typed)
-    wanted = Propagation(flat, mesh, inputs)
-    if (framed := with_halos(flat, wanted.split_dimensions())) is not flat:
-        flat, wanted = framed, Propagation(framed, mesh, inputs)
-    given = [layout or _replicated(aval) for layout, aval in zip(inputs, flat.in_avals, strict=True)]
-    outputs = [wanted[atom] for atom in flat.outputs]
-    local = prune(_for_one_device(flat, wanted, given, outputs))[0]
+    with config.override("mesh", mesh):
+        flat = flattened(program, mesh, as_typed, constants)
+        wanted = Propagation(flat, mesh, inputs)
+        if (framed := with_halos(flat, wanted.split_dimensions())) is not flat:
+            flat, wanted = framed, Propagation(framed, mesh, inputs)
+        given = [layout or replicated(aval.ndim) for layout, aval in zip(inputs, flat.in_avals, strict=True)]
+        outputs = [wanted[atom] for atom in flat.outputs]
+        local = prune(_for_one_device(flat, wanted, given, outputs))[0]
     local.debug_info = program.debug_info
     return ShardMap(local, Region(mesh, mesh.axis_names, is_checked=False), tuple(given), tuple(outputs))
-
-
-def _replicated(aval: ArrayType) -> Layout:
-    return ((),) * aval.ndim
 
 
 def _for_one_device(
@@ -80,7 +82,7 @@ class _Values:
 
     def _version(self, atom: Atom, layout: Layout) -> Array:
         if type(atom) is Literal:
-            return moved(ConcreteArray(atom.aval, atom.value), self.mesh, _replicated(atom.aval), layout)
+            return moved(ConcreteArray(atom.aval, atom.value), self.mesh, replicated(atom.aval.ndim), layout)
         versions = self.versions[atom]
         if layout in versions:
             return versions[layout]
@@ -106,7 +108,8 @@ class _Values:
                 layouts = [nested(manual, self.wanted[inputs[0]])]
                 results = self.read(inputs, self._layouts(inputs))
             case Inspect():
-                primitive.report(from_layout(self.mesh, self.wanted[inputs[0]]))
+                with running_users_code():
+                    primitive.report(from_layout(self.mesh, self.wanted[inputs[0]]))
                 layouts, results = [], []
             case Loop():
                 layouts, results = self._loop(primitive, equation)
@@ -153,5 +156,6 @@ class _Values:
         if custom.rule is not None:  # The callback is offered no split of a factor that needs replication.
             pairs = zip([*custom.rule.operands, *custom.rule.results], layouts, strict=True)
             layouts = [tuple([() if label is None else axes for label, axes in zip(*pair)]) for pair in pairs]
-        program, inputs, outputs = custom.partitioner.partition(self.mesh, layouts[:count], layouts[count:])
+        with running_users_code():
+            program, inputs, outputs = custom.partitioner.partition(self.mesh, layouts[:count], layouts[count:])
         return outputs, replay(flattened(program, self.mesh, list), self.read(equation.inputs, inputs))

@@ -16,15 +16,15 @@ from gradix._control.cond import Cond
 from gradix._control.loop import Loop
 from gradix._control.programs import avals_of
 from gradix._control.scan import Scan
-from gradix._ir.program import Atom, Equation, Literal, Program
+from gradix._ir.program import Atom, Equation, Literal, Program, nested_equations
 from gradix._primitives import shape
 from gradix._primitives.elementwise import Elementwise
-from gradix._sharding.custom import CustomPartitioned
+from gradix._sharding.custom import CustomPartitioned, running_users_code
 from gradix._sharding.flatten import Boundary, Constraint, Enter
 from gradix._sharding.halos import Roll, SplitDimensions
 from gradix._sharding.mesh import Axes, BaseMesh
 from gradix._sharding.rules import Link, extended, suggestions
-from gradix._sharding.shardings import Layout, axes_in, nested, restricted
+from gradix._sharding.shardings import Layout, axes_in, nested, replicated, restricted
 
 _PASS_THROUGH = (Elementwise, shape.Transpose, shape.Reshape, Constraint, Roll)
 _FIRST, _LATER = range(2)
@@ -41,10 +41,7 @@ def steps_link(equation: Equation) -> Link | None:
 
 
 def _has_manual_part(program: Program) -> bool:
-    primitives = [equation.primitive for equation in program.equations]
-    return any(
-        isinstance(p, (Boundary, CustomPartitioned)) or any(map(_has_manual_part, p.programs)) for p in primitives
-    )
+    return any(isinstance(equation.primitive, (Boundary, CustomPartitioned)) for equation in nested_equations(program))
 
 
 class Propagation:
@@ -69,7 +66,7 @@ class Propagation:
             self._visits[entry[1]]()
 
     def __getitem__(self, atom: Atom) -> Layout:
-        layout = self._layouts.get(atom) or ((),) * atom.aval.ndim
+        layout = self._layouts.get(atom) or replicated(atom.aval.ndim)
         return layout if self._usable is None else restricted(layout, self._usable)
 
     def split_dimensions(self) -> SplitDimensions:
@@ -134,9 +131,8 @@ class Propagation:
         elif isinstance(primitive, Cond):
             self._add_cond(primitive, equation)
         elif isinstance(primitive, Boundary):
-            self._watch(
-                atoms, _FIRST, partial(self._cross, primitive, *atoms[:: 1 if type(primitive) is Enter else -1])
-            )
+            whole, part = atoms if type(primitive) is Enter else reversed(atoms)
+            self._watch(atoms, _FIRST, partial(self._cross, primitive, whole, part))
         elif isinstance(primitive, CustomPartitioned) and primitive.rule is None:
             self._watch(atoms, _LATER, partial(self._ask, primitive, equation))
         else:
@@ -178,6 +174,7 @@ class Propagation:
 
     def _ask(self, custom: CustomPartitioned, equation: Equation) -> None:
         known = [[self[atom] for atom in atoms] for atoms in (equation.inputs, equation.outputs)]
-        layouts = custom.partitioner.result_layouts(self.mesh, *known)
+        with running_users_code():
+            layouts = custom.partitioner.result_layouts(self.mesh, *known)
         for var, layout in zip(equation.outputs, layouts, strict=True):
             self._offer(var, layout)

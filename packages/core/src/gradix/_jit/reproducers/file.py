@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,28 +17,34 @@ from gradix._base.dtypes import storage
 from gradix._ir.program import IMMEDIATE_LIMIT, Atom, Equation, Literal, Program, Var
 from gradix._ir.types import ArrayType
 from gradix._ir.verify import verify
+from gradix._jit.reproducers.catching import Step, Task
 from gradix._jit.reproducers.operations import (
     DamagedFileError,
     Operations,
     exactly,
     item,
     members,
+    named,
     read_type,
     refuse,
     write_type,
 )
 from gradix._primitives.shape import Empty
+from gradix._sharding.mesh import BaseMesh
+from gradix._sharding.shardings import Layout, NamedSharding, PartitionSpec
+from gradix.backend.placed import Placed
 
 FORMAT, VERSION = "gradix reproducer", 1
 MAX_BYTES = 32 << 20
 MAX_NESTING = 64
 MAX_EQUATIONS = 1 << 20  # Counting a program once for each use, as the compiler does.
+_STEPS = {step: step for step in get_args(Step)}
+_LAYOUTS = tuple[tuple[int, Layout], ...]
 
 
 class Reproducer(NamedTuple):
-    program: Program
+    task: Task
     platform: str = "cpu"
-    donated: tuple[int, ...] = ()
     x64: bool = False
     about: Mapping[str, str] = {}  # For people: the versions, and where in gradix the failure was.
 
@@ -52,10 +58,14 @@ def stand_in(aval: ArrayType, seed: int) -> Literal:
 
 def dumps(reproducer: Reproducer) -> bytes:
     """Of constants, it keeps only which are equal and which scalars are 0 or 1, as simplification turns on that."""
-    writer = _Writer()
-    writer.number(reproducer.program)
+    writer, task = _Writer(), reproducer.task
+    writer.number(task.program)
     header = {"format": FORMAT, "version": VERSION, "about": dict(reproducer.about), "platform": reproducer.platform}
-    options = {"donated": reproducer.donated, "x64": reproducer.x64}
+    mesh, layouts = (
+        writer.operations.form(BaseMesh).write(task.mesh),
+        writer.operations.form(_LAYOUTS).write(task.layouts),
+    )
+    options = {"x64": reproducer.x64, "step": task.step, "donated": task.donated, "mesh": mesh, "layouts": layouts}
     return json.dumps(header | options | {"constants": writer.constants, "programs": writer.programs}).encode() + b"\n"
 
 
@@ -64,7 +74,7 @@ class _Writer:
         self.constants: list[Any] = []
         self.programs: list[Any] = []
         self._numbers: dict[Hashable, int] = {}
-        self._operations = Operations(self.number)
+        self.operations = Operations(self.number)
 
     def number(self, program: Program) -> int:
         if program not in self._numbers:
@@ -94,15 +104,16 @@ class _Writer:
 
     def _written(self, equation: Equation) -> Iterator[tuple[Equation, str, dict[str, Any]]]:
         """An operation that has no form in a file leaves only the types of its results."""
-        if form := self._operations.write(equation.primitive):
+        if form := self.operations.write(equation.primitive):
             yield equation, *form
             return
         for var in equation.outputs:
             yield from self._written(Equation(Empty(var.aval.shape, var.aval.dtype), (), (var,)))
 
     def _constant(self, literal: Literal) -> int:
-        aval = literal.aval
-        key = aval, id(literal.value) if aval.size > IMMEDIATE_LIMIT else np.asarray(literal.value).tobytes()
+        aval, value = literal.aval, literal.value
+        is_opaque = aval.size > IMMEDIATE_LIMIT or isinstance(value, Placed)  # Its shards may be in other processes.
+        key = aval, id(value) if is_opaque else value.tobytes()
         if key not in self._numbers:
             kept = [n for n in (0, 1) if not aval.ndim and Literal.of(aval, n).value.tobytes() == key[1]]
             self._numbers[key] = len(self.constants)
@@ -122,14 +133,25 @@ def loads(content: bytes) -> Reproducer:
         refuse(f"the format {FORMAT!r}", document.get("format"))
     if document.get("version") != VERSION:
         refuse(f"version {VERSION} of the format", document.get("version"))
-    keys = "format", "version", "about", "platform", "donated", "x64", "constants", "programs"
-    _, _, about, platform, donated, x64, constants, programs = members(document, *keys)
-    program = _Reader(constants).last_of(programs)
+    keys = (
+        "format",
+        "version",
+        "about",
+        "platform",
+        "x64",
+        "constants",
+        "programs",
+        "step",
+        "donated",
+        "mesh",
+        "layouts",
+    )
+    _, _, about, platform, x64, constants, programs, *options = members(document, *keys)
+    reader = _Reader(constants)
+    program = reader.last_of(programs)
     with _within("the header"):
-        for position in exactly(list, donated):
-            item(program.inputs, "inputs", position)
         about = {name: exactly(str, text) for name, text in exactly(dict, about).items()}
-        return Reproducer(program, exactly(str, platform), tuple(sorted(set(donated))), exactly(bool, x64), about)
+        return Reproducer(reader.task(program, *options), exactly(str, platform), exactly(bool, x64), about)
 
 
 @contextlib.contextmanager
@@ -169,6 +191,16 @@ class _Reader:
                 verify(program)
                 self._programs.append(program)
         return self._programs[-1]
+
+    def task(self, program: Program, step: Any, donated: Any, mesh: Any, layouts: Any) -> Task:
+        mesh, layouts = self._operations.form(BaseMesh).read(mesh), self._operations.form(_LAYOUTS).read(layouts)
+        for position in exactly(list, donated):
+            item(program.inputs, "inputs", position)
+        for position, layout in layouts:
+            aval = item(program.inputs, "inputs", position).aval
+            if NamedSharding(mesh, PartitionSpec(*layout)).layout_of(aval.shape) != layout:
+                refuse(f"a layout for {aval}", layout)
+        return Task(program, named(_STEPS, "the name of a step", step), tuple(sorted(set(donated))), mesh, layouts)
 
     def _program(self, found: Any) -> Program:
         inputs, listed, outputs = [exactly(list, part) for part in members(found, "inputs", "equations", "outputs")]

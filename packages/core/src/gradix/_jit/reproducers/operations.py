@@ -13,8 +13,8 @@ import pkgutil
 import re
 import reprlib
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from types import UnionType
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from types import ModuleType, UnionType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -25,9 +25,13 @@ from gradix._control.callback import HostFunction
 from gradix._ir.program import Program
 from gradix._ir.types import ArrayType
 from gradix._primitives.elementwise import COMBINERS, ELEMENTWISE, Row
+from gradix._sharding import collectives, manual, reshard
+from gradix._sharding.mesh import AbstractMesh, Axes, BaseMesh, as_axes
+from gradix._sharding.shardings import NamedSharding, PartitionSpec, Sharding
 from gradix._tracing.primitive import Primitive
 
 MAX_RANK = 64
+MAX_DEVICES = 1 << 16
 _PACKAGES = ("gradix._primitives", "gradix._control")
 # Combiners and platforms. Any other text is written as the empty one.
 _WORDS = {word: word for word in ("", *COMBINERS, "cpu", "cuda")}
@@ -63,7 +67,7 @@ def item(table: Sequence[Any], what: str, position: Any) -> Any:
     return table[position]
 
 
-def _named(table: Mapping[str, Any], what: str, name: Any) -> Any:
+def named(table: Mapping[str, Any], what: str, name: Any) -> Any:
     return table[name] if exactly(str, name) in table else refuse(what, name)
 
 
@@ -76,7 +80,7 @@ def read_type(text: Any) -> ArrayType:
     shape = tuple(map(int, match[3].split(","))) if match[3] else ()
     if len(shape) > MAX_RANK or math.prod(filter(None, shape)) >= 2**59:  # NumPy counts bytes in 63 bits.
         refuse("a shape that an array can have", text)
-    return ArrayType(shape, _named(_DTYPES, "a dtype", match[2]), bool(match[1]))
+    return ArrayType(shape, named(_DTYPES, "a dtype", match[2]), bool(match[1]))
 
 
 class _Form(NamedTuple):
@@ -105,6 +109,26 @@ def _blank_host(operands: Sequence[ArrayType], results: Sequence[ArrayType]) -> 
     return HostFunction(lambda _, types: [np.zeros(x.shape, dtypes.storage(x.dtype)) for x in types], operands, results)
 
 
+def _mesh(axes: Sequence[tuple[Hashable, int]]) -> AbstractMesh:
+    sizes = [size for _, size in axes]
+    if len(sizes) > MAX_RANK or min(sizes, default=1) < 1 or math.prod(sizes) > MAX_DEVICES:
+        refuse(f"a mesh of 1 to {MAX_DEVICES} devices", sizes)
+    return AbstractMesh(sizes, [name for name, _ in axes])
+
+
+def _sharding_parts(sharding: Sharding) -> tuple[BaseMesh, list[Axes | None]]:
+    return sharding.mesh, [None if entry is PartitionSpec.UNCONSTRAINED else as_axes(entry) for entry in sharding.spec]
+
+
+def _sharding(parts: tuple[BaseMesh, Sequence[Axes | None]]) -> Sharding:
+    mesh, entries = parts
+    return NamedSharding(mesh, PartitionSpec(*[PartitionSpec.UNCONSTRAINED if x is None else x for x in entries]))
+
+
+def _by_way_of(form: _Form, take_apart: Callable[[Any], Any], make: Callable[[Any], Any]) -> _Form:
+    return _Form(lambda value: form.write(take_apart(value)), lambda found: make(form.read(found)))
+
+
 _INTEGER = _Form(int, functools.partial(exactly, int))
 _RANGE = _sequence([_INTEGER] * 3, range)
 _HOST = _sequence([_repeated(_Form(write_type, read_type))] * 2, _blank_host)
@@ -112,9 +136,9 @@ _FORMS: dict[Any, _Form] = {
     int: _INTEGER,
     bool: _Form(bool, functools.partial(exactly, bool)),
     float: _Form(float, functools.partial(exactly, float)),
-    str: _Form(lambda text: _WORDS.get(text, ""), functools.partial(_named, _WORDS, "a combiner or a platform")),
+    str: _Form(lambda text: _WORDS.get(text, ""), functools.partial(named, _WORDS, "a combiner or a platform")),
     range: _Form(lambda value: _RANGE.write((value.start, value.stop, value.step)), _RANGE.read),
-    np.dtype: _Form(lambda dtype: dtype.name, functools.partial(_named, _DTYPES, "a dtype")),
+    np.dtype: _Form(lambda dtype: dtype.name, functools.partial(named, _DTYPES, "a dtype")),
     type[Exception]: _Form(lambda _: None, lambda found: JaxRuntimeError if found is None else refuse("null", found)),
     HostFunction: _Form(lambda host: _HOST.write((host.operand_types, host.result_types)), _HOST.read),
 }
@@ -127,43 +151,63 @@ def _annotations(kind: type) -> dict[str, Any]:
     return {name: hints[name] for name in names}
 
 
-@functools.cache
-def _classes() -> dict[str, type]:
-    """The primitives that the compiler starts from. All others are made of these, or are gone before it runs."""
-    found = {}
+def _modules() -> Iterator[ModuleType]:
+    yield from (collectives, manual, reshard)
     for package in _PACKAGES:
         for entry in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
-            for kind in vars(importlib.import_module(entry.name)).values():
-                if isinstance(kind, type) and kind.__module__ == entry.name and dataclasses.is_dataclass(kind):
-                    found[kind.__name__] = kind
+            yield importlib.import_module(entry.name)
+
+
+@functools.cache
+def _classes() -> dict[str, type]:
+    """The primitives that the partitioner and the compiler start from. All others are made of these, or are gone."""
+    found = {}
+    for module in _modules():
+        for kind in vars(module).values():
+            if isinstance(kind, type) and kind.__module__ == module.__name__ and dataclasses.is_dataclass(kind):
+                found[kind.__name__] = kind
     return {name: kind for name, kind in found.items() if issubclass(kind, Primitive)}
 
 
 def is_listed(primitive: Primitive) -> bool:
-    return isinstance(primitive, Row) or _classes().get(type(primitive).__name__) is type(primitive)
+    return isinstance(primitive, (Row, reshard.Reshard)) or _classes().get(type(primitive).__name__) is type(primitive)
 
 
 class Operations:
-    """Writes and reads primitives. A program among their fields is a number, which the file resolves."""
+    """Writes and reads primitives. A program among their fields is a number, which the file resolves.
+
+    So is the name of an axis. Of a mesh, only the sizes of its axes are kept.
+    """
 
     def __init__(self, convert_program: Callable[[Any], Any]) -> None:
         self._forms = _FORMS | {Program: _Form(convert_program, convert_program)}
+        axes: dict[Hashable, int] = {}
+        self._forms[Hashable] = _by_way_of(_INTEGER, lambda name: axes.setdefault(name, len(axes)), "axis{}".format)
+        sizes = self.form(tuple[tuple[Hashable, int], ...])
+        self._forms[BaseMesh] = _by_way_of(sizes, lambda mesh: mesh.shape_tuple, _mesh)
+        parts = self.form(tuple[BaseMesh, tuple[Axes | None, ...]])
+        self._forms[Sharding] = _by_way_of(parts, _sharding_parts, _sharding)
 
-    def _form(self, annotation: Any) -> _Form:
+    def form(self, annotation: Any) -> _Form:
         if annotation not in self._forms:
             origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
             if origin is UnionType and arguments[1:] == (type(None),):
-                form = _optional(self._form(arguments[0]))
+                form = _optional(self.form(arguments[0]))
             elif origin is tuple and arguments[-1] is ...:
-                form = _repeated(self._form(arguments[0]))
+                form = _repeated(self.form(arguments[0]))
             elif origin is tuple:
-                form = _sequence(list(map(self._form, arguments)))
-            elif hasattr(annotation, "_fields"):
-                form = _sequence(list(map(self._form, _annotations(annotation).values())), annotation)
+                form = _sequence(list(map(self.form, arguments)))
+            elif hasattr(annotation, "_fields") or annotation is manual.Region:
+                form = self._record(annotation)
             else:
                 raise TypeError(f"A reproducer has no form for a parameter of type {annotation}.")
             self._forms[annotation] = form
         return self._forms[annotation]
+
+    def _record(self, kind: type) -> _Form:
+        fields = _annotations(kind)
+        listed = _sequence(list(map(self.form, fields.values())), kind)
+        return _Form(lambda value: listed.write([getattr(value, name) for name in fields]), listed.read)
 
     def write(self, primitive: Primitive) -> tuple[str, dict[str, Any]] | None:
         """The name and the parameters of its nearest listed class, if it has one."""
@@ -172,14 +216,14 @@ class Operations:
         for kind in type(primitive).__mro__:
             if _classes().get(kind.__name__) is kind:
                 fields = _annotations(kind).items()
-                return kind.__name__, {name: self._form(hint).write(getattr(primitive, name)) for name, hint in fields}
+                return kind.__name__, {name: self.form(hint).write(getattr(primitive, name)) for name, hint in fields}
         return None
 
     def read(self, name: Any, parameters: Any) -> Primitive:
         if exactly(str, name) in ELEMENTWISE:
             members(parameters)
             return ELEMENTWISE[name]
-        kind = _named(_classes(), "the name of an operation", name)
+        kind = named(_classes(), "the name of an operation", name)
         fields = _annotations(kind)
         values = zip(fields.items(), members(parameters, *fields), strict=True)
-        return kind(**{field: self._form(hint).read(value) for (field, hint), value in values})
+        return kind(**{field: self.form(hint).read(value) for (field, hint), value in values})

@@ -7,16 +7,16 @@ import traceback
 
 from gradix._base.config import config
 from gradix._ir.printer import format_program
-from gradix._jit import code_cache
+from gradix._jit.reproducers.attempt import attempt
 from gradix._jit.reproducers.file import MAX_BYTES, loads
 from gradix._jit.reproducers.operations import DamagedFileError
 from gradix.backend.plugins import get_backend
 
-COMPILES, FAILS, UNUSABLE = 0, 1, 2
+PASSES, FAILS, UNUSABLE = 0, 1, 2
 
 
 def replay(path: str, platform: str | None = None) -> int:
-    """Prints a reproducer's program and compiles it. The code is never loaded, as the file may be a stranger's."""
+    """Prints the program and repeats the step that failed. No code is run, as the file may be a stranger's."""
     try:
         with open(path, "rb") as file:
             reproducer = loads(file.read(MAX_BYTES + 1))
@@ -26,13 +26,16 @@ def replay(path: str, platform: str | None = None) -> int:
         return UNUSABLE
     for name, text in reproducer.about.items():
         print(ascii(f"{name}: {text}")[1:-1])  # No control character reaches the terminal.
-    print(format_program(reproducer.program), flush=True)
+    task = reproducer.task
+    if task.step == "partition":
+        print(f"mesh: {dict(task.mesh.shape)}\nlayouts of inputs: {dict(task.layouts)}")
+    print(format_program(task.program), flush=True)
     try:
         with config.override("enable_x64", reproducer.x64):
-            code_cache.build(reproducer.program, backend, "reproducer", reproducer.donated)
+            attempt(task, backend)
     except Exception:
         traceback.print_exc()
-        print(f"It fails to compile for {backend.platform}.")
+        print(f"It fails to {task.step} for {backend.platform}.")
         return FAILS
-    print(f"It compiles for {backend.platform}.")
-    return COMPILES
+    print(f"It {task.step}s for {backend.platform}.")
+    return PASSES

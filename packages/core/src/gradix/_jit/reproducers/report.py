@@ -7,8 +7,8 @@ import platform
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,16 @@ from gradix._base.config import config
 from gradix._base.errors import CompilationError
 from gradix._base.source import describe, user_location
 from gradix._base.version import __version__
-from gradix._ir.program import Equation, Program
+from gradix._ir.program import Equation, Program, nested_equations
+from gradix._jit.reproducers.attempt import attempt
+from gradix._jit.reproducers.catching import Task
 from gradix._jit.reproducers.file import Reproducer, dumps, loads
+from gradix._jit.reproducers.operations import DamagedFileError
 from gradix._jit.reproducers.shrinking import inlined, shrink
 from gradix.backend.interface import Backend
 
-Compiler: TypeAlias = Callable[[Program, Backend, str, tuple[int, ...]], Any]
-
 SHRINKING_SECONDS = 10.0
-_OPERATIONS_SHOWN = 4
+_OPERATIONS_SHOWN = 6
 
 
 def _origin(error: Exception) -> str:
@@ -41,49 +42,46 @@ def _symptom(error: Exception) -> tuple[Any, ...]:
     return type(error), frame.f_code, line
 
 
-def diagnosis(
-    error: Exception, compile: Compiler, program: Program, backend: Backend, name: str, donated: tuple[int, ...]
-) -> CompilationError | None:
+def diagnosis(error: Exception, task: Task, backend: Backend, name: str) -> CompilationError | None:
     """None if the error does not recur, as when it came from a signal handler, or the program is too deep."""
     deadline, symptom = time.monotonic() + SHRINKING_SECONDS, _symptom(error)
 
-    def recurs(program: Program, donated: tuple[int, ...], name: str = name) -> bool:
+    def recurs(task: Task, name: str = name) -> bool:
         try:
-            compile(program, backend, name, donated)
+            attempt(task, backend, name)
         except Exception as again:
             return _symptom(again) == symptom
         return False
 
     try:
-        smallest = inlined(program)
+        plain = _plain(task)
     except RecursionError:
         return None
-    given_up = {smallest.inputs[position] for position in donated}
-
-    def donations(program: Program) -> tuple[int, ...]:
-        return tuple([position for position, var in enumerate(program.inputs) if var in given_up])
-
-    if recurs(smallest, donated):
-        smallest = shrink(smallest, lambda candidate: recurs(candidate, donations(candidate)), deadline)
-    elif not recurs(program, donated):
+    if recurs(plain):
+        smallest = plain.narrowed(shrink(plain.program, lambda part: recurs(plain.narrowed(part)), deadline))
+    elif recurs(task):
+        smallest = plain
+    else:
         return None
     versions = f"gradix {__version__}, Python {platform.python_version()}, NumPy {np.__version__}"
     about = {"failure": _origin(error), "versions": versions, "back end": backend.description()}
-    content = dumps(Reproducer(smallest, backend.platform, donations(smallest), config.enable_x64, about))
+    content = dumps(Reproducer(smallest, backend.platform, config.enable_x64, about))
     try:
-        is_faithful = time.monotonic() > deadline or recurs(loads(content).program, donations(smallest), "reproducer")
-    except ValueError:  # It is beyond the limits of a file.
+        is_faithful = time.monotonic() > deadline or recurs(loads(content).task, "reproducer")
+    except DamagedFileError:  # It is beyond the limits of a file.
         is_faithful = False
     cause = "".join(traceback.format_exception_only(error)).splitlines()[0]
-    lines = [f"gradix could not compile `{name}` for {backend.platform}: {cause}", *_culprits(smallest)]
+    over = f" over {dict(task.mesh.shape)}" if task.step == "partition" else ""
+    lines = [
+        f"gradix could not {task.step} `{name}`{over} for {backend.platform}: {cause}",
+        *_culprits(smallest.program),
+    ]
     return CompilationError("\n".join([*lines, _saved(content, is_faithful)]))
 
 
-def _equations(program: Program) -> Iterator[Equation]:
-    for equation in program.equations:
-        for inner in equation.primitive.programs:
-            yield from _equations(inner)
-        yield equation
+def _plain(task: Task) -> Task:
+    """The task as a file can hold it: with few kinds of operations, and with no layout stated in a type."""
+    return task._replace(program=inlined(task.program), mesh=task.mesh.update(axis_types=None))
 
 
 def _culprits(program: Program) -> list[str]:
@@ -94,9 +92,9 @@ def _culprits(program: Program) -> list[str]:
         call = f"{equation.primitive.name}({types(equation.inputs)}) -> {types(equation.outputs) or '()'}"
         return f"  {describe(equation.location or user_location())}: {call}"
 
-    equations = list(_equations(program))
-    lines = list(map(line, equations[:_OPERATIONS_SHOWN]))
-    more = [f"  and {len(equations) - len(lines)} more"] * (len(equations) > len(lines))
+    equations = list(nested_equations(program))
+    lines = list(map(line, equations[-_OPERATIONS_SHOWN:]))  # The earlier ones are likely only to lead up to these.
+    more = [f"  and before these, {len(equations) - len(lines)} more"] * (len(equations) > len(lines))
     return ["The smallest failing part that was found is", *lines, *more] if lines else []
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from gradix._ir.program import Atom, Equation, Literal, Program, Var
 from gradix._jit.reproducers.file import stand_in
 from gradix._jit.reproducers.operations import is_listed
+from gradix._sharding.custom import Inspect
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import StagingTrace, replay
 
@@ -19,6 +20,8 @@ class _Inliner(StagingTrace):
     __slots__ = ()
 
     def process(self, primitive: Primitive, operands: Sequence[Any]) -> Any:
+        if isinstance(primitive, Inspect):  # Its decomposition would call the user's function.
+            return []
         if not is_listed(primitive):
             with contextlib.suppress(Exception):  # Then this may be the failure in question.
                 if (result := primitive.decompose(*operands)) is not None:
@@ -69,6 +72,7 @@ def _smaller(program: Program) -> Iterator[Program]:
         yield _closed(inner.equations, inner.outputs)
     for span in _spans(len(program.outputs)):
         yield _closed(equations, _outside(program.outputs, span))
+    yield from (_bypassing(program, span) for span in _spans(len(equations)))  # What follows still reads an argument.
     yield from _with_smaller_bodies(program)
     for position, equation in enumerate(equations):
         if any(isinstance(atom, Literal) for atom in equation.inputs):
