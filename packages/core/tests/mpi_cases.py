@@ -78,6 +78,14 @@ def arrays_are_partly_addressable():
 
 
 @case
+def functions_close_over_split_arrays():
+    x = normal(8, 3)
+    split = gx.device_put(x, NamedSharding(line(), P("i")))
+    assert_close(whole(gx.jit(lambda scale: scale * split)(2.0)), 2 * x)
+    assert_close(lax.fori_loop(0, 3, lambda _, total: total + split.sum(), 0.0), 3 * x.sum())
+
+
+@case
 def collectives():
     def f(x):
         (x,) = x

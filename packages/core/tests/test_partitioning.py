@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import P, lax
+from gradix._sharding.stacking import Stacking
 from gradix._tracing.core import reference_evaluation
 from gradix.experimental.custom_partitioning import custom_partitioning
 from gradix.experimental.pjit import pjit
@@ -145,6 +146,39 @@ def test_sharded_values_and_gradients_are_the_unsharded_ones(name):
         arguments = put(A, first), put(B, SPECS[second])
         for x, y in zip(evaluated(jitted, *arguments) if attempt != 3 else jitted(*arguments), expected, strict=True):
             assert_allclose(x, y, rtol=2e-4, atol=2e-4, err_msg=f"{first} and {SPECS[second]}")
+
+
+def in_shard_map(w, x):
+    local = lambda x: lax.fori_loop(0, 2, lambda _, h: h @ w + w[lax.axis_index("x")] * 0, x)
+    return gx.shard_map(local, mesh=grid(4, 2), in_specs=P("x"), out_specs=P("x"))(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda w, x: w, A),
+        (lambda w, x: lax.scan(lambda h, _: (h + w, w), x, length=2)[1], [A, A]),
+        (lambda w, x: lax.while_loop(lambda s: s[0] < w.max() * 0 + 2, lambda s: (s[0] + 1, w), (0, x))[1], A),
+        (lambda w, x: lax.cond(x[0, 0] == x[0, 0], lambda: gx.jit(lambda: w * x)(), lambda: x), A * B),
+        (lambda w, x: gx.grad(lambda x: (w * x).sum())(x), A),
+        (in_shard_map, B @ A @ A),
+    ],
+)
+def test_split_arrays_that_are_closed_over_are_never_joined(function, expected, monkeypatch):
+    w, x = put(A, P("x", "y")), put(B, P("x"))
+    with monkeypatch.context() as patch:
+        patch.delattr(Stacking, "unstack")
+        result = gx.jit(lambda x: function(w, x))(x)
+    assert_allclose(result, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_split_constant_outlives_the_donation_of_its_array_and_of_its_copies():
+    w, other = put(A, P("x")), put(B, P("x"), (8,))
+    constants, doubled = gx.jit(lambda: (w, w + other)), gx.jit(lambda x: 2 * x, donate_argnums=0)
+    assert collectives(lambda: w * w) == {}
+    doubled(constants()[0]), doubled(w)
+    assert constants()[0].sharding.spec == P("x")
+    assert_allclose(constants(), [A, A + B])
 
 
 def evaluated(jitted, *arguments):
@@ -371,3 +405,10 @@ def declared(*specs, **options):
 def test_what_does_not_fit_is_a_value_error(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_custom_partitioning_refuses_a_static_argument_that_is_not_there():
+    negated = custom_partitioning(gnp.negative, static_argnums=(1,))
+    negated.def_partition(lambda *_: None)
+    with pytest.raises(ValueError, match=r"static_argnums is \(1,\), but the function got 1"):
+        negated(1.0)
