@@ -43,12 +43,12 @@ def oracle(x, w, window_strides, padding, lhs_dilation, rhs_dilation, feature_gr
     return np.stack([channel(o) for o in range(len(w))], 1).astype(x.dtype)
 
 
-def random_case(seed, dtype=np.float32):
+def random_case(seed, dtype=np.float32, widest=10):
     """Operands in channels-first layout, and the keyword arguments."""
     rng = np.random.default_rng(seed)
     rank, inputs, outputs = rng.integers(1, 3), rng.integers(1, 4), rng.integers(1, 4)
     feature_groups, batch_groups = [(1, 1), (2, 1), (1, 3)][seed % 3]
-    x = draw(rng, (2 * batch_groups, inputs * feature_groups, *rng.integers(7, 10, rank)), dtype)
+    x = draw(rng, (2 * batch_groups, inputs * feature_groups, *rng.integers(7, [10, widest][-rank:])), dtype)
     w = draw(rng, (outputs * feature_groups * batch_groups, inputs, *rng.integers(1, 4, rank)), dtype)
     options = {name: rng.integers(1, 3, rank).tolist() for name in ("window_strides", "lhs_dilation", "rhs_dilation")}
     options |= {"feature_group_count": feature_groups, "batch_group_count": batch_groups}
@@ -95,6 +95,32 @@ def test_first_and_second_derivatives(seed, run):
         assert np.vdot(first[k], direction[k]) == form(k)
         for second in seconds:
             assert np.vdot(second[k], direction[k]) == sum(form(k, other) for other in range(3) if other != k)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_long_rows_of_few_channels(seed):
+    """They are sums over windows. Each cotangent is checked by its product with a random direction."""
+    x, w, options = random_case(seed, widest=150)
+    rng, conv = np.random.default_rng(seed), functools.partial(lax.conv_general_dilated, **options)
+    expected = oracle(x, w, **options)
+    y, dx, dw = (draw(rng, a.shape) for a in (expected, x, w))
+    result, (x_bar, w_bar) = gx.jit(lambda x, w, y: (conv(x, w), gx.vjp(conv, x, w)[1](y)))(x, w, y)
+    assert_equal(result, expected)
+    assert np.vdot(x_bar, dx) == np.vdot(oracle(dx, w, **options), y)
+    assert np.vdot(w_bar, dw) == np.vdot(oracle(x, dw, **options), y)
+
+
+def test_a_long_filter_that_leaves_a_loop_copies_no_windows(on_the_cpu):
+    def run(rows, taps, matrix):
+        step = lambda total, row: (total / 2 + gx.numpy.convolve(row, taps, "valid") @ matrix, None)
+        return lax.scan(step, np.zeros(8, np.float32), rows)[0]
+
+    rng = np.random.default_rng(0)
+    rows, taps, matrix = (draw(rng, shape) for shape in ((16, 1299), (300,), (1000, 8)))
+    compiled = gx.jit(run).lower(rows, taps, matrix).compile()
+    terms = [np.convolve(row, taps, "valid") @ matrix / 2.0**k for k, row in enumerate(rows[::-1])]
+    np.testing.assert_allclose(compiled(rows, taps, matrix), sum(terms), rtol=1e-5)
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * rows.nbytes
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 4])

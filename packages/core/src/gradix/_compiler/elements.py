@@ -21,7 +21,7 @@ from gradix._ir.types import Shape
 from gradix._primitives import shape as shapes
 from gradix._primitives.elementwise import Bitcast, Convert, Elementwise
 from gradix._primitives.indexing import Gather, Indexing, Scatter
-from gradix._primitives.shape import Broadcast, Concatenate, Iota, Pad, Reshape, Slice, Transpose
+from gradix._primitives.shape import Broadcast, Concatenate, Iota, Pad, Reshape, Slice, Sliding, Transpose
 from gradix.backend.kernel import Value
 
 _SMALLEST_WINDOW = 512  # In elements. Lanes may each take a smaller one, and then read their own copy faster.
@@ -29,7 +29,7 @@ _SMALLEST_WINDOW = 512  # In elements. Lanes may each take a smaller one, and th
 
 def is_view(primitive: Any) -> bool:
     """Whether reading an element of the result is just reading one of the operand."""
-    return isinstance(primitive, (Broadcast, Reshape, Transpose, Slice)) or primitive.name == "barrier"
+    return isinstance(primitive, (Broadcast, Reshape, Transpose, Slice, Sliding)) or primitive.name == "barrier"
 
 
 def is_window(equation: Equation) -> bool:
@@ -76,6 +76,8 @@ def _index_map(primitive: Any, operand: Shape, result: Shape) -> Callable[[Point
             return lambda point: tuple([point[axis] for axis in inverse])
         case Slice(ranges):
             return lambda point: tuple([i * r.step + r.start for i, r in zip(point, ranges, strict=True)])
+        case Sliding():
+            return primitive.origin
         case Reshape():
             return functools.partial(_reshaped, _reshape_groups(operand, result), operand, result)
     return lambda point: point

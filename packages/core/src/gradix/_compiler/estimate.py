@@ -57,6 +57,8 @@ def estimate(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
     work = math.prod(sizes) * inside * (stage.cost + 1)
     if stage.kind is Kind.ROUTINE:
         return Estimate(work / width / 4 + 50, math.inf)
+    if stage.row is not None:
+        return Estimate(work, work / width) if stage.row in fixed else Estimate(work / width, math.inf)
     widest = max([*sizes, inside if stage.kind in (Kind.SCATTER, Kind.CONCATENATE) else 1])
     if context.inside().unrolls([*sizes, inside], stage.cost, stage.heavy) or widest < cost.MIN_LANES:
         return Estimate(work, work / width)

@@ -146,12 +146,12 @@ def _by_library(library: Library, conv: Convolution, operands: Sequence[Array]) 
     if conv.role == INPUT:
         even = replace(even, sizes=tuple([size + low + high for size, (low, high) in zip(x, changes)])[1:-1])
     else:
-        operands = _resized(operands[0], changes), operands[1]
+        operands = shape.resize(operands[0], changes), operands[1]
     avals = [operand.aval for operand in operands]
     if library.convolution_refusal(even.name, even.parameters, [*avals, *even.result_types(avals)]):
         return None
     result = Launch(even)(*operands)
-    return _resized(result, [(-low, -high) for low, high in changes]) if conv.role == INPUT else result
+    return shape.resize(result, [(-low, -high) for low, high in changes]) if conv.role == INPUT else result
 
 
 def _even_padding(size: int, taps: int, count: int, stride: int, near: int, step: int) -> tuple[int, tuple[int, int]]:
@@ -162,9 +162,3 @@ def _even_padding(size: int, taps: int, count: int, stride: int, near: int, step
         return near, (0, 0)
     both = max(min(near, far, span - 1), 0)
     return both, (near - both, far - both)
-
-
-def _resized(x: Array, changes: Sequence[tuple[int, int]]) -> Array:
-    """With zeros added, or for a negative number with elements cut off, at each end of each axis."""
-    kept = [range(max(-low, 0), size + min(high, 0)) for size, (low, high) in zip(x.shape, changes, strict=True)]
-    return shape.pad(shape.take_ranges(x, kept), [(max(low, 0), max(high, 0), 0) for low, high in changes])

@@ -31,6 +31,7 @@ Fixed: TypeAlias = Mapping[Stage, frozenset[int]]  # The labels that enclosing r
 _MOST_REPEATED_WORK = 3  # The factor in operations that keeping a loop's state out of memory is worth.
 _TRIFLE = 1000
 _MOST_SIBLINGS = 64  # A loop with more stages saves little by reading an array once for yet another.
+_MOST_UNROLLED_TAPS = 12
 _TILE_SIZES = range(32, 7, -1)
 _TILE_ELEMENTS = 2048
 
@@ -182,6 +183,8 @@ class Scheduler:
         span = math.prod(free.values())
         if self._is_unrolled(stage, free, context):
             return []
+        if stage.row is not None:
+            return [next(iter(free))]
         with_loops = [label for label in free if (stage, label) in self.graph.loop_labels and not context.in_lanes]
         if stage.kind in (Kind.SCATTER, Kind.CONCATENATE):
             leading = next(iter(stage.writes.values()))[: len(stage.sizes)]
@@ -205,7 +208,7 @@ class Scheduler:
     def _is_unrolled(self, stage: Stage, free: Mapping[int, int], context: Context) -> bool:
         sizes = list(free.values())
         span = math.prod(sizes)
-        if stage.kind is Kind.ROUTINE:
+        if stage.kind is Kind.ROUTINE or (stage.row is not None and span > _MOST_UNROLLED_TAPS):
             return False
         if not stage.guarded.isdisjoint(free) and span <= cost.REGISTER_LIMIT:
             return True

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradix._compiler.blockwise import in_blocks
+from gradix._compiler.filters import is_filter, over_windows
 from gradix._compiler.fission import split_scan
 from gradix._compiler.launches import all_at_once, launched
 from gradix._compiler.parallel_forms import in_parallel
@@ -28,6 +29,7 @@ from gradix._ir.types import ArrayType
 from gradix._ir.verify import checked
 from gradix._primitives import shape
 from gradix._primitives.attention import AttentionPrimitive
+from gradix._primitives.convolution import Convolution
 from gradix._primitives.dot import Dot
 from gradix._primitives.platform import PlatformIndex
 from gradix._tracing.array import Array, ConcreteArray, scalar
@@ -76,6 +78,8 @@ class Simplifier(StagingTrace):
             return scalar(primitive.position(machine.platform), primitive.infer().dtype)
         if machine.library and isinstance(primitive, (Dot, LibraryPrimitive)) and self._is_hoisted(primitive, operands):
             return self._hoist(primitive, operands)  # Its form depends on where it runs.
+        if isinstance(primitive, Convolution) and not machine.library and is_filter(primitive, *operands):
+            return over_windows(primitive, *operands)
         if machine.lanes_are_threads:
             result = in_parallel(machine, primitive, operands, repeated=bool(self._enclosing_loops()))
         if result is None and machine.library:

@@ -13,6 +13,7 @@ from gradix._base.dtypes import INEXACT
 from gradix._base.records import dataclass
 from gradix._compiler import cost
 from gradix._compiler.elements import is_single_update, is_view, is_window
+from gradix._compiler.filters import WindowSum
 from gradix._compiler.loop_axes import CONTROL, Classes, LoopAxis, axis_rule, calls_matmul, carries, loop_axes
 from gradix._compiler.updates import updated_operands
 from gradix._control.scan import Scan
@@ -60,6 +61,12 @@ class Stage:
     heavy: bool = False
     positional: bool = False  # It uses positions as numbers, so its axes do not merge for free.
     guarded: set[int | None] = field(default_factory=set)  # The labels along which it chooses between sources.
+
+    @property
+    def row(self) -> int | None:
+        """The label that lanes must run along, if the stage has one. Its loops then nest in the order of `sizes`."""
+        primitive = self.equation.primitive
+        return primitive.lhs[primitive.row_axis] if isinstance(primitive, WindowSum) else None
 
     @property
     def loop_axes(self) -> list[LoopAxis]:
@@ -353,7 +360,7 @@ def _ordered_sizes(stage: Stage) -> dict[int, int]:
         list(stage.writes.items()) if stage.kind is Kind.POINTWISE else [*stage.reads, *direct, *stage.writes.items()]
     )
     sizes: dict[int, int] = {}
-    for atom, labels in sorted(arrays, key=lambda item: -_labelled_size(*item)):
+    for atom, labels in sorted(arrays, key=lambda item: -_labelled_size(*item)) if stage.row is None else direct:
         sizes |= {label: size for label, size in zip(labels, atom.aval.shape, strict=True) if label is not None}
     return sizes
 

@@ -70,8 +70,11 @@ class Dot(Primitive):
         return super().transpose(cotangent, x, y)
 
     def batch(self, axis: BatchAxis, operands: Sequence[Array], batched: Sequence[bool]) -> tuple[Array, bool]:
+        return self.for_batch(batched)(*operands), True
+
+    def for_batch(self, batched: Sequence[bool]) -> Dot:
         lhs, rhs = (0,) * batched[0] + shape.shifted(self.lhs), (0,) * batched[1] + shape.shifted(self.rhs)
-        return Dot(lhs, rhs, (0, *shape.shifted(self.out)), self.full_precision)(*operands), True
+        return Dot(lhs, rhs, (0, *shape.shifted(self.out)), self.full_precision)
 
     def axes(self, x: ArrayType, y: ArrayType) -> AxisRule:
         return AxisRule((self.lhs, self.rhs), (self.out,))

@@ -164,7 +164,7 @@ def einsum(scope: Scope) -> None:
 
 
 def convolution(scope: Scope) -> None:
-    batch, height, width, channels = scope.one_of(1, 2), *(min(scope.size(), 17) + 1 for _ in range(3))
+    batch, height, width, channels = scope.one_of(1, 2), *(min(scope.size(), most) + 1 for most in (17, 65, 17))
     require(batch * height * width * channels <= scope.room)
     x = scope.tame(scope.operand((batch, height, width, channels), scope.dtype(FLOAT)))
     kernel = (scope.one_of(1, 2, 3), scope.one_of(1, 3), channels, min(scope.size(), 33) + 1)
