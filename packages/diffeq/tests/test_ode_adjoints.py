@@ -75,12 +75,24 @@ def test_derivatives_in_the_state_the_arguments_and_the_terms(solver, adjoint, d
     assert_matches_finite_differences(lambda x: loss(x, solver, adjoint), inputs(), derivative)
 
 
-def test_derivatives_in_the_times():
+@pytest.mark.parametrize("adjoint", [dq.DirectAdjoint(), dq.BacksolveAdjoint()], ids=lambda x: type(x).__name__)
+def test_derivatives_in_the_times(adjoint):
     def f(times):
         t0, t1, saved = times
-        return loss(inputs(), dq.Tsit5(), dq.DirectAdjoint(), t0, t1, saveat=dq.SaveAt(ts=saved[None], t1=True))
+        return loss(inputs(), dq.Tsit5(), adjoint, t0, t1, saveat=dq.SaveAt(ts=saved[None], t1=True))
 
     assert_matches_finite_differences(f, gnp.array([2.0, 0.1, 0.7]))
+
+
+def test_backsolve_in_the_ends_with_integer_saved_times_and_a_first_step_that_follows_them():
+    def f(t0, t1):
+        term, saveat = dq.ODETerm(lambda t, y, _: -t * y), dq.SaveAt(t0=True, ts=np.array([1]), t1=True)
+        options = dict(saveat=saveat, adjoint=dq.BacksolveAdjoint())
+        solution = dq.diffeqsolve(term, dq.Tsit5(), t0, t1, (t1 - t0) / 100, 1.0, **options)
+        return solution.ys.sum() + solution.ts.sum() + 3 * solution.t1
+
+    middle, end = np.exp((0.5**2 - np.array([1, 2]) ** 2) / 2)
+    np.testing.assert_allclose(gx.grad(f, (0, 1))(0.5, 2.0), [0.5 * (middle + end) + 1, 4 - 2 * end], rtol=1e-7)
 
 
 def test_derivative_in_the_time_of_a_jump():
@@ -175,8 +187,12 @@ def test_adjoints_refuse_what_they_would_get_wrong():
         loss(inputs(), dq.Tsit5(), dq.ImplicitAdjoint())
     with pytest.raises(ValueError, match="no option 'saveat'"):
         dq.BacksolveAdjoint(saveat=None)
-    with pytest.raises(NotImplementedError, match="only `y0`, `args` and"):
-        gx.grad(lambda t1: loss(inputs(), dq.Tsit5(), dq.BacksolveAdjoint(), t1=t1))(2.0)
+    with pytest.raises(NotImplementedError, match="only `y0`, `args`, `terms` and the times"):
+        clipped = lambda jump: dq.ClipStepSizeController(PID, jump_ts=jump[None])
+        gx.grad(lambda jump: loss(inputs(), dq.Tsit5(), dq.BacksolveAdjoint(), stepsize_controller=clipped(jump)))(1.0)
+    with pytest.raises(NotImplementedError, match="no derivative in the times"):
+        noise = dq.ControlTerm(lambda t, y, _: y, dq.VirtualBrownianTree(0, 2, 0.1, (), gx.random.key(0)))
+        gx.grad(lambda t1: dq.diffeqsolve(noise, dq.Heun(), 0, t1, 0.1, 1, adjoint=dq.BacksolveAdjoint()).ys[0])(1.0)
 
     def controlled(ys):
         term = dq.ControlTerm(lambda t, y, _: y, dq.LinearInterpolation(gnp.array([0.0, 1]), ys))

@@ -3,42 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array, lax
-from gradix.struct import Module, combine, field, filter_custom_vjp, partition
+from gradix.struct import Module, combine, field, filter_custom_vjp, partition, tree_at
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._adjoints import AbstractAdjoint, DirectAdjoint
 from gradix_diffeq._brownian.unsafe import UnsafeBrownianPath
+from gradix_diffeq._controllers.base import AbstractStepSizeController
 from gradix_diffeq._integrate import integrate
 from gradix_diffeq._problem import Problem, prepare
 from gradix_diffeq._progress import NoProgressMeter
 from gradix_diffeq._saveat import SaveAt, SubSaveAt, save_y
 from gradix_diffeq._solution import Solution
-from gradix_diffeq._solvers.base import AbstractItoSolver, is_sde
+from gradix_diffeq._solvers.base import AbstractItoSolver, AbstractSolver, is_sde
 from gradix_diffeq._terms import AbstractTerm, ControlTerm, MultiTerm, ODETerm, is_term
 from gradix_diffeq._trees import PyTree, Scalar
 from gradix_diffeq.roots import rms_norm
 
-_OPTIONS = frozenset({"solver", "dt0", "stepsize_controller", "adjoint", "max_steps", "throw"})
+
+class BackwardOptions(TypedDict, total=False):
+    """The arguments of `diffeqsolve` that may differ on the way back."""
+
+    solver: AbstractSolver
+    dt0: Scalar | None
+    stepsize_controller: AbstractStepSizeController
+    adjoint: AbstractAdjoint
+    max_steps: int | None
+    throw: bool
 
 
 class BacksolveAdjoint(AbstractAdjoint):
     """Solves the adjoint equation from `t1` back to `t0`, with memory for a few states only.
 
     The gradient is as accurate as that solve, which is unstable where the forward one is strongly damped. Only `y0`,
-    `args` and the arrays in the terms are differentiated, in reverse mode. The keywords `solver`, `dt0`,
-    `stepsize_controller`, `adjoint`, `max_steps` and `throw` replace those of `diffeqsolve` on the way back.
+    `args`, the arrays in the terms and, if there is no noise, the times are differentiated, in reverse mode. The
+    keywords replace those of `diffeqsolve` on the way back.
     """
 
     kwargs: dict[str, Any]
 
-    def __init__(self, **kwargs: Any) -> None:
-        if unknown := sorted(kwargs.keys() - _OPTIONS):
-            raise ValueError(f"BacksolveAdjoint has no option {unknown[0]!r}. Its options are {sorted(_OPTIONS)}.")
-        self.kwargs = kwargs
+    def __init__(self, **kwargs: Unpack[BackwardOptions]) -> None:
+        known = sorted(BackwardOptions.__optional_keys__)
+        if unknown := sorted(kwargs.keys() - known):
+            raise ValueError(f"BacksolveAdjoint has no option {unknown[0]!r}. Its options are {known}.")
+        self.kwargs = dict(kwargs)
 
     def loop(self, *, problem: Problem) -> Solution:
         _require_support(problem)
@@ -138,10 +149,13 @@ def _backsolve(problem: Problem, options: dict[str, Any]) -> Solution:
 
 @_backsolve.def_fwd
 def _forward(perturbed: Problem, problem: Problem, options: dict[str, Any]) -> tuple[Solution, PyTree]:
-    if any(gx.tree.leaves(perturbed.replace(y0=None, args=None, terms=None))):
+    others = perturbed.replace(y0=None, args=None, terms=None, t0=None, t1=None, dt0=None, saveat=None)
+    if any(gx.tree.leaves(others)):
         raise NotImplementedError(
-            "BacksolveAdjoint differentiates only `y0`, `args` and `terms`. For the times, use the default adjoint."
+            "BacksolveAdjoint differentiates only `y0`, `args`, `terms` and the times. Use the default adjoint."
         )
+    if any(gx.tree.leaves(_times(perturbed))) and is_sde(problem.terms):
+        raise NotImplementedError("BacksolveAdjoint: a stochastic solution has no derivative in the times.")
     solution = _backsolve(problem, options)
     return solution, (solution.ts, solution.ys)
 
@@ -151,7 +165,7 @@ def _backward(
     saved: PyTree, cotangent: Solution, perturbed: Problem, problem: Problem, options: dict[str, Any]
 ) -> Problem:
     ts, ys = saved
-    cotangents = gx.tree.map(lambda y, dy: gnp.zeros_like(y) if dy is None else dy, ys, cotangent.ys)
+    cotangents = _or_zeros(ys, cotangent.ys)
     options = {"dt0": None if problem.dt0 is None else -problem.dt0, **options}
     adjoint = options.pop("adjoint", DirectAdjoint())
     backward = problem.replace(
@@ -178,4 +192,40 @@ def _backward(
     zeros = trees.zeros_like((problem.y0, moving.args, moving.terms))
     earlier = gnp.concatenate([problem.t0[None], ts[:-1]])
     (y0, args, terms), _ = lax.scan(across, zeros, (ts, earlier, ys, cotangents), reverse=True)
-    return moving.replace(y0=y0, args=args, terms=terms)
+    gradient = trees.zeros_like(moving).replace(y0=y0, args=args, terms=terms)
+    if not any(gx.tree.leaves(_times(perturbed))):
+        return gradient
+    outputs = problem.t0, problem.t1, ts
+    of_outputs = _or_zeros(outputs, (cotangent.t0, cotangent.t1, cotangent.ts))
+    of_times = gx.vjp(_to_first_order(problem, ts, ys), *_times(problem))[1]((*of_outputs, cotangents, y0))
+    return tree_at(_times, gradient, of_times, is_leaf=lambda node: node is None)
+
+
+def _or_zeros(values: PyTree, cotangents: PyTree) -> PyTree:
+    return gx.tree.map(lambda x, dx: gnp.zeros_like(x) if dx is None else dx, values, cotangents)
+
+
+def _times(problem: Problem) -> tuple[Any, Any, Any]:
+    return problem.t0, problem.t1, problem.saveat.subs.ts
+
+
+def _to_first_order(problem: Problem, ts: Array, ys: PyTree) -> Callable[..., PyTree]:
+    """How the times move the solution's `t0`, `t1`, `ts` and `ys`, and the state at the old `t0`.
+
+    A saved state slides along the solution with its time, and a later start takes the same slide off the first state.
+    """
+    sub, terms, is_reached = problem.saveat.subs, problem.terms, gnp.isfinite(ts)
+
+    def slide(t: Array, y: PyTree, moved: Array) -> PyTree:
+        return terms.vf_prod(t, y, problem.args, terms.contr(t, moved))
+
+    def saved_slide(is_reached: Array, t: Array, y: PyTree, moved: Array) -> PyTree:
+        return slide(*trees.where(is_reached, (t, y, moved), (problem.t0, problem.y0, problem.t0)))
+
+    def move(t0: Array, t1: Array, requested: Array | None) -> PyTree:
+        parts = [t0[None]] * sub.t0 + ([] if requested is None else [requested]) + [t1[None]] * sub.t1
+        rows = gnp.where(is_reached, gnp.concatenate(parts, dtype=ts.dtype), ts)
+        of_start = trees.scale(-1, slide(problem.t0, problem.y0, t0))
+        return t0, t1, rows, gx.vmap(saved_slide)(is_reached, ts, ys, rows), of_start
+
+    return move
