@@ -104,3 +104,8 @@ def test_bad_data_is_named():
         dfx.linear_interpolation(TS[::-1], YS)
     with pytest.raises(ValueError, match="takes one time"):
         dfx.LinearInterpolation(TS, YS).evaluate(TIMES)
+
+
+def test_a_list_of_times_is_refused_by_its_shape():
+    with pytest.raises(ValueError, match=r"takes one time, but got shape \(2,\)"):
+        dfx.LinearInterpolation(np.arange(2.0), np.ones(2)).evaluate([0.0, 1.0])

@@ -136,3 +136,8 @@ def test_plain_iteration_finds_a_fixed_point_and_its_slope(damp):
         return roots.fixed_point(lambda y, a: gnp.sqrt(a + y), iteration, 0.0, a).value
 
     assert gx.value_and_grad(point)(gnp.asarray(6.0)) == pytest.approx((3, 1 / 5), rel=1e-5)
+
+
+def test_plain_iteration_meets_a_tolerance_of_zero_at_zero():
+    solution = roots.fixed_point(lambda y, _: 0 * y, roots.FixedPointIteration(rtol=1e-5, atol=0.0), gnp.ones(2))
+    np.testing.assert_array_equal(solution.value, 0)

@@ -208,6 +208,12 @@ def test_langevin_samples_a_gaussian_over_pytrees_in_single_precision():
     np.testing.assert_allclose([np.var(leaf) for leaf in gx.tree.leaves((x, v))], [0.25, 2, 1.5, 1.5], rtol=0.07)
 
 
+def test_a_large_taylor_threshold_leaves_strong_friction_exact():
+    terms = langevin_terms(brownian(0), gamma=60.0, u=0.0)  # Nothing but friction.
+    x, v = dfx.diffeqsolve(terms, dfx.ALIGN(taylor_threshold=100.0), 0, 1, 1, (np.zeros(2), np.ones(2))).ys
+    np.testing.assert_allclose([x[0], v[0]], [[1 / 60] * 2, [np.exp(-60)] * 2], rtol=1e-12)
+
+
 def test_a_tableau_of_ones_own_may_use_k():
     """Integrates W twice, which a stage at the right point does exactly."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -79,12 +78,18 @@ class Watcher:
 
     def mask(self, fired: list[Array]) -> PyTree:
         """The first condition that fired, marked in the structure of `cond_fn`."""
-        return self.structure.unflatten([hit & ~any_of(fired[:index]) for index, hit in enumerate(fired)])
+        return self.structure.unflatten([hit & ~trees.any_of(fired[:index]) for index, hit in enumerate(fired)])
 
     def _value(self, condition: Callable[..., Any], t: Array, y: PyTree) -> Array:
-        value = condition(trees.scale(self.direction, t), y, self.args, **self.context)
+        try:
+            value = condition(trees.scale(self.direction, t), y, self.args, **self.context)
+        except TypeError as error:
+            if error.__traceback__ and not error.__traceback__.tb_next:  # The call failed, not the condition's body.
+                error.add_note("Event: a condition must take `(t, y, args, **kwargs)`.")
+            raise
         if not gx.tree_util.all_leaves([value]) or gnp.shape(value) != ():
-            raise ValueError(f"Event: a condition must return a scalar, but one returned {value!r}.")
+            found = f"shape {value.shape}" if isinstance(value, Array) else repr(value)
+            raise ValueError(f"Event: a condition must return a scalar, but one returned {found}.")
         value = gnp.asarray(value)
         if value.dtype != gnp.bool_ and not gnp.issubdtype(value.dtype, gnp.floating):
             raise ValueError(f"Event: a condition must return a boolean or a float, but one returned {value.dtype}.")
@@ -101,10 +106,6 @@ def _bracketed_root(function: Callable[..., Array], finder: Any, lower: Array, u
     root, result = search(finder)
     has_failed = not isinstance(finder, Bisection) and ~is_successful(result)
     return trees.updated_if(has_failed, (root, result), lambda: search(Bisection(finder.rtol, finder.atol)))
-
-
-def any_of(flags: list[Array]) -> Array:
-    return functools.reduce(operator.or_, flags, gnp.asarray(False))
 
 
 def _crosses(old: Array, new: Array, sense: bool | None) -> Array:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from typing import Any
 
 import gradix.numpy as gnp
 from gradix.extend import check
 from gradix.struct import EquinoxRuntimeError
 from gradix_diffeq._solution import RESULTS, is_okay
-from gradix_diffeq._trees import Scalar
+from gradix_diffeq._trees import Scalar, any_of
 
 _WHERE = "The solve got to t = {t:.7g} on its way to t1 = {t1:.7g}, and took {steps} steps ({rejected} rejected)."
 _HOPELESS = "The solve cannot finish within the maximum number of solver steps, and raising `max_steps` will not help."
@@ -78,7 +76,7 @@ def raise_on_failure(
         applies.update(rejected_nan=rejected_nan & is_stalled, out_of_steps_at_nan=rejected_nan & is_out_of_steps)
         applies.update(dt_min=result == RESULTS.dt_min_reached, rejections=result == RESULTS.max_steps_rejected)
     if is_implicit or locates_event:
-        applies.update(no_root=functools.reduce(operator.or_, (result == failure for failure in _NO_ROOT)))
+        applies.update(no_root=any_of(result == failure for failure in _NO_ROOT))
     for name, (event, cause) in _EXPLANATIONS.items():
         if applies.get(name) is not None:
             check(gnp.logical_not(applies[name]), f"{event} {_WHERE} {cause}", exception=EquinoxRuntimeError, **values)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array
-from gradix.struct import AbstractVar, field
+from gradix.struct import field
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._path import AbstractPath
 from gradix_diffeq._trees import PyTree, Scalar
+
+if TYPE_CHECKING:  # Properties may provide these attributes, so they are no parameters of a constructor.
+    from typing import ClassVar as AbstractVar
+else:
+    from gradix.struct import AbstractVar
 
 
 class AbstractGlobalInterpolation(AbstractPath):
@@ -32,13 +37,14 @@ class AbstractGlobalInterpolation(AbstractPath):
     def _piece(self, t: Scalar, left: bool) -> Array:
         """The number of the piece that holds `t`, or of the nearest."""
         if gnp.ndim(t):
-            raise ValueError(f"{type(self).__name__} takes one time, but got shape {t.shape}. For many, use `vmap`.")
+            problem = f"{type(self).__name__} takes one time, but got shape {gnp.shape(t)}"
+            raise ValueError(f"{problem}. For many, use `vmap`.")
         index = gnp.searchsorted(self.ts, t, side="left" if left else "right") - 1
         return gnp.maximum(gnp.minimum(index, self.ts_size - 2), 0)
 
 
 class _Spline(AbstractGlobalInterpolation):
-    ts: Array = field(converter=gnp.asarray)
+    ts: Array = field(converter=gnp.asarray)  # type: ignore[misc]
 
     @property
     def ts_size(self) -> int:

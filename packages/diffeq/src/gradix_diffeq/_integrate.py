@@ -13,7 +13,7 @@ from gradix import Array, lax
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._controllers.base import Decision
 from gradix_diffeq._dense import DenseInterpolation
-from gradix_diffeq._events import Watcher, any_of
+from gradix_diffeq._events import Watcher
 from gradix_diffeq._failures import raise_on_failure
 from gradix_diffeq._gating import differentiated_if
 from gradix_diffeq._problem import Problem
@@ -136,7 +136,7 @@ class _Integration:
     def should_go_on(self, state: _State) -> Array:
         going = (state.t < (state.t_next if self.may_stall else self.t1)) & is_successful(state.result)
         if state.fired is not None:
-            going &= ~any_of(state.fired)
+            going &= ~trees.any_of(state.fired)
         if self.problem.max_steps is not None:
             return going & (state.steps < min(self.problem.max_steps, gnp.iinfo(gnp.int32).max))
         # Otherwise NaN is left to the end, so that a batch with fixed steps shares one clock and needs no masks.
@@ -202,7 +202,7 @@ class _Integration:
     def _end_at_event(self, state: _State) -> _State:
         """Moves back to the event inside the last step, and makes it the result."""
         assert self.watcher is not None and state.fired is not None and state.event_values is not None
-        has_fired, result = any_of(state.fired), state.result
+        has_fired, result = trees.any_of(state.fired), state.result
         if state.last_step is not None:
             within = self._interpolant(state.last_step)
             t, fired, found = self.watcher.locate(state.fired, state.event_values, *state.last_step[:2], within)

@@ -110,7 +110,11 @@ class ControlTerm(AbstractTerm[Field, Control]):
     vector_field: VectorField
     control: AbstractPath
 
-    def __init__(self, vector_field: VectorField, control: AbstractPath | Callable[[Scalar, Scalar], PyTree]) -> None:
+    def __init__(
+        self: ControlTerm[Any, Any],
+        vector_field: VectorField,
+        control: AbstractPath | Callable[[Scalar, Scalar], PyTree],
+    ) -> None:
         if not isinstance(control, AbstractPath) and not callable(control):
             raise ValueError(
                 f"ControlTerm: control must be a path or a function of (t0, t1), but it is a {type(control).__name__}."
@@ -169,7 +173,7 @@ class MultiTerm(AbstractTerm, Generic[Terms]):
 
     terms: tuple[AbstractTerm, ...]
 
-    def __init__(self, *terms: AbstractTerm) -> None:
+    def __init__(self: MultiTerm[Any], *terms: AbstractTerm) -> None:
         self.terms = terms
 
     def vf(self, t: Scalar, y: PyTree, args: PyTree) -> tuple[PyTree, ...]:

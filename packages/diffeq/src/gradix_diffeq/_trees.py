@@ -87,9 +87,12 @@ def row(tree: PyTree, index: Scalar) -> PyTree:
     )
 
 
-def has_nan(tree: PyTree) -> Scalar:
-    flags = (gnp.isnan(leaf).any() for leaf in gx.tree.leaves(tree))
+def any_of(flags: Iterable[Scalar]) -> gx.Array:
     return functools.reduce(operator.or_, flags, gnp.asarray(False))
+
+
+def has_nan(tree: PyTree) -> gx.Array:
+    return any_of(gnp.isnan(leaf).any() for leaf in gx.tree.leaves(tree))
 
 
 def with_row(tree: PyTree, index: Scalar, values: PyTree) -> PyTree:

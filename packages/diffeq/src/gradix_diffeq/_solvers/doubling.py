@@ -22,7 +22,7 @@ from gradix_diffeq._trees import PyTree, Scalar
 class HalfSolver(AbstractAdaptiveSolver[State], AbstractWrappedSolver[State]):
     """Makes any solver adaptive at three times the cost: it takes two half steps and compares them with a whole one."""
 
-    solver: AbstractSolver
+    solver: AbstractSolver[State]
 
     @property
     def term_structure(self) -> Any:

@@ -28,7 +28,8 @@ from gradix_diffeq._langevin_terms import (
     position_and_velocity,
 )
 from gradix_diffeq._solvers.base import AbstractAdaptiveSolver, AbstractStratonovichSolver, Step
-from gradix_diffeq._solvers.stochastic import AbstractDriftDiffusionSolver, finished, levy_increment
+from gradix_diffeq._solvers.simple import finished
+from gradix_diffeq._solvers.stochastic import AbstractDriftDiffusionSolver, levy_increment
 from gradix_diffeq._terms import MultiTerm, undirected
 from gradix_diffeq._trees import PyTree, Scalar
 
@@ -67,6 +68,7 @@ class Flow:
 
 def _phis(z: Array, threshold: float) -> list[Array]:
     """φ_k(z) = Σ z^n / (n + k)! for k up to 3. Their closed forms cancel near 0, so there the series is summed."""
+    threshold = min(threshold, 1.0)  # Beyond 1 it is the series that cancels.
     is_small = gnp.abs(z) <= threshold
     small, large = gnp.where(is_small, z, 0), gnp.where(is_small, 1, z)
     eps = float(gnp.finfo(z.dtype).eps)
@@ -86,7 +88,7 @@ Advance = tuple[Array, Array, Array | None, Array | None]
 class AbstractFosterLangevinSRK(AbstractDriftDiffusionSolver[Any], AbstractStratonovichSolver[Any]):
     """A solver for `MultiTerm(UnderdampedLangevinDriftTerm, UnderdampedLangevinDiffusionTerm)`.
 
-    Where `gamma` times a step is below `taylor_threshold`, its coefficients come from their series.
+    Where `gamma` times a step is below both 1 and `taylor_threshold`, its coefficients come from their series.
     """
 
     taylor_threshold: float = field(default=0.1, static=True)

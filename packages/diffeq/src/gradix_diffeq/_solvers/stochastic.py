@@ -11,29 +11,17 @@ from gradix.flatten_util import ravel_pytree
 from gradix.struct import filter_eval_shape
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._brownian.increments import AbstractBrownianIncrement
-from gradix_diffeq._local_interpolation import LocalLinearInterpolation
-from gradix_diffeq._solution import RESULTS
-from gradix_diffeq._solvers.base import AbstractItoSolver, AbstractSolver, AbstractStratonovichSolver, State, Step
+from gradix_diffeq._solvers.base import AbstractItoSolver, AbstractStratonovichSolver, State, Step
+from gradix_diffeq._solvers.simple import LinearlyInterpolatedSolver, finished
 from gradix_diffeq._terms import AbstractTerm, MultiTerm
 from gradix_diffeq._trees import PyTree, Scalar
 from gradix_diffeq.linear import DiagonalLinearOperator
 
 
-class AbstractDriftDiffusionSolver(AbstractSolver[State]):
-    """A solver for `MultiTerm(drift, diffusion)`, which interpolates its steps linearly."""
+class AbstractDriftDiffusionSolver(LinearlyInterpolatedSolver[State]):
+    """A solver for `MultiTerm(drift, diffusion)`."""
 
     term_structure: ClassVar[Any] = MultiTerm[tuple[AbstractTerm, AbstractTerm]]
-    interpolation_cls: ClassVar[Any] = LocalLinearInterpolation
-
-    def init(self, terms: PyTree, t0: Scalar, t1: Scalar, y0: PyTree, args: PyTree) -> PyTree:
-        return None
-
-    def func(self, terms: PyTree, t0: Scalar, y0: PyTree, args: PyTree) -> PyTree:
-        return terms.vf(t0, y0, args)
-
-
-def finished(y0: PyTree, y1: PyTree, error: PyTree = None, state: PyTree = None) -> Step:
-    return y1, error, {"y0": y0, "y1": y1}, state, RESULTS.successful
 
 
 def levy_increment(solver: Any, diffusion: AbstractTerm, t0: Scalar, t1: Scalar) -> Any:

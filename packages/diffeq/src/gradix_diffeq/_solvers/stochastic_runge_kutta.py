@@ -18,7 +18,8 @@ from gradix_diffeq._brownian.increments import (
     AbstractSpaceTimeTimeLevyArea,
 )
 from gradix_diffeq._solvers.base import Step
-from gradix_diffeq._solvers.stochastic import AbstractDriftDiffusionSolver, finished, levy_increment
+from gradix_diffeq._solvers.simple import finished
+from gradix_diffeq._solvers.stochastic import AbstractDriftDiffusionSolver, levy_increment
 from gradix_diffeq._terms import AbstractTerm
 from gradix_diffeq._trees import PyTree, Scalar
 

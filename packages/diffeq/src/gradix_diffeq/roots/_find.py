@@ -131,10 +131,14 @@ def fixed_point(
     options: Options | None = None,
     *,
     has_aux: bool = False,
-    **settings: Any,
+    max_steps: int | None = 256,
+    adjoint: ImplicitAdjoint | RecursiveCheckpointAdjoint = _IMPLICIT,
+    throw: bool = True,
+    tags: Tags = frozenset(),
 ) -> Solution:
     """Finds a `y` that equals `fn(y, args)`. The other arguments are those of `root_find`."""
-    return root_find(_Displacement(fn, has_aux), solver, y0, args, options, has_aux=has_aux, **settings)
+    arguments = _Displacement(fn, has_aux), solver, y0, args, options
+    return root_find(*arguments, has_aux=has_aux, max_steps=max_steps, adjoint=adjoint, throw=throw, tags=tags)
 
 
 def _inexact(tree: Any) -> Any:

@@ -10,7 +10,7 @@ import gradix.numpy as gnp
 from gradix import Array
 from gradix_diffeq import _trees as trees
 from gradix_diffeq.roots._interface import RESULTS, AbstractRootFinder, Function, Options, Tags, require_known_options
-from gradix_diffeq.roots._norms import max_norm
+from gradix_diffeq.roots._norms import max_norm, relative_to
 
 
 class FixedPointIteration(AbstractRootFinder):
@@ -19,9 +19,9 @@ class FixedPointIteration(AbstractRootFinder):
     It stops when a step is within `atol + rtol * |y|`, measured by `norm`. Its state is that measure.
     """
 
-    rtol: Any
-    atol: Any
-    norm: Callable[[Any], Any] = max_norm
+    rtol: Any  # type: ignore[misc]
+    atol: Any  # type: ignore[misc]
+    norm: Callable[[Any], Any] = max_norm  # type: ignore[misc]
     damp: Any = 0.0
 
     def init(
@@ -34,7 +34,7 @@ class FixedPointIteration(AbstractRootFinder):
         displacement, aux = fn(y, args)
         change = trees.scale(1 - self.damp, displacement)
         new_y = trees.add(y, change)
-        size = self.norm(gx.tree.map(lambda dx, x: dx / (self.atol + self.rtol * gnp.abs(x)), change, new_y))
+        size = self.norm(gx.tree.map(lambda dx, x: relative_to(dx, self.atol + self.rtol * gnp.abs(x)), change, new_y))
         return new_y, gnp.asarray(size, state.dtype), aux
 
     def terminate(

@@ -22,7 +22,7 @@ from gradix_diffeq.roots._interface import (
     require_known_options,
 )
 from gradix_diffeq.roots._jacobians import BY_SHAPE, checked_solver, linearise, solve_tree
-from gradix_diffeq.roots._norms import max_norm
+from gradix_diffeq.roots._norms import max_norm, relative_to
 
 
 class NewtonState(NamedTuple):
@@ -37,9 +37,9 @@ class NewtonState(NamedTuple):
 class AbstractNewton(AbstractRootFinder):
     """Steps by solving with a Jacobian. Subclasses say at which point that is taken."""
 
-    rtol: Any
-    atol: Any
-    norm: Callable[[Any], Any] = max_norm
+    rtol: Any  # type: ignore[misc]
+    atol: Any  # type: ignore[misc]
+    norm: Callable[[Any], Any] = max_norm  # type: ignore[misc]
     kappa: Any = 1e-2
     linear_solver: AbstractLinearSolver = field(default=BY_SHAPE, converter=checked_solver)
     cauchy_termination: bool = True
@@ -69,15 +69,12 @@ class AbstractNewton(AbstractRootFinder):
         def size(tree: Any) -> Array:
             return gnp.asarray(self.norm(tree), state.step_size.dtype)
 
-        residual_size = size(gx.tree.map(lambda r: _ratio(r, self.atol), residual))
-        step_size = size(gx.tree.map(lambda a, b: _ratio(b - a, self.atol + self.rtol * gnp.abs(a)), y, new_y))
+        residual_size = size(gx.tree.map(lambda r: relative_to(r, self.atol), residual))
+        step_size = size(gx.tree.map(lambda a, b: relative_to(b - a, self.atol + self.rtol * gnp.abs(a)), y, new_y))
         failure = RESULTS.where(gnp.isfinite(max_norm(residual)), RESULTS.singular, RESULTS.nonfinite)
         result = RESULTS.where(gnp.isfinite(max_norm(change)), RESULTS.successful, failure)
-        return (
-            new_y,
-            NewtonState(state.factors, residual_size, step_size, state.step_size, state.steps + 1, result),
-            aux,
-        )
+        state = NewtonState(state.factors, residual_size, step_size, state.step_size, state.steps + 1, result)
+        return new_y, state, aux
 
     def terminate(
         self, fn: Function, y: Any, args: Any, options: Options, state: NewtonState, tags: Tags
@@ -112,11 +109,6 @@ class Chord(AbstractNewton):
 
     def kept_factors(self, fn: Function, y: Any, args: Any) -> Any:
         return linearise(self.linear_solver, lambda x: fn(x, args), y)[0]
-
-
-def _ratio(x: Array, tolerance: Any) -> Array:
-    """Zero meets even a tolerance of zero."""
-    return gnp.where(x == 0, 0, x / tolerance)
 
 
 def _clip(y: Any, options: Options) -> Any:

@@ -31,6 +31,11 @@ def rms_norm(x: Any) -> Array:
     return _root_of_squares(leaves, sum(leaf.size for leaf in leaves))
 
 
+def relative_to(x: Array, tolerance: Any) -> Array:
+    """`x / tolerance`, where zero meets even a tolerance of zero."""
+    return gnp.where(x == 0, 0, x / tolerance)
+
+
 def _leaves(x: Any) -> list[Array]:
     return [leaf for leaf in map(gnp.asarray, gx.tree.leaves(x)) if leaf.size]
 
