@@ -9,6 +9,7 @@ import gradix as gx
 import gradix.numpy as gnp
 import gradix_diffeq
 import gradix_nn
+import gradix_nn.records
 import gradix_nn.struct
 from gradix import Array, struct
 from gradix.example_libraries import optimizers, stax
@@ -110,3 +111,36 @@ def the_libraries_are_typed_too(x: Array) -> None:
     assert_type(gradix_diffeq.SaveAt(ts=x), gradix_diffeq.SaveAt)
     gradix_nn.optim.adam(rate=0.1)  # type: ignore[call-arg]
     gradix_nn.jit(scaled, static_argnum=0)  # type: ignore[call-overload]
+
+
+@gradix_nn.jit(static_argnames="by")
+def applied(layer: gradix_nn.Linear, x: Array, by: float = 2.0) -> Array:
+    return layer(x) * by
+
+
+class Record(gradix_nn.records.PyTreeNode):
+    x: Array
+    name: str = gradix_nn.records.field(pytree_node=False, default="record")
+
+
+def module_transformations_keep_a_signature(layer: gradix_nn.Linear, x: Array) -> None:
+    assert_type(applied(layer, x, by=3.0), Array)
+    assert_type(gradix_nn.custom_vjp(layer)(x), Array)
+    gradix_nn.vmap(layer, in_axes=1, graph=False)(x)
+    gradix_nn.scan(length=3)(layer)(x)
+    applied(layer)  # type: ignore[call-arg]
+    gradix_nn.grad(layer)(x, sharding=None)  # type: ignore[call-arg]
+    gradix_nn.grad(layer, argnum=0)  # type: ignore[call-overload]
+    gradix_nn.vmap(axes=1)  # type: ignore[call-overload]
+
+
+def what_passes_its_arguments_on_has_their_names(rngs: gradix_nn.Rngs, x: Array) -> None:
+    assert_type(rngs.normal((2, 3)), Array)
+    assert_type(rngs.params(), Array)
+    assert_type(Record(x).replace(name="other"), Record)
+    rngs.normal(size=3)  # type: ignore[call-overload]
+    rngs.he_normal(axis=0)  # type: ignore[call-arg]
+    Record(y=x)  # type: ignore[call-arg]
+    gradix_nn.struct.Conv2d(1, 2, 3, strides=2, key=x)  # type: ignore[call-arg]
+    gradix_diffeq.BacksolveAdjoint(steps=3)  # type: ignore[call-arg]
+    gradix_diffeq.linear_interpolation(x)  # type: ignore[call-arg]

@@ -75,7 +75,7 @@ class _Convolution(Module):
         return y if self.bias is None else y + self.bias
 
 
-class Conv(_Convolution):
+class Conv(_Convolution, init=False):
     """A convolution with a weight [out_channels, in_channels / groups, *kernel_size].
 
     `padding` is "SAME", "SAME_LOWER", "VALID" or amounts, which `padding_mode` fills: "ZEROS", "REFLECT", "REPLICATE"
@@ -104,10 +104,16 @@ class ConvTranspose(_Convolution):
         stride: Ints = 1,
         padding: Padding = 0,
         output_padding: Ints = 0,
-        *args: Any,
-        **kwargs: Any,
+        dilation: Ints = 1,
+        groups: int = 1,
+        use_bias: bool = True,
+        padding_mode: str = "ZEROS",
+        dtype: Any = None,
+        *,
+        key: Array,
     ) -> None:
-        super().__init__(num_spatial_dims, in_channels, out_channels, kernel_size, stride, padding, *args, **kwargs)
+        sizes = num_spatial_dims, in_channels, out_channels, kernel_size
+        super().__init__(*sizes, stride, padding, dilation, groups, use_bias, padding_mode, dtype, key=key)
         self.output_padding = per_axis("output_padding", output_padding, num_spatial_dims)
         if any(extra >= step for extra, step in zip(self.output_padding, self.stride)):
             raise ValueError(f"ConvTranspose's {output_padding=} must be less than its {stride=}.")
@@ -136,8 +142,23 @@ class ConvTranspose(_Convolution):
 class _ConvOfRank(Conv):
     _rank: ClassVar[int]
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(self._rank, *args, **kwargs)
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        use_bias: bool = True,
+        padding_mode: str = "ZEROS",
+        dtype: Any = None,
+        *,
+        key: Array,
+    ) -> None:
+        sizes = self._rank, in_channels, out_channels, kernel_size
+        super().__init__(*sizes, stride, padding, dilation, groups, use_bias, padding_mode, dtype, key=key)
 
 
 class _ConvTransposeOfRank(ConvTranspose):
@@ -151,44 +172,51 @@ class _ConvTransposeOfRank(ConvTranspose):
         stride: Ints = 1,
         output_padding: Ints = 0,  # Before `padding`, unlike in `ConvTranspose`.
         padding: Padding = 0,
-        *args: Any,
-        **kwargs: Any,
+        dilation: Ints = 1,
+        groups: int = 1,
+        use_bias: bool = True,
+        padding_mode: str = "ZEROS",
+        dtype: Any = None,
+        *,
+        key: Array,
     ) -> None:
         sizes = self._rank, in_channels, out_channels, kernel_size
-        super().__init__(*sizes, stride, padding, output_padding, *args, **kwargs)
+        super().__init__(
+            *sizes, stride, padding, output_padding, dilation, groups, use_bias, padding_mode, dtype, key=key
+        )
 
 
-class Conv1d(_ConvOfRank):
+class Conv1d(_ConvOfRank, init=False):
     """A `Conv` over one spatial axis."""
 
     _rank = 1
 
 
-class Conv2d(_ConvOfRank):
+class Conv2d(_ConvOfRank, init=False):
     """A `Conv` over two spatial axes."""
 
     _rank = 2
 
 
-class Conv3d(_ConvOfRank):
+class Conv3d(_ConvOfRank, init=False):
     """A `Conv` over three spatial axes."""
 
     _rank = 3
 
 
-class ConvTranspose1d(_ConvTransposeOfRank):
+class ConvTranspose1d(_ConvTransposeOfRank, init=False):
     """A `ConvTranspose` over one spatial axis."""
 
     _rank = 1
 
 
-class ConvTranspose2d(_ConvTransposeOfRank):
+class ConvTranspose2d(_ConvTransposeOfRank, init=False):
     """A `ConvTranspose` over two spatial axes."""
 
     _rank = 2
 
 
-class ConvTranspose3d(_ConvTransposeOfRank):
+class ConvTranspose3d(_ConvTransposeOfRank, init=False):
     """A `ConvTranspose` over three spatial axes."""
 
     _rank = 3

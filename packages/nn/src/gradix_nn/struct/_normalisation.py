@@ -7,8 +7,9 @@ from typing import Any
 from gradix import Array
 from gradix import numpy as gnp
 from gradix.struct import Module, field
-from gradix_nn._functional.arguments import Ints, as_tuple
+from gradix_nn._functional.arguments import Ints
 from gradix_nn._functional.normalisation import Moments, along, group_moments, moments, moving_average, normalise
+from gradix_nn._options import as_tuple
 from gradix_nn.struct._common import NO_STATE, float_dtype, with_state
 from gradix_nn.struct._state import State, StatefulLayer, StateIndex
 
@@ -69,7 +70,7 @@ class LayerNorm(_WholeNorm):
         return with_state(self._normalise(x, is_centred=True), state)
 
 
-class RMSNorm(_WholeNorm):
+class RMSNorm(_WholeNorm, init=False):
     """Divides an array of `shape` by its root mean square, then applies an elementwise weight and bias."""
 
     def __call__(self, x: Array, state: Any = NO_STATE, *, key: Array | None = None) -> Any:
