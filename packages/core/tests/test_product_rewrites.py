@@ -44,3 +44,12 @@ def test_gates_on_a_batch_of_states_of_many_qubits():
     compiled = gx.jit(lambda *arrays: circuit(gnp, *arrays)).lower(*arrays).compile()
     np.testing.assert_array_equal(compiled(*arrays), circuit(np, *arrays))
     assert not any("2x2x2x2x2" in line and "dot" in line for line in compiled.explain().splitlines())
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_few_rows_read_a_narrow_matrix_with_no_wide_copy(transposed, on_the_cpu):
+    rng = np.random.default_rng(0)
+    rows, matrix = (rng.integers(-2, 3, shape).astype(np.float16) for shape in ((5, 300), (300, 300)))
+    compiled = gx.jit(lambda x, w: x @ (w.T if transposed else w)).lower(rows, matrix).compile()
+    np.testing.assert_array_equal(compiled(rows, matrix), rows @ (matrix.T if transposed else matrix), strict=True)
+    assert compiled.memory_analysis().temp_size_in_bytes < matrix.nbytes

@@ -65,3 +65,11 @@ def test_rows_that_are_rewritten_in_turn_are_not_cut_into_columns():
         return lax.fori_loop(1, 2048, lambda i, m: m.at[i].set(0.5 * (m[i - 1] + m[i])), m)
 
     assert gx.jit(smooth).lower(gx.ShapeDtypeStruct((2048, 1024), "float32")).compile().explain().startswith("scan")
+
+
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (3, 2, 1, 0), (3, 0, 2, 1)])
+def test_large_transpositions_keep_both_last_axes_innermost(order):
+    x = numbers(9, 17, 19, 35)
+    compiled = gx.jit(lambda x: x.transpose(order) + 1).lower(x).compile()
+    np.testing.assert_array_equal(compiled(x), x.transpose(order) + 1)
+    assert f"region {x.shape[order[-1]]}, lanes" in compiled.explain()

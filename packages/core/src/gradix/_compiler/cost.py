@@ -27,6 +27,7 @@ ASSUMED_TRIPS = 32  # Of a while loop.
 MIN_LANES = 4
 SERIAL_STEPS = 64  # The longest walk that one thread is left to make when many could share it.
 REGISTER_LIMIT = 36  # The most elements of one array that are kept as scalars.
+UNCACHED = 1 << 16  # The elements from which an array overflows the nearer caches.
 _CACHED_TERMS = 1 << 24
 
 

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from gradix._base import dtypes
-from gradix._compiler.loop_axes import is_large_product
+from gradix._compiler.cost import UNCACHED
+from gradix._compiler.loop_axes import LoopedDot, is_large_product
 from gradix._control.scan import Scan
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
@@ -33,6 +34,7 @@ Lookup: TypeAlias = Callable[[Array], Producer | None]
 Rewrite: TypeAlias = Callable[[Any, Sequence[Array], Lookup], Any]
 _REWRITES: list[tuple[tuple[type, ...], Rewrite]] = []
 _TINY_AXIS, _MANY_AXES = 4, 8
+_FEW_ROWS = 8
 
 
 def rewrite(*kinds: type) -> Callable[[Rewrite], Rewrite]:
@@ -192,6 +194,19 @@ def _before_widening(x: Array, producer: Lookup) -> Array:
 
 def _largest_magnitude(dtype: dtypes.DType) -> int:
     return 1 if dtype == dtypes.BOOL else 1 << (8 * dtype.itemsize - (dtype.kind == "i"))
+
+
+@rewrite(Dot)
+def widen_while_reading(dot: Dot, operands: Sequence[Array], producer: Lookup) -> Array | None:
+    """A few rows are bound by reading the matrix, of which the routine would first need a wider copy."""
+    shapes, matrix = [x.shape for x in operands], max(operands, key=lambda x: x.size)
+    has_few_rows = math.prod(dot.sizes(*shapes).values()) <= _FEW_ROWS * matrix.size
+    if type(dot) is not Dot or matrix.size < UNCACHED or not (has_few_rows and is_large_product(dot, *shapes)):
+        return None
+    match producer(matrix):
+        case Producer(Convert(), [source]) if source.dtype.itemsize < matrix.dtype.itemsize:
+            return LoopedDot(**vars(dot))(*operands)
+    return None
 
 
 @rewrite(Dot)

@@ -362,7 +362,16 @@ def _ordered_sizes(stage: Stage) -> dict[int, int]:
     sizes: dict[int, int] = {}
     for atom, labels in sorted(arrays, key=lambda item: -_labelled_size(*item)) if stage.row is None else direct:
         sizes |= {label: size for label, size in zip(labels, atom.aval.shape, strict=True) if label is not None}
-    return sizes
+    return _with_rows_of_source(stage, sizes) if stage.kind is Kind.POINTWISE else sizes
+
+
+def _with_rows_of_source(stage: Stage, sizes: dict[int, int]) -> dict[int, int]:
+    """A large transposition uses whole cache lines only if the last axes of both arrays are its inner loops."""
+    source, labels = max(stage.reads, key=lambda read: _labelled_size(*read), default=(None, ()))
+    order = list(sizes)
+    if source is None or source.aval.size < cost.UNCACHED or labels[-1] not in order[:-2] or sizes[order[-1]] < 8:
+        return sizes
+    return dict(sorted(sizes.items(), key=lambda item: (item[0] == order[-1], item[0] == labels[-1])))
 
 
 def _labelled_size(atom: Atom, labels: Labels) -> int:
