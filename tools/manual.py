@@ -21,7 +21,7 @@ from mkdocs.structure.pages import Page
 
 PACKAGES = "gradix", "gradix_nn", "gradix_diffeq"
 # Public in name, but reached through the package above them.
-INTERNAL = re.compile(r"\._|^gradix\.backend\.|^gradix\.testing\.(?!conformance$)")
+INTERNAL = re.compile(r"\._|^gradix\.backend\.|^gradix\.struct\.nn$|^gradix\.testing\.(?!conformance$)")
 CODE = re.compile(r"(`+[^`]+`+|^    .*$)", re.MULTILINE)
 
 log = logging.getLogger("mkdocs.hooks.manual")

@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 
@@ -88,3 +89,17 @@ def test_a_bad_command_line_is_explained(arguments, message):
 
 def test_what_gradix_itself_stands_for_needs_no_offer():
     assert compat.installed_aliases().items() >= {"jax": "gradix", "equinox": "gradix.struct"}.items()
+
+
+@pytest.mark.parametrize(("module", "is_explained"), [("jax.absent", True), ("a_package_of_the_users", False)])
+def test_a_part_that_gradix_lacks_is_told_from_a_missing_package(module, is_explained, tmp_path):
+    (tmp_path / "program.py").write_text(f"import {module}")
+    errors = python("-m", "gradix.compat", tmp_path / "program.py").stderr
+    assert f"No module named '{module}'" in errors and ("lacks this part" in errors) == is_explained
+
+
+def test_layers_that_nothing_offers_name_their_package(monkeypatch):
+    monkeypatch.setattr(compat, "installed_aliases", dict)
+    monkeypatch.delitem(sys.modules, "gradix.struct.nn", raising=False)
+    with pytest.raises(ModuleNotFoundError, match="gradix-nn"):
+        importlib.import_module("gradix.struct.nn")

@@ -206,3 +206,9 @@ def test_shared_weights_get_the_sum_of_their_gradients():
 def test_a_batch_in_place_of_an_example_is_refused(layer):
     with pytest.raises(ValueError, match="Use `vmap`"):
         layer()(gnp.ones((2, 2, 2)))
+
+
+def test_the_layers_are_also_an_attribute_of_the_core_module():
+    from gradix.struct.nn import Linear
+
+    assert gx.struct.nn.Linear is Linear and Linear.__module__.startswith("gradix_nn.struct")

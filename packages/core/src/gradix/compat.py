@@ -14,7 +14,7 @@ import importlib.abc
 import importlib.util
 import runpy
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -83,20 +83,35 @@ def install(aliases: Mapping[str, str] | None = None) -> None:
         sys.meta_path.insert(0, _AliasFinder(dict(aliases)))
 
 
+@contextlib.contextmanager
+def _standing_in() -> Iterator[None]:
+    """Installs the aliases, and explains a failed import that installing the real library would not mend."""
+    aliases = installed_aliases()
+    install(aliases)
+    try:
+        yield
+    except ImportError as error:
+        package = (error.name or "").partition(".")[0]
+        if package in {name.partition(".")[0] for alias in aliases.items() for name in alias}:
+            covered = f"gradix stands in for {', '.join(sorted(aliases))}, but lacks this part"
+            error.add_note(f'{covered}. "Coming from JAX" in its documentation lists the limits.')
+        raise
+
+
 def main(arguments: Sequence[str]) -> None:
     """Runs a script or module with the aliases installed. Its own options are passed on untouched."""
     match arguments:
         case ["-m", module, *rest]:
-            install()
             sys.argv = [module, *rest]
-            runpy.run_module(module, run_name="__main__", alter_sys=True)
+            with _standing_in():
+                runpy.run_module(module, run_name="__main__", alter_sys=True)
         case [script, *rest] if not script.startswith("-"):
             if not Path(script).exists():
                 sys.exit(f"gradix.compat: there is no file {script!r}.")
-            install()
             sys.argv = [script, *rest]
             sys.path[0] = str(Path(script).resolve().parent)
-            runpy.run_path(script, run_name="__main__")
+            with _standing_in():
+                runpy.run_path(script, run_name="__main__")
         case ["-h" | "--help"]:
             print(__doc__)
         case _:

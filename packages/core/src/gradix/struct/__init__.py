@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from gradix.extend import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
+    from gradix.struct import debug as debug
     from gradix.struct._abstract import AbstractClassVar as AbstractClassVar
     from gradix.struct._abstract import AbstractVar as AbstractVar
     from gradix.struct._custom import filter_custom_jvp as filter_custom_jvp
