@@ -351,3 +351,10 @@ def test_a_dataclass_may_ask_for_the_generated_repr():
         size: int
 
     assert repr(Settings(3)).endswith("Settings(size=3)")
+
+
+def test_a_graphdef_applies_its_states_and_leaves_them_alone():
+    graphdef, params, rest = nn.split(nn.BatchNorm(1, momentum=0.5, rngs=nn.Rngs(0)), nn.Param, ...)
+    y, (_, after) = graphdef.apply(params, rest)(gnp.array([[1.0], [3.0]]))
+    assert y.ravel().tolist() == pytest.approx([-1, 1], abs=1e-4)
+    assert after["mean"][...] == 1 and rest["mean"][...] == 0

@@ -6,7 +6,6 @@ from typing import Any, Generic, Self, TypeVar
 
 from gradix import Array
 from gradix import numpy as gnp
-from gradix_nn._graph.operations import call
 from gradix_nn._graph.state import State, merge_state
 from gradix_nn._graph.structure import GraphDef
 from gradix_nn.optim import apply_updates
@@ -32,7 +31,7 @@ class TrainState(PyTreeNode, Generic[Model]):
     def apply(self, state: State | str, *states: State | str) -> Any:
         """`call` of the model with these states, each of which may be given as the name of a field."""
         parts = [getattr(self, part) if isinstance(part, str) else part for part in (state, *states)]
-        return call((self.graphdef, merge_state(*parts)))
+        return self.graphdef.apply(merge_state(*parts))
 
     def apply_gradients(self, grads: State, **kwargs: Any) -> Self:
         """The state after one step. Keywords replace other fields."""

@@ -67,6 +67,10 @@ class Device:
     def __str__(self) -> str:
         return f"{self.platform}:{self.id}"
 
+    def memory_stats(self) -> dict[str, int] | None:
+        """None, which is how a device says that it keeps no statistics."""
+        return None
+
 
 @dataclass(frozen=True)
 class CallPlan:

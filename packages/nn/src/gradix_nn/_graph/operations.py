@@ -254,7 +254,7 @@ def with_attributes(node: Graph, /, *, only: Filter = ..., raise_if_not_found: b
 class _PureCall:
     """Records attributes and items, up to the call of what they lead to."""
 
-    def __init__(self, graphdef_state: tuple[GraphDef, Any], steps: tuple[Callable[[Any], Any], ...] = ()) -> None:
+    def __init__(self, graphdef_state: tuple[Any, ...], steps: tuple[Callable[[Any], Any], ...] = ()) -> None:
         self._graphdef_state, self._steps = graphdef_state, steps
 
     def __getattr__(self, name: str) -> _PureCall:
@@ -269,6 +269,6 @@ class _PureCall:
         return method(*args, **kwargs), split(node)
 
 
-def call(graphdef_state: tuple[GraphDef, Any], /) -> Any:
+def call(graphdef_state: tuple[Any, ...], /) -> Any:
     """Stands for a split graph: `call((graphdef, state)).method(x)` gives the result and the pair after the call."""
     return _PureCall(graphdef_state)

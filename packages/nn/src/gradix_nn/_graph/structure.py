@@ -73,6 +73,12 @@ class GraphDef:
     def __repr__(self) -> str:
         return f"GraphDef({self.root!r})"
 
+    def apply(self, state: Any, *states: Any) -> Any:
+        """`call` of the graph with these states: `graphdef.apply(state)(x)` gives the result and the split graph."""
+        from gradix_nn._graph.operations import call  # That module builds on this one.
+
+        return call((self, state, *states))
+
 
 class Walk:
     """Defines values, and gathers the nodes and leaves that it meets. Nodes that are `known` become references."""
