@@ -284,3 +284,13 @@ def test_line_searches_back_out_of_where_the_objective_is_nan(search):
 def test_missing_parameters_are_named():
     with pytest.raises(ValueError, match=r"Weight decay needs the current parameters"):
         optim.adamw(RATE).update(START, optim.adamw(RATE).init(START))
+
+
+def test_adams_state_keeps_its_types_as_a_weak_parameter_turns_strong():
+    optimiser, param = optim.adam(0.1), gnp.asarray(1.0)
+    state = optimiser.init(param)
+    types = gx.tree.map(gx.typeof, state)
+    for _ in range(2):
+        updates, state = optimiser.update(param, state)
+        param = optim.apply_updates(param, updates)
+        assert gx.tree.map(gx.typeof, state) == types

@@ -58,7 +58,9 @@ class ScaleByLionState(NamedTuple):
 
 
 def _at_rest(params: Params, mu_dtype: Any = None) -> ScaleByAdamState:
-    return ScaleByAdamState(zero_count(), tree_zeros_like(params, mu_dtype), tree_zeros_like(params))
+    # Weak moments would turn strong a step after their parameter does, which costs a third compilation.
+    zeros = gx.tree.map(lambda x: gnp.zeros_like(x, gnp.result_type(x)), params)
+    return ScaleByAdamState(zero_count(), tree_zeros_like(zeros, mu_dtype), zeros)
 
 
 def _advanced(state: Any, updates: Updates, b1: Scalar, b2: Scalar) -> ScaleByAdamState:
