@@ -62,7 +62,7 @@ def test_the_focal_loss_has_a_gradient_at_extreme_logits():
 def test_losses_refuse_arguments_that_would_broadcast_by_mistake():
     with pytest.raises(ValueError, match=r"\(4, 5\) and targets of shape \(5,\)"):
         optim.squared_error(X, P[0])
-    with pytest.raises(TypeError, match="`labels` must have"):
+    with pytest.raises(TypeError, match="`labels` must be of integer dtype"):
         optim.softmax_cross_entropy_with_integer_labels(X, HOT)
     with pytest.raises(ValueError, match=r"labels of shape \(4,\)"):
         optim.softmax_cross_entropy_with_integer_labels(X, HOT.astype(int))

@@ -74,11 +74,22 @@ def prepare(problem: Problem) -> Problem:
     return problem.replace(t0=t0, t1=t1, dt0=dt0, y0=y0, direction=direction, solver=solver, event=event)
 
 
+def require_instance(name: str, given: Any, cls: type) -> None:
+    """Checks the argument `name` of `diffeqsolve`."""
+    if isinstance(given, cls):
+        return
+    if isinstance(given, type) and issubclass(given, cls):
+        found = f"the class {given.__name__} itself. Call it: `{given.__name__}(...)`"
+    else:
+        found = f"an array of shape {given.shape}" if isinstance(given, gx.Array) else repr(given)
+        found += {"saveat": ". Give times as `SaveAt(ts=...)`", "event": ". Wrap a condition in `Event`"}.get(name, "")
+    raise ValueError(f"diffeqsolve: `{name}` must be an instance of {cls.__name__}, but it is {found}.")
+
+
 def _check_parts(problem: Problem) -> None:
     expected = {"solver": AbstractSolver, "saveat": SaveAt, "stepsize_controller": AbstractStepSizeController}
     for name, cls in (expected if problem.event is None else {**expected, "event": Event}).items():
-        if not isinstance(given := getattr(problem, name), cls):
-            raise ValueError(f"diffeqsolve: `{name}` must be an instance of {cls.__name__}, but it is {given!r}.")
+        require_instance(name, getattr(problem, name), cls)
     if not _fits(problem.terms, structure := problem.solver.term_structure):
         raise ValueError(
             f"diffeqsolve: `terms` is not compatible with {type(problem.solver).__name__}, which takes {structure}, "

@@ -14,7 +14,7 @@ from gradix_diffeq._adjoints import AbstractAdjoint, RecursiveCheckpointAdjoint
 from gradix_diffeq._controllers.base import AbstractStepSizeController
 from gradix_diffeq._controllers.fixed import ConstantStepSize
 from gradix_diffeq._events import Event
-from gradix_diffeq._problem import Problem, prepare
+from gradix_diffeq._problem import Problem, prepare, require_instance
 from gradix_diffeq._progress import AbstractProgressMeter, NoProgressMeter
 from gradix_diffeq._saveat import SaveAt
 from gradix_diffeq._solution import Solution
@@ -85,6 +85,5 @@ def _as_array(leaf: Any) -> Any:
 
 @filter_jit
 def _solve(problem: Problem, adjoint: AbstractAdjoint) -> Solution:
-    if not isinstance(adjoint, AbstractAdjoint):
-        raise ValueError(f"diffeqsolve: `adjoint` must be an instance of AbstractAdjoint, but it is {adjoint!r}.")
+    require_instance("adjoint", adjoint, AbstractAdjoint)
     return adjoint.loop(problem=prepare(problem))

@@ -51,6 +51,8 @@ class Optimizer(Pytree, Generic[Model]):
     """
 
     def __init__(self, model: Model, tx: Any, *, wrt: Filter, graph: bool | None = None) -> None:
+        if not hasattr(tx, "init"):
+            raise TypeError(f"Optimizer: `tx` must be a gradient transformation, such as `adam(1e-3)`, but is {tx!r}.")
         self.step = OptState(gradix.numpy.zeros((), np.uint32))
         self.tx, self.wrt = tx, wrt
         self.opt_state = data(gradix.tree.map(_as_variable, tx.init(state(model, wrt)), is_leaf=is_variable))

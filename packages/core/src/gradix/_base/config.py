@@ -101,7 +101,10 @@ def _option_name(name: str) -> str:
     short = name.removeprefix("jax_").removeprefix("gradix_")
     short = _SYNONYMS.get(short, short)
     if short not in OPTIONS:
-        raise AttributeError(f"Unrecognized config option: {name}. The options are {', '.join(OPTIONS)}.")
+        import difflib  # Only a mistake pays for loading it.
+
+        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(short, OPTIONS, 1, 0.8))
+        raise AttributeError(f"Unrecognized config option: {name}.{guess} The options are {', '.join(OPTIONS)}.")
     return short
 
 

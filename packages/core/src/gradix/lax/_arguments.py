@@ -106,7 +106,11 @@ def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
 
 def parse_dtype(dtype: Any) -> DType:
     """The dtype that something names, whatever the x64 setting."""
-    return dtype if dtype is dtypes.KEY else np.dtype(dtype)
+    try:
+        return dtype if dtype is dtypes.KEY else np.dtype(dtype)
+    except TypeError:
+        fix = " Check the order of the arguments: a shape is one tuple." if isinstance(dtype, int | float) else ""
+        raise TypeError(located(f"Cannot interpret {dtype!r} as a data type.{fix}")) from None
 
 
 @functools.lru_cache(256, typed=True)

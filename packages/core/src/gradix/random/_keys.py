@@ -21,14 +21,15 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
 from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array, as_array, scalar
-from gradix.lax._arguments import as_shape
+from gradix.lax._arguments import as_shape, parse_dtype
 
 IMPLEMENTATION = "threefry2x32"
 _WORD = 1 << 32
+_MAKE_A_KEY = "Make one with `gradix.random.key(seed)`."
 
 
 def sample_dtype(operation: str, dtype: Any, default: DType, allowed: frozenset[DType], kind: str) -> DType:
-    found = dtypes.canonicalize(default if dtype is None else np.dtype(dtype))
+    found = dtypes.canonicalize(default if dtype is None else parse_dtype(dtype))
     if found not in allowed:
         raise ValueError(located(f"The dtype argument of `{operation}` must be {kind} dtype, but got {found}."))
     return found
@@ -41,12 +42,14 @@ def _check_implementation(operation: str, impl: Any, dtype: Any = None) -> None:
 
 def _packed(operation: str, keys: Any) -> Array:
     """Typed or raw keys, each as one uint64."""
+    if isinstance(keys, tuple):  # Most likely a shape, as NumPy's samplers take.
+        raise TypeError(located(f"{operation} takes a key first, but got a tuple. {_MAKE_A_KEY}"))
     keys = as_array(keys, f"The key given to {operation}")
     if keys.dtype is KEY:
         return ops.Bitcast(UINT64)(keys)
     if keys.dtype != UINT32 or keys.shape[-1:] != (2,):
-        fix = "Make one with `gradix.random.key(seed)`."
-        raise TypeError(located(f"{operation} needs a typed key or a raw uint32[2], but got {keys.aval}. {fix}"))
+        problem = f"{operation} needs a typed key or a raw uint32[2], but got {keys.aval}"
+        raise TypeError(located(f"{problem}. {_MAKE_A_KEY}"))
     words = [shapes.slice_axis(keys, keys.ndim - 1, i, i + 1) for i in (0, 1)]
     return ops.pack(*[shapes.reshape(word, keys.shape[:-1]) for word in words])
 

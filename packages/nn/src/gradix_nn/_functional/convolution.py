@@ -44,6 +44,11 @@ def convolve(
     rank = kernel.ndim - 2
     if x.ndim <= rank:
         raise ValueError(f"A convolution needs {rank} spatial axes and one of features, but its input is {x.shape}.")
+    features = kernel.shape[-1 if options.get("transpose_kernel") else -2] * options.get("feature_group_count", 1)
+    if x.shape[-1] != features:
+        found = f"{x.shape[-1]}, and spatial axes of sizes {x.shape[-rank - 1 : -1]}"
+        fix = "Channels come last in the layers of `gradix_nn`, and first in those of `gradix_nn.struct`."
+        raise ValueError(f"The convolution was made for {features} input channels, but its input has {found}. {fix}")
     batch = x.shape[: -rank - 1]
     x = x.reshape(math.prod(batch), *x.shape[-rank - 1 :])
     if fill != "constant":

@@ -21,11 +21,19 @@ NO_METADATA: Metadata = MappingProxyType({})
 LECUN_NORMAL = initializers.lecun_normal()
 
 
+def parameter_key(rngs: Rngs) -> Array:
+    """The next key of the stream "params"."""
+    if not hasattr(rngs, "params") and not isinstance(rngs, Rngs):
+        kind = rngs.dtype if isinstance(rngs, Array) else type(rngs).__name__
+        raise TypeError(f"A layer's `rngs` must be Rngs, but got {kind}. Pass `rngs=Rngs(seed_or_key)`.")
+    return rngs.params()
+
+
 def parameter(
     init: Initializer, rngs: Rngs, shape: Sequence[int], dtype: Any, metadata: Metadata, is_used: bool = True
 ) -> Any:
     """A `Param` drawn with the next key of the stream "params". An unused one is a None that may be replaced later."""
-    return Param(init(rngs.params(), tuple(shape), dtype), **metadata) if is_used else data(None)
+    return Param(init(parameter_key(rngs), tuple(shape), dtype), **metadata) if is_used else data(None)
 
 
 def values(*variables: Any) -> tuple[Any, ...]:

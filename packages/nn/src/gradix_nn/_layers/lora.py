@@ -12,7 +12,7 @@ from gradix_nn._functional.arguments import promote_dtype
 from gradix_nn._graph.module import Module
 from gradix_nn._graph.rngs import Rngs
 from gradix_nn._graph.variables import Param, Variable
-from gradix_nn._layers.common import NO_METADATA, Initializer, Metadata, Promoter, placed, values
+from gradix_nn._layers.common import NO_METADATA, Initializer, Metadata, Promoter, parameter_key, placed, values
 from gradix_nn._layers.linear import Linear
 
 _HE_UNIFORM = initializers.he_uniform()
@@ -42,8 +42,8 @@ class LoRA(Module):
         a_metadata: Metadata = NO_METADATA,
         b_metadata: Metadata = NO_METADATA,
     ) -> None:
-        down = a_initializer(rngs.params(), (in_features, lora_rank), param_dtype)
-        up = b_initializer(rngs.params(), (lora_rank, out_features), param_dtype)
+        down = a_initializer(parameter_key(rngs), (in_features, lora_rank), param_dtype)
+        up = b_initializer(parameter_key(rngs), (lora_rank, out_features), param_dtype)
         self.lora_a, self.lora_b = lora_param_type(down, **a_metadata), lora_param_type(up, **b_metadata)
         self.in_features, self.out_features = in_features, out_features
         self.base_module, self.lora_param_type = base_module, lora_param_type

@@ -131,6 +131,9 @@ def named_chain(*args: tuple[str, GradientTransformation]) -> GradientTransforma
 
 def apply_updates(params: Params, updates: Updates) -> Params:
     """`params + updates`, in the dtypes of the parameters."""
+    if type(updates) is tuple and type(params) is not tuple and params is not None:
+        fix = "`update` returns a pair: write `updates, state = optimiser.update(...)`."
+        raise ValueError(f"apply_updates: `updates` is a tuple, but `params` is not. {fix}")
     return map_present(lambda p, u: gnp.asarray(p + u).astype(gnp.result_type(p)), params, updates)
 
 

@@ -17,7 +17,7 @@ Axis = int | tuple[int, ...] | None
 def check_dtype(loss: str, kind: Any, **arrays: Any) -> None:
     for name, x in arrays.items():
         if not gnp.issubdtype(gnp.result_type(x), kind):
-            raise TypeError(f"{loss}: `{name}` must have a {kind.__name__} dtype, but has {gnp.result_type(x)}.")
+            raise TypeError(f"{loss}: `{name}` must be of {kind.__name__} dtype, but has {gnp.result_type(x)}.")
 
 
 def _errors(loss: str, predictions: Any, targets: Any) -> gx.Array:
@@ -99,16 +99,26 @@ def _for_each_class(where: Any, logits: Any, axis: Axis) -> Any:
     return gnp.expand_dims(where, axis)
 
 
+def _check_distributions(loss: str, logits: Any, labels: Any) -> None:
+    check_dtype(loss, gnp.floating, logits=logits)
+    try:
+        np.broadcast_shapes(gnp.shape(logits), gnp.shape(labels))
+    except ValueError:
+        problem = f"`labels` must be distributions of the shape of `logits`, {gnp.shape(logits)}"
+        fix = "For the numbers of classes, use `softmax_cross_entropy_with_integer_labels`."
+        raise ValueError(f"{loss}: {problem}, but has shape {gnp.shape(labels)}. {fix}") from None
+
+
 def softmax_cross_entropy(logits: Any, labels: Any, axis: Axis = -1, where: Any = None) -> gx.Array:
     """The cross entropy of `softmax(logits)` against distributions `labels`."""
-    check_dtype("softmax_cross_entropy", gnp.floating, logits=logits)
+    _check_distributions("softmax_cross_entropy", logits, labels)
     where = _for_each_class(where, logits, axis)
     return -gnp.sum(labels * nn.log_softmax(logits, axis, where), axis, where=where)
 
 
 def safe_softmax_cross_entropy(logits: Any, labels: Any) -> gx.Array:
     """Like `softmax_cross_entropy`, but a logit may be minus infinity where its label is zero."""
-    check_dtype("safe_softmax_cross_entropy", gnp.floating, logits=logits)
+    _check_distributions("safe_softmax_cross_entropy", logits, labels)
     return -gnp.sum(_weighted(labels, nn.log_softmax(logits)), -1)
 
 

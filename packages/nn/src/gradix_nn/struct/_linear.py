@@ -40,7 +40,11 @@ class Linear(Module):
             if gnp.ndim(x):
                 raise ValueError(f"This Linear takes a scalar, but got shape {x.shape}. Use `vmap` for a batch.")
             x = gnp.reshape(x, 1)
-        y = matrix_affine(self.weight, x, self.bias)
+        try:
+            y = matrix_affine(self.weight, x, self.bias)
+        except (TypeError, ValueError) as error:  # Not checked first, since `@` takes some batches as they are.
+            error.add_note(f"This Linear was made for one vector of size {self.in_features}. Use `vmap` for a batch.")
+            raise
         return y.reshape(()) if self.out_features == "scalar" else y
 
 
