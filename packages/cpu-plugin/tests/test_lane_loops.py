@@ -73,3 +73,41 @@ def test_large_transpositions_keep_both_last_axes_innermost(order):
     compiled = gx.jit(lambda x: x.transpose(order) + 1).lower(x).compile()
     np.testing.assert_array_equal(compiled(x), x.transpose(order) + 1)
     assert f"region {x.shape[order[-1]]}, lanes" in compiled.explain()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "float64"])
+@pytest.mark.parametrize("shape", [(1003, 5), (70, 7), (1000, 10), (301, 4, 4), (5, 6)])
+def test_short_rows_are_transposed_in_registers(shape, dtype):
+    def mixed(xp, x):
+        columns = list(x.reshape(len(x), -1).T)
+        return xp.stack([a * b - k for k, (a, b) in enumerate(zip(columns, columns[::-1]))], -1)[::-1]
+
+    with gx.enable_x64(dtype == "float64"):
+        x = numbers(*shape).astype(dtype)
+        np.testing.assert_array_equal(gx.jit(lambda x: mixed(gnp, x))(x), mixed(np, x), strict=True)
+
+
+def test_short_rows_of_a_carry_are_read_before_they_are_overwritten():
+    def step(xp, state):
+        return xp.stack([state[:, k - 1] + state[:, (k + 2) % 6] for k in range(6)], -1)
+
+    x = numbers(1001, 6)
+    result = gx.jit(lambda x: lax.fori_loop(0, 2, lambda _, x: step(gnp, x), x))(x)
+    np.testing.assert_array_equal(result, step(np, step(np, x)))
+
+
+def test_two_short_axes_that_are_adjacent_fill_lanes_together():
+    compiled = gx.jit(lambda x: x - x.max((1, 2), keepdims=True)).lower(numbers(500, 7, 7)).compile()
+    assert "region 7x7, lanes" in compiled.explain()
+
+
+def test_an_update_through_a_flat_view_is_in_place():
+    def counted(table, positions):
+        count = lambda table, k: (table.ravel().at[k].add(1, wrap_negative_indices=False).reshape(table.shape), None)
+        return lax.scan(count, table, positions)[0]
+
+    table, positions = numbers(20, 30, 7), np.array([0, 4199, 4200, -1, -7, -210, 613, 613, 10**6], np.int32)
+    compiled, expected = gx.jit(counted).lower(table, positions).compile(), table.copy()
+    np.add.at(expected.reshape(-1), [0, 4199, 613, 613], 1)
+    np.testing.assert_array_equal(compiled(table, positions), expected)
+    assert compiled.memory_analysis().temp_size_in_bytes < table.nbytes

@@ -46,13 +46,21 @@ def free_sizes(stage: Stage, fixed: Collection[int]) -> dict[int, int]:
     return {label: size for label, size in stage.sizes.items() if label not in fixed}
 
 
+def loop_lengths(stage: Stage, free: Mapping[int, int]) -> list[int]:
+    """The sizes, with the last two as one if they are adjacent in memory and together too large for registers."""
+    labels, sizes = list(free), list(free.values())
+    if len(sizes) > 1 and sizes[-2] * sizes[-1] > cost.REGISTER_LIMIT and stage.are_adjacent(*labels[-2:]):
+        return [*sizes[:-2], sizes[-2] * sizes[-1]]
+    return sizes
+
+
 def estimate(stage: Stage, fixed: frozenset[int], context: Context) -> Estimate:
     if stage.kind is Kind.CONTROL:
         program = stage.equation.primitive.programs[0]
         return program.derived((estimate, stage, fixed, context.machine), lambda: _control(stage, fixed, context))
     arrays = [*stage.equation.inputs, *stage.equation.outputs]
     width = context.width(max([atom.aval.dtype.itemsize for atom in arrays], default=4))
-    sizes = list(free_sizes(stage, fixed).values())
+    sizes = loop_lengths(stage, free_sizes(stage, fixed))
     inside = _pinned_points(stage)
     work = math.prod(sizes) * inside * (stage.cost + 1)
     if stage.kind is Kind.ROUTINE:

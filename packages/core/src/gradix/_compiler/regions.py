@@ -18,6 +18,7 @@ from gradix._compiler.estimate import (
     estimate,
     free_sizes,
     instance_size,
+    loop_lengths,
     stride_penalty,
     total,
     walks_down_columns,
@@ -127,7 +128,7 @@ class Scheduler:
         if len(sizes) > 1:
             return None
         group = _Group(labels, sizes.pop(), 0, 0)
-        if all(_are_adjacent(stage, region.labels[stage][-1], label) for stage, label in labels.items()):
+        if all(stage.are_adjacent(region.labels[stage][-1], label) for stage, label in labels.items()):
             return group
         # Too few iterations to share out; the next axis is not the last, which lanes will want.
         is_short = region.size < context.machine.max_tasks and not context.in_task
@@ -206,7 +207,7 @@ class Scheduler:
         return with_loops + best + [label for label in free if span <= cost.MIN_LANES * free[label]]
 
     def _is_unrolled(self, stage: Stage, free: Mapping[int, int], context: Context) -> bool:
-        sizes = list(free.values())
+        sizes = loop_lengths(stage, free)
         span = math.prod(sizes)
         if stage.kind is Kind.ROUTINE or (stage.row is not None and span > _MOST_UNROLLED_TAPS):
             return False
@@ -384,19 +385,6 @@ def _tile_rows(region: Region, inner: Region, context: Context) -> int:
     if not is_plain or context.machine.lanes_are_threads or (True, False) in kept or (False, True) not in kept:
         return 0
     return min(max(_TILE_ELEMENTS // inner.size, 8), 64, length // region.tasks)
-
-
-def _are_adjacent(stage: Stage, outer: int, inner: int) -> bool:
-    """Whether every array of a stage has the two labels side by side, or has neither."""
-    if stage.positional or stage.kind not in (Kind.POINTWISE, Kind.REDUCTION):
-        return False
-    for var, axes in (*stage.reads, *stage.writes.items()):
-        real = [label for label, size in zip(axes, var.aval.shape, strict=True) if size > 1]
-        if None in real or (outer in real) != (inner in real):
-            return False
-        if outer in real and real.index(inner) != real.index(outer) + 1:
-            return False
-    return True
 
 
 def _summed_elements(stage: Stage, label: int, fixed: frozenset[int]) -> int:

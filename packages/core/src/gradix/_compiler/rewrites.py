@@ -17,7 +17,7 @@ from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
 from gradix._primitives.dot import Dot, Signature
 from gradix._primitives.elementwise import Bitcast, Convert, Elementwise, Row, Select
-from gradix._primitives.indexing import Scatter
+from gradix._primitives.indexing import ROWS, Indexing, Scatter
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._primitives.reference import identity
 from gradix._primitives.shape import Broadcast, Concatenate, Pad, Reshape, Slice, Transpose
@@ -142,6 +142,27 @@ def drop_unselected_updates(select: Select, operands: Sequence[Array], producer:
     return None
 
 
+@rewrite(Reshape)
+def update_without_flattening(reshape: Reshape, operands: Sequence[Array], producer: Lookup) -> Array | None:
+    """Only then can the update be in place. A position out of bounds stays so, on the first axis or by being -1."""
+    match producer(operands[0]):
+        case Producer(Scatter(indexing) as scatter, [flat, pieces, position]) if indexing == ROWS and flat.ndim == 1:
+            origin = producer(flat)
+        case _:
+            return None
+    if origin is None or not isinstance(origin.primitive, Reshape) or origin.operands[0].shape != reshape.shape:
+        return None
+    if len(reshape.shape) < 2 or 8 * pieces.size > flat.size:  # Many divisions cost more than a copy.
+        return None
+    rest, indices = position, list[Array]()
+    for size in reversed(reshape.shape[1:]):
+        indices.insert(0, ops.rem(rest, size))
+        rest = ops.div(rest, size)
+    every_axis = Indexing(tuple(range(len(reshape.shape))), (None,) * len(reshape.shape))
+    first = ops.select(ops.lt(position, 0), -1, rest)
+    return replace(scatter, indexing=every_axis)(origin.operands[0], pieces, first, *indices)
+
+
 @rewrite(Broadcast, Reshape, Transpose, Slice)
 def merge_views(view: Any, operands: Sequence[Array], producer: Lookup) -> Array | None:
     """Only data moves, so these are exact."""
@@ -216,8 +237,8 @@ def merge_tiny_axes(dot: Dot, operands: Sequence[Array], producer: Lookup) -> Ar
         return None
     (x, lhs), (y, rhs) = (_before_transposing(*pair, producer) for pair in zip(operands, (dot.lhs, dot.rhs)))
     signatures, sizes = (lhs, rhs, dot.out), dot.sizes(*[operand.shape for operand in operands])
-    merged = dict(sizes)
-    for first, second in reversed(list(itertools.pairwise(max(signatures, key=len)))):
+    merged, longest = dict(sizes), max(signatures, key=len)
+    for first, second in reversed(list(itertools.pairwise(longest))):
         holders = [own for own in signatures if first in own or second in own]
         are_neighbours = all((first, second) in itertools.pairwise(own) for own in holders)
         if are_neighbours and max(sizes[first], sizes[second]) <= _TINY_AXIS:

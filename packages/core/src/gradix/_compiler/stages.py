@@ -80,6 +80,18 @@ class Stage:
             return "add" if self.equation.outputs.index(var) in self.loop_axes[label].summed else None
         return getattr(self.equation.primitive, "combiner", "add")
 
+    def are_adjacent(self, outer: int, inner: int) -> bool:
+        """Whether every array has the two labels side by side, or has neither."""
+        if self.positional or self.kind not in (Kind.POINTWISE, Kind.REDUCTION):
+            return False
+        for var, axes in (*self.reads, *self.writes.items()):
+            real = [label for label, size in zip(axes, var.aval.shape, strict=True) if size > 1]
+            if None in real or (outer in real) != (inner in real):
+                return False
+            if outer in real and real.index(inner) != real.index(outer) + 1:
+                return False
+        return True
+
     def label_of(self, axes: Mapping[Var, int]) -> int | None:
         """The label of the axes, given by variable, that an enclosing region has fixed."""
         for atom, labels in (*self.writes.items(), *zip(self.equation.inputs, self.operand_labels, strict=True)):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from gradix.backend import dataclass
 from gradix_cpu.emit.function import I32, I64, Function, Operand, Type, constant, constant_vector
 from gradix_cpu.emit.masks import Masks
+from gradix_cpu.shuffles import to_columns
 from gradix_cpu.target import Target
 
 LARGEST_SHUFFLED_STRIDE = 4
@@ -76,6 +77,14 @@ class Access:
                 lambda: self.store(places, value, None),
                 lambda: self._store_partial(places, value, mask),
             )
+
+    def load_columns(self, places: Places, side: int) -> list[Operand]:
+        """For all lanes, the element at their place and those that follow it, as `side` vectors."""
+        rows = [self.f.load(places.element.times(side), pointer) for pointer in self.lane_pointers(places)]
+        return to_columns(self.f.shuffle, rows + rows[-1:] * (self.width - self.live), side)
+
+    def lane_pointers(self, places: Places) -> list[Operand]:
+        return [self.f.offset(places.pointer, places.element, lane * places.stride) for lane in range(self.live)]
 
     def interleave(self, values: Sequence[Operand]) -> Operand:
         """The first lane of each of up to four vectors, then the second of each, and so on."""

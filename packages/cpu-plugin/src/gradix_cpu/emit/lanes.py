@@ -27,10 +27,11 @@ from gradix_cpu.emit.arithmetic import BOOLEAN_INSTRUCTIONS
 from gradix_cpu.emit.frame import ArmFrame, Frame
 from gradix_cpu.emit.function import I32, I64, DType, Loop, Operand, constant, constant_vector, memory_type, scalar_type
 from gradix_cpu.emit.masks import Masks
+from gradix_cpu.emit.neighbours import neighbouring_loads, neighbouring_stores
 from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
-from gradix_cpu.emit.store_groups import interleaved_stores
 from gradix_cpu.emit.summary import STATEMENTS_PER_LOOP, reports_failure
 from gradix_cpu.emit.widths import LanePlan, Stage
+from gradix_cpu.shuffles import to_rows
 
 _LARGEST_SPECULATED_ARM = 12  # In statements. Running it costs less than testing whether any lane needs it.
 _LARGEST_COPIED_BRANCH = 96
@@ -71,6 +72,8 @@ class LaneEmitter(StatementEmitter):
         self._stage_mask: Operand | None = None
         self._is_hot = stage is plan.stages[0]
         self._store_groups: dict[Store, list[Store]] = {}
+        self._load_groups: dict[Load, list[Load]] = {}
+        self._loaded_early: dict[Load, Operand] = {}
 
     def run(self, loop: Lanes, start: Operand, end: Operand) -> None:
         f, reductions = self.f, self.divergence.reductions
@@ -179,6 +182,8 @@ class LaneEmitter(StatementEmitter):
     def load(self, load: Load) -> Operand:
         if load not in self.varying:
             return super().load(load)
+        if group := self._load_groups.get(load):
+            return self._load_with_neighbours(load, group)
         places = self._places(load.buffer, load.address)
         if self._is_private_row(load.buffer, load.address):
             vector = self.f.load(places.element.times(self.width), places.pointer)
@@ -187,6 +192,12 @@ class LaneEmitter(StatementEmitter):
         else:
             vector = self.access.load(places, self.mask)
         return self.masks.hold(self.f.compare("ne", vector, 0)) if load.dtype.kind == "b" else vector
+
+    def _load_with_neighbours(self, load: Load, group: list[Load]) -> Operand:
+        if load not in self._loaded_early:
+            columns = self.access.load_columns(self._places(load.buffer, group[0].address), len(group))
+            self._loaded_early |= {x: column for x, column in zip(group, columns) if self._load_groups[x] is group}
+        return self._loaded_early.pop(load)
 
     def _is_positional(self, load: Load) -> bool:
         terms = [(value, coefficient) for value, coefficient in load.address.terms if value in self.varying]
@@ -202,9 +213,7 @@ class LaneEmitter(StatementEmitter):
     def store(self, store: Store) -> None:
         if group := self._store_groups.get(store):
             if store is group[-1]:
-                group = sorted(group, key=lambda member: member.address.constant)
-                vectors = [self._stored_vector(member.value) for member in group]
-                self.write(store, self.element_pointer(store.buffer, group[0].address), self.access.interleave(vectors))
+                self._store_together(sorted(group, key=lambda member: member.address.constant))
             return
         f, dtype, combiner = self.f, store.buffer.dtype, store.combine
         places, vector = self._places(store.buffer, store.address), self._stored_vector(store.value)
@@ -225,9 +234,20 @@ class LaneEmitter(StatementEmitter):
         else:  # One at a time, because lanes may meet in an element.
             self.access.for_each(places, vector, self.mask, partial(self.write, store))
 
+    def _store_together(self, group: list[Store]) -> None:
+        first, vectors = group[0], [self._stored_vector(member.value) for member in group]
+        places = self._places(first.buffer, first.address)
+        if places.stride == len(group):
+            self.write(first, places.pointer, self.access.interleave(vectors))
+            return
+        for pointer, row in zip(self.access.lane_pointers(places), to_rows(self.f.shuffle, vectors, self.width)):
+            self.write(first, pointer, row)
+
     def block(self, block: Block) -> None:
-        for group in interleaved_stores(block, self.divergence):
-            self._store_groups.update(dict.fromkeys(group, group if self.mask is None else []))
+        for stores in neighbouring_stores(block, self.divergence, self.width):
+            self._store_groups.update(dict.fromkeys(stores, stores if self.mask is None else []))
+        for loads in neighbouring_loads(block, self.divergence, self.width):
+            self._load_groups.update(dict.fromkeys(loads, loads if self.mask is None else []))
         super().block(block)
 
     # Control flow

@@ -105,8 +105,7 @@ def emit_in_pieces(
 
 
 def _shelf(pieces: Sequence[Block], summaries: Summaries) -> Shelf:
-    shelf: Shelf = {}
+    needed: list[Value | Variable] = []
     for piece in pieces:
-        for key in (*_free_values(piece), *_free_variables(piece, summaries)):
-            shelf.setdefault(key, len(shelf))
-    return shelf
+        needed += [*_free_values(piece), *_free_variables(piece, summaries)]
+    return {key: slot for slot, key in enumerate(dict.fromkeys(needed))}

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 
-from gradix.backend import Constant, If, Lanes, Value, dataclass, upper_bound, walk
+from gradix.backend import Constant, If, Lanes, Load, Store, Value, dataclass, upper_bound, walk
+from gradix_cpu.emit.access import LARGEST_SHUFFLED_STRIDE
 from gradix_cpu.emit.divergence import Divergence
 from gradix_cpu.emit.summary import Summaries, Summary, reports_failure
 from gradix_cpu.target import Target
 
 _MAX_LANES = 64  # A mask fits an integer register.
 _LARGEST_COPIED_BODY = 96  # In statements. A larger body is compiled once, under a mask.
+_WORK_PER_STRIDED_ACCESS = 16
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,20 @@ def plan_lanes(loop: Lanes, summaries: Summaries, target: Target) -> LanePlan:
     register = target.vector_bytes // element_bytes
     bound = upper_bound(loop.count)
     width = min(register * _interleaving(body, bound, divergence, target), _MAX_LANES)
+    if is_strided := body.size > _LARGEST_COPIED_BODY and _is_mostly_strided(loop, body, divergence):
+        width = register  # Each lane has instructions of its own, so more lanes only make more code.
     if bound < width:
         width = _power_of_two_from(int(bound))
-    return LanePlan(divergence, element_bytes, _stages(loop, width, min(register, width), body))
+    stages = _stages(loop, width, min(register, width), body)
+    if is_strided and stages[0].masked:  # Under a mask, each strided access would become a branch and a loop.
+        stages = Stage(width), Stage(1)
+    return LanePlan(divergence, element_bytes, stages)
+
+
+def _is_mostly_strided(loop: Lanes, body: Summary, divergence: Divergence) -> bool:
+    accesses = [x for x in walk(loop.body) if isinstance(x, (Load, Store)) and x.buffer not in divergence.private]
+    strided = sum(abs(divergence.address_stride(x.address) or 0) > LARGEST_SHUFFLED_STRIDE for x in accesses)
+    return _WORK_PER_STRIDED_ACCESS * strided >= body.work
 
 
 def _power_of_two_from(count: int) -> int:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from gradix_cpu.routines.builder import I64, Function, Index, PointerTo, RoutineBuilder, Value
-
-# Shuffles that stay within 128 bits are single cheap instructions on every target.
-_SHUFFLE_BYTES = 16
+from gradix_cpu.shuffles import BLOCK_BYTES, to_columns
 
 
 def pack(
@@ -44,37 +42,18 @@ def _emit_row_copies(f: Function, width: int) -> None:
 
 def _emit_transposes(f: Function, width: int, lanes: int) -> None:
     _, source, _, stride, depth, columns = f.parameters
-    side = _SHUFFLE_BYTES // source.type.element.itemsize
+    side = BLOCK_BYTES // source.type.element.itemsize
     whole_columns, whole_depth = columns - columns % lanes, depth - depth % side
     with f.range(0, whole_columns, lanes) as j:
         lines = [source + (j + lane) * stride for lane in range(lanes)]
         panel = _panel_column(f, j, width)
         with f.range(0, whole_depth, side) as p:
             pieces = [f.load(line + p, side) for line in lines]
-            for row, vector in enumerate(_transpose(f, pieces, side)):
+            for row, vector in enumerate(to_columns(f.shuffle, pieces, side)):
                 f.store(panel + (p + row) * width, vector)
         with f.range(whole_depth, depth) as p, f.range(0, lanes) as lane:
             f.store(panel + (p * width + lane), f.load(lines[0] + (lane * stride + p)))
     _emit_element_copies(f, width, first_column=whole_columns)
-
-
-def _transpose(f: Function, pieces: list[Value], side: int) -> list[Value]:
-    """Turns vectors of `side` elements into `side` vectors with one element of each."""
-    lanes = len(pieces)
-    vectors = [_concatenate(f, pieces[first::side]) for first in range(side)]
-    low = [base + lane // 2 + lane % 2 * lanes for base in range(0, lanes, side) for lane in range(side)]
-    high = [pick + side // 2 for pick in low]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
-        vectors = [f.shuffle(x, y, picks) for x, y in pairs for picks in (low, high)]
-    return vectors
-
-
-def _concatenate(f: Function, vectors: list[Value]) -> Value:
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [f.shuffle(x, y, range(2 * x.type.lanes)) for x, y in pairs]
-    return vectors[0]
 
 
 def _emit_element_copies(f: Function, width: int, first_column: Index = 0) -> None:
