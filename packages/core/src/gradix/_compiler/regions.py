@@ -32,6 +32,7 @@ Fixed: TypeAlias = Mapping[Stage, frozenset[int]]  # The labels that enclosing r
 _MOST_REPEATED_WORK = 3  # The factor in operations that keeping a loop's state out of memory is worth.
 _TRIFLE = 1000
 _MOST_SIBLINGS = 64  # A loop with more stages saves little by reading an array once for yet another.
+_MOST_SUMS = 256  # In one loop. They have long since left the registers, and LLVM is quadratic in their number.
 _MOST_UNROLLED_TAPS = 12
 _TILE_SIZES = range(32, 7, -1)
 _TILE_ELEMENTS = 2048
@@ -75,6 +76,7 @@ class _Group:
     ancestors: int
     apart_because: str = ""
     has_readers: bool = False
+    sums: int = 0  # How many of its results combine over the loop.
 
 
 class Scheduler:
@@ -274,6 +276,7 @@ class _Grouping:
         group = _Group(
             {stage: label or 0}, 0 if label is None else stage.sizes[label], 1 << stage.position, indirect, reason
         )
+        group.sums = 0 if label is None else stage.sums_over(label)
         for other in before:
             if other not in joined:
                 group.ancestors |= other.members
@@ -308,6 +311,8 @@ class _Grouping:
     def _obstacle(self, stage: Stage, label: int, group: _Group, indirect: int) -> str:
         if (stage in self.narrow) != (next(iter(group.labels)) in self.narrow):
             return "work on scalars is faster in lanes of its own"
+        if group.sums >= _MOST_SUMS and stage.sums_over(label):
+            return "the loop has too many sums"
         direct = self.scheduler.obstacle(stage, label, group)
         return direct or ("other work must come between" if group.members & indirect else "")
 
@@ -317,6 +322,7 @@ class _Grouping:
         kept.labels |= gone.labels
         kept.members |= gone.members
         kept.ancestors |= gone.ancestors
+        kept.sums += gone.sums
         kept.has_readers |= gone.has_readers
         kept.apart_because = first.apart_because or second.apart_because
         self.group_of.update(dict.fromkeys(gone.labels, kept))

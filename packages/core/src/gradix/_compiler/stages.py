@@ -80,6 +80,9 @@ class Stage:
             return "add" if self.equation.outputs.index(var) in self.loop_axes[label].summed else None
         return getattr(self.equation.primitive, "combiner", "add")
 
+    def sums_over(self, label: int) -> int:
+        return sum([self.combiner(var, label) is not None for var in self.writes])
+
     def are_adjacent(self, outer: int, inner: int) -> bool:
         """Whether every array has the two labels side by side, or has neither."""
         if self.positional or self.kind not in (Kind.POINTWISE, Kind.REDUCTION):
