@@ -101,6 +101,14 @@ def test_the_best_back_end_is_the_default_unless_platforms_are_named(counts):
         gx.default_device("gpu")
 
 
+def test_a_warm_function_follows_a_change_of_platforms(counts):
+    doubled = gx.jit(lambda x: x * 2)
+    assert {doubled(VALUES).device for _ in range(2 * CALLS_BEFORE_SHORTCUT)} == {TOY}
+    with gx.config.override("platforms", "cpu"):
+        assert doubled(VALUES).device == CPU
+    assert doubled(VALUES).device == TOY
+
+
 def test_eager_operations_stay_on_the_device(counts):
     x = gnp.zeros(1 << 15) + gx.device_put(VALUES, TOY).reshape(10, 10).T[2, 3]
     total = gnp.stack([x.sum(), gnp.array([x[0], x[1]]).max()])

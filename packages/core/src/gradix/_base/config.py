@@ -47,8 +47,9 @@ OPTIONS = {
     # Code that is dearer or larger than these is to be cached on disk. All code is.
     "persistent_cache_min_compile_time_secs": Option(0),
     "persistent_cache_min_entry_size_bytes": Option(0),
-    "platforms": Option(None),
-    "default_device": Option(None, affects_tracing=True),  # So that each device has its own compiled calls.
+    # These two count as tracing options so that each device has its own compiled calls.
+    "platforms": Option(None, affects_tracing=True),
+    "default_device": Option(None, affects_tracing=True),
     "num_cpu_devices": Option(None),
     "mesh": Option(None, affects_tracing=True),  # Set by `set_mesh`, and by whatever changes the types of its axes.
     "checked_axes": Option((), affects_tracing=True),  # The manual axes of the enclosing `shard_map(check_vma=True)`s.
