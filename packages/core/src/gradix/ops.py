@@ -8,7 +8,7 @@ from gradix._base.source import located
 from gradix._base.tracebacks import export_boundaries
 from gradix._primitives import reference
 from gradix._primitives import shape as shapes
-from gradix._primitives.indexing import Indexing
+from gradix._primitives.indexing import ROWS
 from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
 from gradix.lax._addressing import Mode, Pieces, as_index
@@ -42,7 +42,7 @@ def _segment_reduction(name: str, combiner: str, what: str) -> signatures.Segmen
             given = f"{x.aval}, {ids.aval} and {count}"
             raise ValueError(located(f"{name} needs an id for each row and `num_segments` >= 0, got {given}."))
         start = shapes.full(x.aval.with_shape((count, *x.shape[ids.ndim :])), reference.identity(combiner, x.dtype))
-        segments = Pieces(Indexing((0,), (None,)), [as_index(name, ids, count, wrap=False)])
+        segments = Pieces(ROWS, [as_index(name, ids, count, wrap=False)])
         return segments.write(start, x, combiner, mode, unique_indices)
 
     doc = f"The {what} of the rows of `data` that have each id. By default, rows with ids out of range are dropped."

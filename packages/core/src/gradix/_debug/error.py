@@ -15,7 +15,7 @@ from gradix._debug.assertions import Assertion, ErrorCategory, JaxRuntimeError
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape
-from gradix._primitives.indexing import Gather, Indexing
+from gradix._primitives.indexing import ROWS, Gather
 from gradix._primitives.reduction import Reduce
 from gradix._tracing.array import Array, scalar
 from gradix._tracing.core import EagerTrace, state
@@ -168,4 +168,4 @@ def first_failure(leaves: Sequence[Array]) -> list[Array]:
     rank, size = leaves[0].ndim, leaves[0].size
     rows = [shape.reshape(x, (size, *x.shape[rank:])) for x in leaves]
     first = Reduce("min", (0,))(ops.select(ops.eq(rows[0], 0), size - 1, shape.Iota((size,), INT32)()))
-    return [Gather(Indexing((0,), (None,)))(x, first) for x in rows]
+    return [Gather(ROWS)(x, first) for x in rows]

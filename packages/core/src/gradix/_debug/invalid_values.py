@@ -22,7 +22,7 @@ from gradix._control.scan import Scan
 from gradix._control.while_loop import While
 from gradix._debug.assertions import computes
 from gradix._primitives import elementwise as ops
-from gradix._primitives.indexing import Gather, Indexing
+from gradix._primitives.indexing import ROWS, Gather
 from gradix._tracing.array import Array, scalar
 from gradix._tracing.core import EAGER, EagerTrace, running_under, state
 from gradix._tracing.primitive import Primitive
@@ -32,7 +32,7 @@ from gradix._transforms.residuals import without_effects
 from gradix._transforms.watch import watch
 
 _TESTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"nan": np.isnan, "inf": np.isinf}
-_ROW = Gather(Indexing((0,), (None,)))
+_ROW = Gather(ROWS)
 
 
 class _Step(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gradix._base.dtypes import INT32
 from gradix._base.records import dataclass
-from gradix._primitives.indexing import Gather, Indexing, Scatter
+from gradix._primitives.indexing import ROWS, Gather, Scatter
 from gradix._primitives.shape import Iota, move_axis
 from gradix._tracing.array import Array
 from gradix._tracing.cells import Cell, Mutable
@@ -22,8 +22,6 @@ from gradix._tracing.staging import stage_closed
 from gradix._transforms.batching import BatchTrace, stack_all
 from gradix._transforms.call import Call
 from gradix._transforms.flags import Flags
-
-_ROW = Indexing((0,), (None,))
 
 
 class Origin(NamedTuple):
@@ -42,7 +40,7 @@ class Origin(NamedTuple):
         return cls(whole, axis % len(whole.aval.shape), example)
 
     def load(self) -> Array:
-        return Gather(_ROW)(self._rows(), self.example)
+        return Gather(ROWS)(self._rows(), self.example)
 
     def store(self, value: Array) -> None:
         operands = self._rows(), value, self.example
@@ -54,7 +52,7 @@ class Origin(NamedTuple):
 
 
 def _with_row(rows: Array, value: Array, index: Array) -> list[Array]:
-    return [Scatter(_ROW, unique=True)(rows, value, index)]
+    return [Scatter(ROWS, unique=True)(rows, value, index)]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from gradix._base.source import located
 from gradix._base.tracebacks import boundary, warn
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
-from gradix._primitives.indexing import Gather, Indexing
+from gradix._primitives.indexing import ROWS, Gather, Indexing
 from gradix._sharding.constraints import reshard
 from gradix._tracing.array import Array
 from gradix.lax._addressing import GatherScatterMode, Mode, Pieces, along_axis, as_index, own_positions
@@ -26,7 +26,7 @@ from gradix.numpy._shapes import along
 from gradix.numpy._subscripts import Subscripts, parse, select, slicing, static_key, static_slicing
 from gradix.typing import ArrayLike
 
-_ROWS = Gather(Indexing((0,), (None,)))
+_ROW = Gather(ROWS)
 
 
 def getitem(x: Array, index: Any) -> Array:
@@ -34,7 +34,7 @@ def getitem(x: Array, index: Any) -> Array:
     key = static_key(index)
     if key is None:
         if isinstance(index, Array) and index.aval.dtype in dtypes.INTEGER and x.aval.ndim and x.aval.size:
-            return _ROWS(x, as_index("Indexing", index, x.aval.shape[0]))
+            return _ROW(x, as_index("Indexing", index, x.aval.shape[0]))
         return read_at(x, parse(index, x.aval.shape), "promise_in_bounds", None)
     for step in static_slicing(key, x.aval.shape):
         x = step(x)

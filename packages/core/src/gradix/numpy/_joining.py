@@ -14,7 +14,7 @@ from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
-from gradix._primitives.indexing import Indexing
+from gradix._primitives.indexing import ROWS
 from gradix._primitives.reduction import Cumulative
 from gradix._sharding.constraints import takes_out_sharding
 from gradix._tracing.array import Array
@@ -195,7 +195,7 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None, *, total_repeat_
         return shapes.reshape(stretched, with_size(x.shape, axis, size * count))
     total = static_int(total_repeat_length, "`total_repeat_length`")
     lengths = broadcast_to(ops.minimum(as_index("repeat", asarray(repeats), total, wrap=False), total), size)
-    starts = Pieces(Indexing((0,), (None,)), [ops.sub(Cumulative("add", 0)(lengths), lengths)])
+    starts = Pieces(ROWS, [ops.sub(Cumulative("add", 0)(lengths), lengths)])
     ones = shapes.full(ArrayType((size,), dtypes.INT32), 1)
     begun = Cumulative("add", 0)(starts.write(shapes.zeros(ones.aval.with_shape((total,))), ones, "add"))
     return take(x, ops.sub(begun, 1), axis, mode="clip")

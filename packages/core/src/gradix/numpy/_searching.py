@@ -13,7 +13,7 @@ from gradix._base.source import located
 from gradix._ir.types import ArrayType
 from gradix._primitives import elementwise as ops
 from gradix._primitives import shape as shapes
-from gradix._primitives.indexing import Gather, Indexing
+from gradix._primitives.indexing import ROWS, Gather
 from gradix._tracing.array import Array, from_numpy
 from gradix.lax._arguments import (
     as_dtype,
@@ -132,7 +132,7 @@ def searchsorted(
     found, remaining = zeros(values.shape, dtypes.INT32), table.size
 
     def precedes(position: Array) -> Array:
-        entry = Gather(Indexing((0,), (None,)))(table, position)
+        entry = Gather(ROWS)(table, position)
         before = ops.lt(entry, values) if side == "left" else ops.le(entry, values)
         if values.dtype not in dtypes.INEXACT:
             return before

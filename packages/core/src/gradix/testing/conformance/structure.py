@@ -9,12 +9,11 @@ import numpy as np
 from gradix._base import dtypes
 from gradix._primitives import shape
 from gradix._primitives.elementwise import COMBINERS
-from gradix._primitives.indexing import Gather, Indexing, Scatter
+from gradix._primitives.indexing import ROWS, Gather, Indexing, Scatter
 from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._tracing.array import Array, ConcreteArray
 from gradix.testing.conformance.suite import Case, Samples, table
 
-_ROWS = Indexing((0,), (None,))
 _WINDOWS = Indexing((0, 1), (2, 9))
 _ALONG_ROWS = Indexing((1,), (None,), batch=1)
 
@@ -42,12 +41,12 @@ def indexing(sample: Samples) -> Iterator[Case]:
     corner = sample.of(4, dtypes.INT32)
 
     def fill_empty(pieces: Array, order: Array) -> Array:
-        return Scatter(_ROWS, unique=True)(shape.Empty(pieces.shape, pieces.dtype)(), pieces, order)
+        return Scatter(ROWS, unique=True)(shape.Empty(pieces.shape, pieces.dtype)(), pieces, order)
 
-    yield Case(Gather(_ROWS), x, rows)
+    yield Case(Gather(ROWS), x, rows)
     yield Case(Gather(_ALONG_ROWS), x, columns)
     yield Case(Gather(_WINDOWS), x, rows, corner)
-    yield Case(Scatter(_ROWS), x, sample(11, 19), rows)
+    yield Case(Scatter(ROWS), x, sample(11, 19), rows)
     yield Case(Scatter(_WINDOWS), x, sample(2, 9), corner, corner)
     yield Case(fill_empty, x, sample.of(sample.random.permutation(7), dtypes.INT32))
 
