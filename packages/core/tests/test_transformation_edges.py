@@ -45,7 +45,23 @@ def test_vmap_takes_and_gives_the_derivatives_of_integers(size):
 
 def test_a_misplaced_derivative_of_an_integer_is_named():
     with pytest.raises(TypeError, match=r"argument `dn` .* has the dtype float0"):
-        gx.vjp(lambda x, dn: x, 1.0, np.zeros(2, float0))
+        gx.grad(lambda x, dn: x, 1, allow_int=True)(1.0, np.zeros(2, float0))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, gx.checkpoint, gx.jit])
+def test_the_derivative_of_an_integer_passes_through_differentiation(wrap):
+    nothing, f = np.zeros(2, float0), wrap(lambda dn, x: (dn, x * x))
+    result, backward = gx.vjp(f, nothing, 3.0)
+    forward = gx.linearize(f, nothing, 3.0)[1]
+    pairs = [result, backward((nothing, 1.0)), forward(nothing, 1.0), *gx.jvp(f, (nothing, 3.0), (nothing, 1.0))]
+    assert [(dn.shape, dn.dtype, y) for dn, y in pairs] == [((2,), float0, y) for y in (9, 6, 6, 9, 6)]
+
+
+def test_jacfwd_takes_a_gradient_that_includes_integers():
+    gradient = gx.grad(lambda x, n: x @ x * n.sum(), (0, 1), allow_int=True)
+    hessian, nothing = gx.jacfwd(gradient)(gnp.ones(3), gnp.ones(2, int))
+    assert_array_equal(hessian, 4 * np.eye(3))
+    assert (nothing.shape, nothing.dtype) == ((2, 3), float0)
 
 
 def test_custom_gradient_needs_no_cotangent_for_a_default():

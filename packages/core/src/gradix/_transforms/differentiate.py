@@ -196,7 +196,7 @@ def linearize_flat(call: FlatCall, primals: Sequence[Array]) -> tuple[list[Array
 def _linearized(call: DischargedCall) -> tuple[Any, LinearMap, list[Array]]:
     """`linearize_flat`, with the user's result. It updates the references among the arguments."""
     results, derivative, residuals = linearize_flat(call, call.arguments())
-    result = call.out_tree.unflatten(stored(results, call.leaves, call.reference_positions))
+    result = call.result_tree(stored(results, call.leaves, call.reference_positions))
     return result, replace(derivative, references=call.reference_positions), residuals
 
 
@@ -247,7 +247,7 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         kinds = f"{type(primals).__name__} and {type(tangents).__name__}"
         raise TypeError(located(f"jvp: primals and tangents must be tuples or lists of arguments, but got {kinds}."))
-    call = DischargedCall("jvp", fun, primals, has_aux=has_aux)
+    call = DischargedCall("jvp", fun, primals, has_aux=has_aux).admitting_float0()
     arguments, tree = call.arguments(), call.arguments_tree
     avals = [x.aval for x in arguments]
     given = _tangents(tuple(tangents), tree, avals, "jvp: the tangents", "the primals", ValueError, TypeError)
@@ -261,7 +261,7 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
     results = stored(results, call.leaves, references)
     store_derivatives(slopes[len(results) :], leaves, references, avals)
     filled = [instantiate(slope, result.aval) for slope, result in zip(slopes, results)]
-    return _with_aux(call, call.out_tree.unflatten(results), call.out_tree.unflatten(filled))
+    return _with_aux(call, call.result_tree(results), call.out_tree.unflatten(filled))
 
 
 @boundary
@@ -271,7 +271,7 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
     That function repeats none of the nonlinear work, and is a pytree of the values saved for it.
     """
     check_callable("linearize", fun)
-    call = DischargedCall("linearize", fun, primals, has_aux=has_aux)
+    call = DischargedCall("linearize", fun, primals, has_aux=has_aux).admitting_float0()
     result, derivative, residuals = _linearized(call)
     return _with_aux(call, result, derivative.bound(LinearMap.apply, residuals))
 
@@ -286,7 +286,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_ax
     """
     check_callable("vjp", fun)
     refuse_reduce_axes("vjp", reduce_axes)
-    call = DischargedCall("vjp", fun, primals, has_aux=has_aux)
+    call = DischargedCall("vjp", fun, primals, has_aux=has_aux).admitting_float0()
     result, derivative, residuals = _linearized(call)
     return _with_aux(call, result, derivative.bound(LinearMap.apply_transposed, residuals, VJP))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -31,7 +31,18 @@ class FlatCall:
     `keywords` are passed as they are. With `has_aux`, the function returns a pair whose second part is kept in `aux`.
     """
 
-    __slots__ = ("args", "aux", "function", "has_aux", "info", "keywords", "leaves", "positions", "references")
+    __slots__ = (
+        "args",
+        "aux",
+        "float0_results",
+        "function",
+        "has_aux",
+        "info",
+        "keywords",
+        "leaves",
+        "positions",
+        "references",
+    )
 
     def __init__(
         self,
@@ -50,7 +61,16 @@ class FlatCall:
         omitted = () if positions is None else [i for i in range(len(args)) if i not in positions]
         self.info = DebugInfo.of(transformation, function, in_tree, omitted)
         self.aux: Any = None
-        self.references: dict[int, Mutable] = {}
+        self.references: dict[int, Any] = {}  # The arguments that have placeholders among the leaves.
+        self.float0_results: dict[int, Any] | None = None  # None while they are refused.
+
+    def admitting_float0(self) -> Self:
+        """Lets arrays of `float0` in and out. They hold no data, so bools of their shapes are traced in their place."""
+        self.float0_results = {}
+        for position, leaf in enumerate(self.leaves):
+            if is_float0(leaf):
+                self.references[position], self.leaves[position] = leaf, np.zeros(leaf.shape, bool)
+        return self
 
     def argument(self, position: int) -> Array:
         leaf = self.leaves[position]
@@ -117,7 +137,14 @@ class FlatCall:
         if isinstance(leaf, Array):
             return leaf
         refuse_returned_reference(leaf, self.info)
+        if self.float0_results is not None and is_float0(leaf):
+            self.float0_results[position], leaf = leaf, np.zeros(leaf.shape, bool)
         return self._convert(leaf, lambda: self.describe_result(position))
+
+    def result_tree(self, results: Sequence[Array]) -> Any:
+        """The results as the function gave them."""
+        float0 = self.float0_results
+        return self.out_tree.unflatten([float0.get(k, x) for k, x in enumerate(results)] if float0 else results)
 
     def __call__(self, *leaves: Any) -> list[Array]:
         return [self.result(position, leaf) for position, leaf in enumerate(self.result_leaves(*leaves))]

@@ -166,6 +166,7 @@ def jacfwd(
     @wraps(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call, primals = options.call(args, kwargs, _REAL)
+        call.admitting_float0()  # Only among the results, since the arguments have been checked.
         results: list[Array] = []
 
         def forward(tangents: Sequence[Array]) -> list[Tangent]:

@@ -157,11 +157,11 @@ def checkpoint(
         traced = {name: x for name, x in kwargs.items() if name not in names}
         keywords = {name: x for name, x in kwargs.items() if name in names}
         call = FlatCall("checkpoint", fun, args, traced, positions=set(range(len(args))) - static, keywords=keywords)
-        operands = call.arguments_around_references()
+        operands = call.admitting_float0().arguments_around_references()
         program, captured, updates = stage_stateful(call, [x.aval for x in operands], call.info)
         program, written = discharged(program, updates)
         results = call_discharged(Remat(program, policy, prevent_cse), [*captured, *operands], written)
-        return call.out_tree.unflatten(results)
+        return call.result_tree(results)
 
     return rematerialised
 
