@@ -71,6 +71,32 @@ def test_a_mask_is_broadcast_and_hides_nan():
     assert average.compute() == 2
 
 
+@pytest.mark.parametrize("transform", [nn.jit, lambda function: function])
+@pytest.mark.parametrize("weights", [[True, False, True, True], [2, 0, 1, 3], [0.7, 0, 0.2, 0.1]])
+def test_masked_metrics_match_numpy_and_keep_their_dtypes(weights, transform):
+    metrics = nn.MultiMetric(mean=nn.metrics.Average(), spread=nn.metrics.Welford())
+    update = transform(lambda metrics, values, mask: metrics.update(values=values, mask=mask))
+    values, weights = np.array([[9, 9, 9, 9], [1, np.nan, 4, 8], [7, np.inf, 2, 3]]), np.array(weights)
+    for row, mask in zip(values, [np.zeros_like(weights), weights, weights]):
+        update(metrics, row, mask)
+    counted, weights = values[1:, [0, 2, 3]].ravel(), np.tile(weights[[0, 2, 3]], 2)
+    mean = np.average(counted, weights=weights)
+    deviation = np.average((counted - mean) ** 2, weights=weights) ** 0.5
+    average, spread = metrics.compute().values()
+    found = [average, spread.mean, spread.standard_deviation, spread.standard_error_of_mean]
+    np.testing.assert_allclose(found, [mean, mean, deviation, deviation / weights.sum() ** 0.5], rtol=1e-5)
+    assert [x.dtype for x in gx.tree.leaves(nn.state(metrics))] == ["int32", "float32", "int32", "float32", "float32"]
+
+
+@pytest.mark.parametrize("transform", [nn.jit, lambda function: function])
+@pytest.mark.parametrize("kind", [nn.metrics.Average, nn.metrics.Welford])
+def test_a_mask_that_an_integer_cannot_count_is_refused(kind, transform):
+    metric = kind()
+    with pytest.raises(ValueError, match=r"`mask` must sum to a whole number, but it sums to 1\.5"):
+        transform(lambda metric, mask: metric.update(values=gnp.ones(2), mask=mask))(metric, gnp.array([1, 0.5]))
+    assert metric.count[...] == 0
+
+
 def test_accuracy_with_a_threshold_and_with_wrong_input():
     accuracy = nn.metrics.Accuracy(threshold=0.5)
     accuracy.update(logits=np.array([0.2, 0.5, 0.9, 0.1]), labels=np.array([0, 1, 0, 0]))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import gradix
+from gradix import extend
 from gradix import numpy as gnp
 from gradix_nn._graph import operations
 from gradix_nn._graph.filters import Filter
@@ -14,6 +15,8 @@ from gradix_nn._graph.pytree import Pytree
 from gradix_nn._graph.variables import Variable
 
 __all__ = ["Accuracy", "Average", "Metric", "MetricState", "MultiMetric", "Statistics", "Welford"]
+
+_COUNT_TOLERANCE = 1e-5  # Relative. It allows for the rounding of weights that were scaled to a whole sum.
 
 
 class MetricState(Variable[Any]):
@@ -49,10 +52,26 @@ def _clear(*variables: Variable) -> None:
         variable.set_value(gnp.zeros((), variable.dtype))
 
 
-def _argument(kwargs: Mapping[str, Any], name: str) -> gradix.Array:
+def _batch(kwargs: Mapping[str, Any], name: str, mask: Any) -> tuple[gradix.Array, Any, Any]:
+    """The values, with zero for those that are masked out; their weights; and the sum of the weights."""
     if name not in kwargs:
         raise TypeError(f"Expected keyword argument {name!r}, but got {list(kwargs)}.")
-    return gnp.asarray(kwargs[name])
+    values = gnp.asarray(kwargs[name]).astype(gnp.float32)
+    if mask is None:
+        return values, 1, values.size
+    mask = gnp.broadcast_to(mask, values.shape)
+    return gnp.where(mask, values, 0), mask.astype(gnp.float32), _count(mask)
+
+
+def _count(mask: gradix.Array) -> gradix.Array:
+    if not gnp.issubdtype(mask.dtype, gnp.floating):
+        return mask.sum(dtype=gnp.int32)
+    total = mask.sum(dtype=gnp.float32)
+    count = total.round()
+    problem = "A metric keeps an integer count, so `mask` must sum to a whole number, but it sums to {total}."
+    fix = "Pass a mask of zeros and ones, or keep one `Average` of weighted values and one of weights."
+    extend.check(abs(total - count) <= _COUNT_TOLERANCE * count, f"{problem} {fix}", exception=ValueError, total=total)
+    return count.astype(gnp.int32)
 
 
 class Average(Metric):
@@ -66,13 +85,10 @@ class Average(Metric):
         _clear(self.total, self.count)
 
     def update(self, mask: Any = None, **kwargs: Any) -> None:
-        """Takes in an array or a number. Elements where `mask` is zero do not count."""
-        values, count = _argument(kwargs, self.argname), None
-        if mask is not None:
-            mask = gnp.broadcast_to(mask, values.shape)
-            values, count = gnp.where(mask, values * mask, 0), mask.sum().astype(gnp.int32)
-        self.total[...] += values.sum(dtype=gnp.float32)
-        self.count[...] += values.size if count is None else count
+        """Takes in an array or a number. Each element counts `mask` times; those must sum to a whole number."""
+        values, weights, count = _batch(kwargs, self.argname, mask)
+        self.total[...] += (weights * values).sum()
+        self.count[...] += count
 
     def compute(self) -> gradix.Array:
         """The mean, which is NaN before any update."""
@@ -123,14 +139,15 @@ class Welford(Metric):
         """Forgets all updates."""
         _clear(self.count, self.mean, self.m2)
 
-    def update(self, **kwargs: Any) -> None:
-        """Takes in an array or a number."""
-        values, earlier = _argument(kwargs, self.argname).astype(gnp.float32), self.count[...]
-        if values.size:
-            self.count[...] += values.size
-            shift, share = values.mean() - self.mean, values.size / self.count
-            self.mean[...] += shift * share
-            self.m2[...] += values.var() * values.size + shift**2 * share * earlier
+    def update(self, mask: Any = None, **kwargs: Any) -> None:
+        """Takes in an array or a number. `mask` is as for `Average`."""
+        values, weights, count = _batch(kwargs, self.argname, mask)
+        mean, earlier = (weights * values).sum() / gnp.maximum(count, 1), self.count[...]
+        self.count[...] += count
+        deviations, shift = values - mean, mean - self.mean
+        step = shift * (count / gnp.maximum(self.count[...], 1))
+        self.mean[...] += step
+        self.m2[...] += (weights * deviations * deviations).sum() + earlier * step * shift
 
     def compute(self) -> Statistics:
         """The statistics so far."""
