@@ -134,6 +134,17 @@ def module_transformations_keep_a_signature(layer: gradix_nn.Linear, x: Array) -
     gradix_nn.vmap(axes=1)  # type: ignore[call-overload]
 
 
+def a_split_graph_keeps_its_type(layer: gradix_nn.Linear, filters: list[Any]) -> None:
+    graphdef, params, rest = gradix_nn.split(layer, gradix_nn.Param, ...)
+    assert_type(gradix_nn.merge(graphdef, params, rest), gradix_nn.Linear)
+    assert_type(gradix_nn.split(layer, graph=False), tuple[gradix_nn.GraphDef[gradix_nn.Linear], gradix_nn.State])
+    assert_type(gradix_nn.split(layer, *filters), tuple[Any, ...])
+    assert_type(gradix_nn.state(layer, gradix_nn.Param), gradix_nn.State)
+    assert_type(gradix_nn.state(layer, gradix_nn.Param, ...), tuple[gradix_nn.State, gradix_nn.State])
+    assert_type(gradix_nn.state(layer, *filters), Any)
+    gradix_nn.merge(params, graphdef)  # type: ignore[arg-type]
+
+
 def what_passes_its_arguments_on_has_their_names(rngs: gradix_nn.Rngs, x: Array) -> None:
     assert_type(rngs.normal((2, 3)), Array)
     assert_type(rngs.params(), Array)

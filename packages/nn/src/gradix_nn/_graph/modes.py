@@ -7,10 +7,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, ParamSpec, Protocol, TypedDict, TypeVar, cast, overload
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result", covariant=True)
+
+
+class Mode(TypedDict, total=False):
+    """The two options, for a function that has overloads of its own."""
+
+    graph: bool | None
+    graph_updates: bool | None
 
 
 class InAnyMode(Protocol[Parameters, Result]):

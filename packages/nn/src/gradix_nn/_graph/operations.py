@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, MutableMapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack, overload
 
 import gradix
 from gradix import tree_util
 from gradix_nn._graph.filters import Filter, to_predicate
-from gradix_nn._graph.modes import in_any_mode
+from gradix_nn._graph.modes import Mode, in_any_mode
 from gradix_nn._graph.module import selected_modules, set_attributes
 from gradix_nn._graph.nodes import Key, Node, Path, children, format_path, is_container, reachable
 from gradix_nn._graph.pytree import Pytree, data, has_data
 from gradix_nn._graph.state import (
     Entry,
     FlatState,
+    State,
     entries_of,
     from_flat_state,
     map_state,
@@ -33,18 +34,24 @@ Graph = TypeVar("Graph")
 
 
 @in_any_mode
-def flatten(node: Any, /) -> tuple[GraphDef, FlatState]:
+def flatten(node: Graph, /) -> tuple[GraphDef[Graph], FlatState]:
     """The structure of a graph, and its variables and arrays with their paths."""
     walk = Walk()
     return walk.graphdef(node), FlatState(zip(walk.paths, walk.leaves))
 
 
 @in_any_mode
-def graphdef(node: Any, /) -> GraphDef:
+def graphdef(node: Graph, /) -> GraphDef[Graph]:
     """The structure of a graph, without its state."""
     return Walk().graphdef(node)
 
 
+@overload
+def state(node: Any, only: Filter = ..., /, **mode: Unpack[Mode]) -> State: ...
+@overload
+def state(node: Any, a: Filter, b: Filter, /, **mode: Unpack[Mode]) -> tuple[State, State]: ...
+@overload
+def state(node: Any, *filters: Filter, **mode: Unpack[Mode]) -> Any: ...
 @in_any_mode
 def state(node: Any, *filters: Filter) -> Any:
     """The graph's own variables and arrays, as one `State` or as one for each filter.
@@ -54,6 +61,12 @@ def state(node: Any, *filters: Filter) -> Any:
     return one_or_several([from_flat_state(part) for part in partition(flatten(node)[1], filters or [...])])
 
 
+@overload
+def split(node: Graph, only: Filter = ..., /, **mode: Unpack[Mode]) -> tuple[GraphDef[Graph], State]: ...
+@overload
+def split(node: Graph, a: Filter, b: Filter, /, **mode: Unpack[Mode]) -> tuple[GraphDef[Graph], State, State]: ...
+@overload
+def split(node: Any, *filters: Filter, **mode: Unpack[Mode]) -> tuple[Any, ...]: ...
 @in_any_mode
 def split(node: Any, *filters: Filter) -> tuple[Any, ...]:
     """The `GraphDef`, followed by the states that `state` gives. The filters must select everything between them."""
@@ -89,7 +102,7 @@ class _Merger(Builder):
         return value if self._shares_variables else value.copy()
 
 
-def merge(graphdef: GraphDef, /, *states: Any, copy: bool = False) -> Any:
+def merge(graphdef: GraphDef[Graph], /, *states: Any, copy: bool = False) -> Graph:
     """A new graph from what `split` gave. It holds the states' own variables, or copies of them if `copy`."""
     if not isinstance(graphdef, GraphDef):
         raise TypeError(

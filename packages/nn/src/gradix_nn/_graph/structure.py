@@ -6,15 +6,16 @@ is all that shared and cyclic references need.
 
 from __future__ import annotations
 
-import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from gradix import tree_util
 from gradix_nn._graph.nodes import Key, Node, Path, is_container, plain_key
 from gradix_nn._graph.pytree import Pytree, Shell
 from gradix_nn._graph.static import Frozen, is_array_or_shape
 from gradix_nn._graph.variables import Variable
+
+Root = TypeVar("Root", covariant=True)  # The type of the graph that was split.
 
 
 class Reference(NamedTuple):
@@ -52,11 +53,10 @@ _LEAF = tree_util.tree_structure(0)
 
 
 @tree_util.register_static
-class GraphDef:
+class GraphDef(Generic[Root]):
     """A graph without its state: classes, static attributes, metadata and what refers to what. It is hashable."""
 
     __slots__ = ("_hash", "num_leaves", "root")
-    __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
 
     def __init__(self, root: Definition, num_leaves: int) -> None:
         self.root, self.num_leaves, self._hash = root, num_leaves, hash(root)
