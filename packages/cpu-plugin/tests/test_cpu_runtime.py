@@ -1,5 +1,6 @@
 """The thread pool, the arenas and signal checks, and what they learn about the host."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -18,7 +19,7 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix.backend import For, Lanes, Parallel
 from gradix_cpu import host, llvm
-from gradix_cpu.routines import twiddles
+from gradix_cpu.routines import lapack, twiddles
 from gradix_cpu.target import named_target
 
 
@@ -53,6 +54,16 @@ def test_a_child_forked_during_a_job_has_a_pool_of_its_own():
         signal.alarm(30)
         os._exit(not all(is_right() for _ in range(20)))
     busy.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_as_a_lapack_call_begins_finds_its_lock_free():
+    lock = ctypes.c_int32.from_address(lapack.symbol_address("lapack_thread_state"))
+    lock.value = 1
+    if (child := os.fork()) == 0:
+        os._exit(lock.value)
+    lock.value = 0
     assert os.waitpid(child, 0)[1] == 0
 
 

@@ -1,5 +1,7 @@
 """A signal ends a call in the middle of whatever it is doing, and the process goes on."""
 
+import contextlib
+import ctypes
 import signal
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import gradix as gx
 import gradix.numpy as gnp
 from gradix import lax
+from gradix_cpu.routines import lapack
 
 
 def short_loops(x):
@@ -34,6 +37,17 @@ CASES = {
 }
 
 
+@contextlib.contextmanager
+def timer(handler):
+    previous = signal.signal(signal.SIGVTALRM, handler)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_handlers_run_during_a_call_and_can_end_it(name):
     """Signals that wait for the end of a call are handled just once, so the third comes from within."""
@@ -47,15 +61,26 @@ def test_handlers_run_during_a_call_and_can_end_it(name):
             raise KeyboardInterrupt
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
 
-    previous = signal.signal(signal.SIGVTALRM, handler)
-    try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
-        with pytest.raises(KeyboardInterrupt):
-            call(*arguments)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
+    with timer(handler), pytest.raises(KeyboardInterrupt):
+        call(*arguments)
     assert [*sums, np.asarray(square(small)).min()] == [300] * 4
+
+
+def test_an_interrupted_solve_gives_blas_its_threads_back():
+    threads = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(lapack.symbol_address("lapack_get_num_threads"))
+    calls_under_way = ctypes.c_int32.from_address(lapack.symbol_address("lapack_thread_state") + 4)
+    a, b, before = np.eye(2000, dtype=np.float32), np.zeros((2000, 16_000), np.float32), threads(0)
+    solve = gx.jit(lambda a, b: lax.linalg.triangular_solve(a, b, left_side=True)).lower(a, b).compile()
+
+    def handler(number, frame):
+        if calls_under_way.value:
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+
+    with timer(handler), pytest.raises(KeyboardInterrupt):
+        for _ in range(20):
+            solve(a, b)
+    assert calls_under_way.value == 0 and threads(0) == before
 
 
 def test_a_routine_that_looks_out_for_signals_is_right():

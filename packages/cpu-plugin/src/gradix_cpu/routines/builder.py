@@ -149,6 +149,7 @@ class Function:
         self._block = "entry"
         self._count = 0
         self._watched: tuple[Value, Value] | None = None
+        self._cleanups: list[Callable[[], None]] = []
 
     def __str__(self) -> str:
         return "\n".join([self._header, "entry:", *self._stack, *self._lines, "  ret void", "}\n"])
@@ -265,8 +266,17 @@ class Function:
 
     def return_on(self, status: Value) -> None:
         with self.when(self.compare("ne", status, 0), rarely=True):
+            for cleanup in reversed(self._cleanups):
+                cleanup()
             self.do("ret void")
             self._begin(self._fresh("unreachable"))
+
+    @contextmanager
+    def on_leaving(self, cleanup: Callable[[], None]) -> Iterator[None]:
+        """Emits `cleanup` after the body, and wherever the body returns early."""
+        self._cleanups.append(cleanup)
+        yield
+        self._cleanups.pop()()
 
     @contextmanager
     def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import importlib.machinery
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from gradix_cpu.routines.interface import Routine, RoutineContext
 _TILE = 16
 # A lock, the number of calls under way, and OpenBLAS's own number of threads from before the first.
 _THREAD_STATE = (ctypes.c_int32 * 3)()
+# A thread that held the lock during a fork does not exist in the child.
+os.register_at_fork(after_in_child=lambda: _THREAD_STATE.__setitem__(0, 0))
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -142,8 +145,8 @@ class Lapack:
         count = self.builder.share("count_lapack_calls", [I32], _count_calls)
         f = self.builder.entry
         f.call(count, f.literal(I32, 1))
-        yield
-        f.call(count, f.literal(I32, -1))
+        with f.on_leaving(lambda: f.call(count, f.literal(I32, -1))):
+            yield
 
     def transposed_copy(self, target: Value, source: Value, rows: int, columns: int) -> None:
         f = self.builder.entry
