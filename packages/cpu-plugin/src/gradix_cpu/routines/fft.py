@@ -64,13 +64,14 @@ class _Plan:
 
 def generate(call: Call, context: RoutineContext) -> Routine:
     real = Type.of(call.operands[0].buffer.dtype)
-    builder, is_real, is_inverse = RoutineBuilder(context, [real, real]), *map(call.parameters.get, ("real", "inverse"))
+    builder = RoutineBuilder(context, [real, real])
+    is_real, is_inverse = bool(call.parameters["real"]), bool(call.parameters["inverse"])
     plan, (source, result) = _Plan(builder, real, 1 if is_inverse else -1), builder.arguments
     *outer, n = cast("tuple[int, ...]", call.parameters["lengths"])
-    shape, rows_last = [*outer, n // 2 + 1 if is_real else n], bool(is_real and is_inverse and outer)
+    shape, rows_last = [*outer, n // 2 + 1 if is_real else n], is_real and is_inverse and bool(outer)
     spectrum = builder.scratch.take(real, 2 * math.prod(shape)) if rows_last else result
     if not rows_last:
-        plan.rows(result, source, math.prod(outer), n, bool(is_real))
+        plan.rows(result, source, math.prod(outer), n, is_real)
         source = result
     for axis, length in enumerate(outer):
         plan.columns(spectrum, source, math.prod(shape[:axis]), length, math.prod(shape[axis + 1 :]))

@@ -58,6 +58,10 @@ class Transformer:
     def store(self, array: Value, at: Index, numbers: Value) -> None:
         self.f.store(array + 2 * at, numbers)
 
+    def _repeated(self, array: Value, at: Index, count: int) -> Value:
+        """A vector of `count` copies of one number."""
+        return rearranged(self.load(array, at, 1), [0] * count)
+
     def vectors(self, count: int) -> Iterator[tuple[Index, int]]:
         return self.f.vectors(count, self.lanes)
 
@@ -120,12 +124,10 @@ class Transformer:
                 place = target + 2 * (group * (radix * run) + offset)
                 is_unrolled = radix <= max(_UNROLLED)
                 for k, output in enumerate(self._butterfly(*inputs)) if is_unrolled else self._long_butterfly(*inputs):
-                    if factors is None or k == 0:
-                        self.store(place, k * run, output)
-                    else:
-                        self.store(
-                            place, k * run, multiply(output, rearranged(self.load(factors, k - 1, 1), [0] * count))
-                        )
+                    distance = k * run
+                    if factors is not None and k != 0:
+                        output = multiply(output, self._repeated(factors, k - 1, count))
+                    self.store(place, distance, output)
 
     def _pass_across_groups(self, target: Value, source: Value, radix: int, groups: int, run: int) -> None:
         """The same for runs so short that a vector holds several, which are sorted in registers for storing."""
@@ -171,7 +173,7 @@ class Transformer:
             return
         with self.f.range(0, n) as row:
             for offset, count in self.vectors(width):
-                at, factor = row * width + offset, rearranged(self.load(factors, row, 1), [0] * count)
+                at, factor = row * width + offset, self._repeated(factors, row, count)
                 self.store(target, at, multiply(self.load(source, at, count), factor))
 
     def from_real(self, spectrum: Value, signal: Value, n: int) -> None:
