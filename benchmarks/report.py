@@ -14,7 +14,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from run import HERE, Row, ratio
+from run import HERE, Row, is_compared, ratio
 
 
 def times(value: float) -> str:
@@ -41,9 +41,11 @@ def draw(groups: dict[str, list[float]]) -> None:
 
 
 def main(large: dict[str, Row], small: dict[str, Row]) -> None:
+    if incomplete := [name for name, row in large.items() if not is_compared(row) or name not in small]:
+        sys.exit(f"These workloads failed, or were not run on both sides at both sizes: {', '.join(incomplete)}.")
     groups, lines = defaultdict(list), []
     for name, row in large.items():
-        when_small = math.nan if "error" in small[name] else ratio(small[name], "run_s")
+        when_small = ratio(small[name], "run_s") if is_compared(small[name]) else math.nan
         ratios = [ratio(row, "run_s"), when_small, ratio(row, "first_s"), ratio(row, "peak_mb")]
         groups[name.partition(".")[0]].append(ratios)
         milliseconds = [f"{row[side]['run_s'] * 1e3:.3g}" for side in ("jax", "gradix")]
@@ -60,4 +62,6 @@ def main(large: dict[str, Row], small: dict[str, Row]) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
     main(*(json.loads(Path(path).read_text()) for path in sys.argv[1:]))

@@ -73,10 +73,8 @@ def transformer_loss(params, tokens):
     norm = functools.partial(functional.rms_norm, normalized_shape=x.shape[-1:], eps=1e-6)
     for block in params["blocks"]:
         heads = (norm(x) @ block["qkv"]).unflatten(-1, (-1, 64)).transpose(1, 2).chunk(3, 1)
-        x = (
-            x
-            + functional.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2) @ block["out"]
-        )
+        attended = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = x + attended.transpose(1, 2).flatten(2) @ block["out"]
         x = x + functional.gelu(norm(x) @ block["up"], approximate="tanh") @ block["down"]
     return functional.cross_entropy((norm(x) @ params["embed"].T).flatten(0, 1), tokens[:, 1:].flatten().long())
 

@@ -52,6 +52,7 @@ class Side:
         }
         env.pop("OPENBLAS_CORETYPE", None)  # A forced older core type would halve either side's BLAS.
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # Else a side that was installed from source is parsed every time.
+        env.pop("JAX_COMPILATION_CACHE_DIR", None)  # The user's own cache would spare JAX its first compilation.
         command = [python, HERE / "worker.py", side, file, name, size, self.outputs]
         if from_start:
             command.append("--from-start")
@@ -72,12 +73,17 @@ class Side:
     def reply(self) -> Any:
         line = self.process.stdout.readline()
         if not line:
-            last = self.log.read_text().strip().splitlines()[-1:]
-            raise RuntimeError(last[0] if last else f"exit status {self.process.wait()}")
+            raise self.failure()
         return json.loads(line)
 
+    def failure(self) -> RuntimeError:
+        """Why the process has ended. If a signal ended it, the log does not say."""
+        status, lines = self.process.wait(), self.log.read_text().strip().splitlines()
+        return RuntimeError(lines[-1] if lines and status > 0 else f"exit status {status}")
+
     def time_round(self) -> None:
-        print(file=self.process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # Then there is no reply either.
+            print(file=self.process.stdin, flush=True)
         self.times.append(self.reply())
 
     def close(self) -> None:
@@ -116,6 +122,8 @@ def measure_warm_start(file: Path, name: str, pythons: dict[str, str], size: str
     def started(side: str, scratch: str) -> Side:
         worker = Side(pythons[side], side, file, name, size, Path(scratch), from_start=True)
         worker.process.communicate()
+        if worker.process.returncode:
+            raise worker.failure()
         return worker
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -152,6 +160,10 @@ def run_workload(file: Path, name: str, pythons: dict[str, str], options: argpar
         return {"error": str(error)}
 
 
+def is_compared(row: Row) -> bool:
+    return "jax" in row and "gradix" in row
+
+
 def ratio(row: Row, figure: str) -> float:
     return row["jax"][figure] / row["gradix"][figure]
 
@@ -173,7 +185,7 @@ def describe(row: Row) -> str:
 
 
 def print_means(rows: dict[str, Row]) -> None:
-    compared = {name: row for name, row in rows.items() if "jax" in row and "gradix" in row}
+    compared = {name: row for name, row in rows.items() if is_compared(row)}
     groups: dict[str, list[Row]] = {}
     for name, row in sorted(compared.items()):
         groups.setdefault(name.split(".")[0], []).append(row)

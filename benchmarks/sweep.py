@@ -64,6 +64,10 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True, help="interpreter that has the JAX stack")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    if unknown := set(options.programs) - set(POINTS):
+        parser.error(f"no program {', '.join(sorted(unknown))}; choose from {', '.join(POINTS)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
     pythons = {"jax": options.peer_python, "gradix": sys.executable}
     for program in options.programs:
         ratios = []

@@ -26,3 +26,16 @@ def test_a_warm_start_is_timed(tmp_path):
 def test_a_misspelt_workload_is_refused():
     result = run("loops.rk5")
     assert result.returncode == 2 and "no group or workload loops.rk5" in result.stderr
+
+
+def test_a_worker_that_is_killed_is_not_blamed_on_its_last_warning(tmp_path):
+    (tmp_path / "group.py").write_text(
+        "import signal, sys\n"
+        "from spec import workload\n"
+        "@workload(small={}, cpu={}, gpu={})\n"
+        "def killed():\n"
+        "    print('a harmless warning', file=sys.stderr)\n"
+        "    signal.raise_signal(signal.SIGKILL)\n"
+    )
+    result = run("--workloads", tmp_path)
+    assert result.returncode == 1 and "FAILED exit status -9" in result.stdout
