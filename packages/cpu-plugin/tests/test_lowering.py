@@ -181,3 +181,15 @@ def test_a_few_greatest_elements_come_in_stable_order(dtype):
 )
 def test_long_sums_keep_their_digits(shape, axis):
     np.testing.assert_allclose(gx.jit(lambda x: x.mean(axis))(np.full(shape, 0.1, np.float32)), 0.1, rtol=5e-6)
+
+
+def test_a_result_that_every_instance_writes_is_not_updated_in_place():
+    """The region's axis is one of the first loop's carry, so each instance gives all of `rows`."""
+
+    def two_loops(square, xs):
+        square, rows = lax.scan(lambda carry, x: (gnp.sin(carry), x.ravel()[::-1].reshape(2, 9)), square, xs)
+        return lax.fori_loop(0, 3, lambda _, rows: rows + xs, rows), square
+
+    xs = np.arange(162.0).reshape(9, 2, 9)
+    with gx.enable_x64():
+        np.testing.assert_array_equal(gx.jit(two_loops)(np.ones((9, 9)), xs)[0], xs[:, ::-1, ::-1] + 3 * xs)

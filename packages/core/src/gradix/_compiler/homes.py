@@ -9,6 +9,7 @@ from gradix._compiler.regions import Node, Region
 from gradix._compiler.stages import Kind, Stage, StageGraph
 from gradix._compiler.updates import updated_operands
 from gradix._ir.program import Atom, Var
+from gradix._tracing.primitive import Labels
 
 _LARGE = 1 << 14  # In elements.
 
@@ -80,20 +81,23 @@ class Homes(dict[Atom, Home]):
         ):
             return False
         assert isinstance(donor, Var)
-        mine, written = self.paths[stage], stage.writes[result]
+        written = stage.writes[result]
         if stage.kind is Kind.POINTWISE and any(x is donor and axes != written for x, axes in stage.reads):
             return False
-        for reader in self.graph.readers[donor]:
-            for (place, region), (my_place, _) in zip(self.paths[reader], mine, strict=False):
-                if place > my_place:
+        accesses = [(reader, axes) for reader in self.graph.readers[donor] for x, axes in reader.reads if x is donor]
+        if writer := self.graph.writer.get(donor):  # Every instance writes all of a result that lacks the axis.
+            accesses.append((writer, writer.writes[donor]))
+        return all(self._comes_first(other, axes, stage, written) for other, axes in accesses)
+
+    def _comes_first(self, other: Stage, axes: Labels, stage: Stage, written: Labels) -> bool:
+        """Whether `other` is done with each element that it accesses along `axes` before `stage` writes it."""
+        for (place, region), (my_place, _) in zip(self.paths[other], self.paths[stage], strict=False):
+            if place != my_place or region is None:
+                return place <= my_place
+            # Within one loop, it may touch only what this very iteration writes.
+            for theirs, label in zip(region.labels[other], region.labels[stage], strict=True):
+                if label not in written or axes[written.index(label)] != theirs:
                     return False
-                if place < my_place or region is None:
-                    break
-                # Within one loop, the reader may look only at what this very iteration writes.
-                for theirs, label in zip(region.labels[reader], region.labels[stage], strict=True):
-                    reads = [axes for x, axes in reader.reads if x is donor]
-                    if label not in written or any(axes[written.index(label)] != theirs for axes in reads):
-                        return False
         return True
 
 
