@@ -5,6 +5,8 @@ An ignore that is not needed is an error, so each of them below asserts that a m
 
 from typing import Any, assert_type
 
+import numpy as np
+
 import gradix as gx
 import gradix.numpy as gnp
 import gradix_diffeq
@@ -54,6 +56,11 @@ def submodules_need_no_import_of_their_own(x: Array) -> None:
     assert_type(gnp.linalg.solve(x, x), Array)
     assert_type(gx.random.normal(x, (3,), out_sharding=gx.P()), Array)
     gx.random.normal(x, size=3)  # type: ignore[call-overload]
+    assert_type(gx.lax.reduce_sum(x, (0,), out_sharding=gx.P()), Array)
+    assert_type(gx.lax.reduce_max(x, axes=(0,)), Array)
+    assert_type(gx.dtypes.bfloat16(1.0), np.generic)
+    gx.lax.reduce_min(x, axis=0)  # type: ignore[call-overload]
+    gx.lax.reduce_prod(x, (0,), out_sharding=gx.P())  # type: ignore[call-arg]
     gx.scipi  # type: ignore[attr-defined]  # noqa: B018
 
 
@@ -85,6 +92,9 @@ def modules_have_constructors(x: Array) -> None:
     gradix_diffeq.PIDController(1e-3, 1e-6, jump_ts=x)
     gradix_diffeq.LinearInterpolation(x, x)  # Its abstract attributes are properties.
     gradix_nn.struct.Conv2d(1, 8, 3, key=x)  # It inherits a written constructor.
+    gradix_diffeq.Kvaerno3(None, gradix_diffeq.roots.Newton(1e-3, 1e-6), 5)
+    gradix_diffeq.KenCarp4("lax", root_find_max_steps=5)
+    gradix_diffeq.Sil3(gradix_diffeq.roots.Newton(1e-3, 1e-6))  # type: ignore[arg-type]
     gradix_diffeq.PIDController(rtol=1e-3, tol=1e-6)  # type: ignore[call-arg]
 
 
@@ -110,6 +120,8 @@ def the_libraries_are_typed_too(x: Array) -> None:
     assert_type(gradix_nn.clone(gradix_nn.Rngs(0)), gradix_nn.Rngs)
     assert_type(gradix_diffeq.SaveAt(ts=x), gradix_diffeq.SaveAt)
     gradix_nn.optim.adam(rate=0.1)  # type: ignore[call-arg]
+    gradix_nn.optim.nadam(rate=0.1)  # type: ignore[call-arg]
+    gradix_nn.optim.nadamw(0.1, decay=0.1)  # type: ignore[call-arg]
     gradix_nn.jit(scaled, static_argnum=0)  # type: ignore[call-overload]
 
 
@@ -132,6 +144,19 @@ def module_transformations_keep_a_signature(layer: gradix_nn.Linear, x: Array) -
     gradix_nn.grad(layer)(x, sharding=None)  # type: ignore[call-arg]
     gradix_nn.grad(layer, argnum=0)  # type: ignore[call-overload]
     gradix_nn.vmap(axes=1)  # type: ignore[call-overload]
+
+
+def module_transformations_have_their_options(layer: gradix_nn.Linear, x: Array, mesh: gx.sharding.Mesh) -> None:
+    gradix_nn.vmap(in_axes=1, axis_size=2)(layer)(x)
+    gradix_nn.pmap(layer, axis_name="i")(x)
+    gradix_nn.shard_map(layer, mesh=mesh, in_specs=gx.P(), out_specs=gx.P())(x)
+    gradix_nn.remat(prevent_cse=False)(layer)(x)
+    gradix_nn.checkify(layer, errors=None)(x)
+    gradix_nn.vmap(layer, axis_size="two")  # type: ignore[call-overload]
+    gradix_nn.pmap(layer, axes=1)  # type: ignore[call-overload]
+    gradix_nn.shard_map(layer, mesh=mesh)  # type: ignore[call-overload]
+    gradix_nn.remat(layer, static_argnames="x")  # type: ignore[call-overload]
+    gradix_nn.checkify(layer, checks=None)  # type: ignore[call-overload]
 
 
 def a_split_graph_keeps_its_type(layer: gradix_nn.Linear, filters: list[Any]) -> None:

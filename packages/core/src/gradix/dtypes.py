@@ -1,7 +1,8 @@
 """Dtypes and their promotion."""
 
-from ml_dtypes import bfloat16 as bfloat16
+from numpy import generic as _generic
 
+from gradix._base.dtypes import BFLOAT16 as _BFLOAT16
 from gradix._base.dtypes import FLOAT0 as _FLOAT0
 from gradix._base.dtypes import TypePromotionError as TypePromotionError
 from gradix._base.dtypes import extended as extended
@@ -14,6 +15,7 @@ from gradix.numpy._dtypes import issubdtype as issubdtype
 from gradix.numpy._dtypes import result_type as result_type
 from gradix.numpy._dtypes import scalar_type_of as scalar_type_of
 
+bfloat16: type[_generic] = _BFLOAT16.type
 float0 = _FLOAT0
 
 _export_boundaries(__name__)

@@ -14,6 +14,7 @@ from gradix._base.dtypes import INEXACT
 from gradix._base.lazy import lazy_exports
 from gradix._base.pytree import PyTreeDef, tree_structure
 from gradix._base.source import hide_frames, located
+from gradix._base.tracebacks import boundary, export_boundaries, exported, hide_own_frames
 from gradix._control.scan import map_examples
 from gradix._ir.debug_info import DebugInfo
 from gradix._ir.program import Program
@@ -34,10 +35,14 @@ from gradix._transforms.split import Defer
 
 __all__ = [
     "Primitive",
+    "boundary",
     "check",
     "current_trace",
     "declared_annotations",
+    "export_boundaries",
+    "exported",
     "hide_frames",
+    "hide_own_frames",
     "jit_arrays",
     "lazy_exports",
     "reference_evaluation",

@@ -2,9 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from gradix.extend import exported as _exported
 from gradix.extend import hide_frames as _hide_frames
 from gradix.extend import lazy_exports as _lazy_exports
-from gradix_diffeq._solve import diffeqsolve as diffeqsolve
+
+_hide_frames(__path__[0])  # So that errors point at the user's line. It must come before any function is exported.
+
+from gradix_diffeq._solve import diffeqsolve as diffeqsolve  # noqa: E402
 
 if TYPE_CHECKING:
     from gradix_diffeq import linear as linear
@@ -121,6 +125,4 @@ if TYPE_CHECKING:
     from gradix_diffeq._terms import ODETerm as ODETerm
     from gradix_diffeq.linear import DiagonalLinearOperator as DiagonalLinearOperator
 else:
-    __getattr__ = _lazy_exports(__name__)
-
-_hide_frames(__path__[0])  # So that errors point at the user's line.
+    __getattr__ = _lazy_exports(__name__, _exported)

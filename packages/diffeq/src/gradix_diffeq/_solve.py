@@ -9,6 +9,7 @@ import numpy as np
 
 import gradix as gx
 import gradix.numpy as gnp
+from gradix.extend import boundary
 from gradix.struct import filter_jit
 from gradix_diffeq._adjoints import AbstractAdjoint, RecursiveCheckpointAdjoint
 from gradix_diffeq._controllers.base import AbstractStepSizeController
@@ -27,6 +28,7 @@ _CHECKPOINTED = RecursiveCheckpointAdjoint()
 _SILENT = NoProgressMeter()
 
 
+@boundary
 def diffeqsolve(
     terms: PyTree,
     solver: AbstractSolver,

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gradix.extend import exported as _exported
 from gradix.extend import hide_frames as _hide_frames
 from gradix.extend import lazy_exports as _lazy_exports
 
@@ -188,6 +189,6 @@ if TYPE_CHECKING:
     variables = state
     VariableState = Variable
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)
 
 _hide_frames(__path__[0])  # So that errors point at the user's line.

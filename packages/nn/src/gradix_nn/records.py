@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform, overload
 
+from gradix.extend import export_boundaries
 from gradix.tree_util import register_dataclass
 
 __all__ = ["PyTreeNode", "dataclass", "field"]
@@ -47,3 +48,6 @@ class PyTreeNode:
     def replace(self, **updates: Any) -> Self:
         """A copy with new values for some fields."""
         return dataclasses.replace(self, **updates)  # type: ignore[type-var]
+
+
+export_boundaries(__name__)

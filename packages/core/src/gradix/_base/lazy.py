@@ -14,7 +14,7 @@ _ALIAS = re.compile(r"\n    (\w+) = (\w+)(?=\s)")
 
 
 def lazy_exports(
-    package: str, prepare: Callable[[Any, str], Any] = lambda value, package: value
+    package: str, prepare: Callable[[Any, str, str], Any] = lambda value, package, name: value
 ) -> Callable[[str], Any]:
     """A `__getattr__` for a package that writes its `from module import name as name` under `if TYPE_CHECKING:`.
 
@@ -45,7 +45,7 @@ def lazy_exports(
             value = importlib.import_module(f"{package}.{original}")
         else:
             value = getattr(importlib.import_module(module), original)
-        return namespace.setdefault(name, prepare(value, package))  # Later uses find it there.
+        return namespace.setdefault(name, prepare(value, package, name))  # Later uses find it there.
 
     namespace["__dir__"] = names
     return load

@@ -75,7 +75,7 @@ def _forwarding(code: CodeType) -> tuple[str, str]:
 def _wrap_for(code: CodeType) -> Callable[[Any], Any]:
     """Spelling out the parameters makes a wrapper less than half as dear as one of `*args` and `**kwargs`."""
     parameters, arguments = _forwarding(code)
-    scope: dict[str, Any] = {"hide_own_frames": hide_own_frames}
+    scope: dict[str, Any] = {"__name__": __name__, "hide_own_frames": hide_own_frames}
     exec(compile(_WRAP.format(parameters=parameters, arguments=arguments), "<gradix boundary>", "exec"), scope)
     return scope["wrap"]
 
@@ -101,12 +101,14 @@ def with_boundaries(cls: Class) -> Class:
     return cls
 
 
-def exported(value: Any, module: str) -> Any:
-    """What a public module shows of a value. A function has one boundary, under all its names and in all modules."""
+def exported(value: Any, module: str, name: str) -> Any:
+    """What a public module shows as `name`. A function has one boundary, under all its names and in all modules."""
     if not _needs_boundary(value):
         return value
     wrapper = boundary(value)
     wrapper.__module__ = module  # Where pickle finds the wrapper.
+    if name != value.__name__ and value.__name__ not in dir(sys.modules[module]):
+        wrapper.__qualname__ = name
     return _exported.setdefault(value, wrapper)
 
 
@@ -114,4 +116,4 @@ def export_boundaries(module: str) -> None:
     """For the last line of a public module that is not lazy. It goes by `__all__`, if there is one."""
     namespace = vars(sys.modules[module])
     for name in namespace.get("__all__") or [name for name in namespace if name[0] != "_"]:
-        namespace[name] = exported(namespace[name], module)
+        namespace[name] = exported(namespace[name], module, name)

@@ -101,7 +101,8 @@ def _split_argument(call: FlatCall, values: Sequence[Any], batched: Sequence[boo
 def _map_references(call: FlatCall, axes: Sequence[int | None], in_axes: Any, out_axes: Any, *options: Any) -> Any:
     """Maps over the contents of the references that have an axis. Each example gets a reference to its own part."""
     chosen = [isinstance(x, Mutable) and axis is not None for x, axis in zip(call.leaves, axes)]
-    (others, references), mapped_axes = partition(call.leaves, chosen), partition(axes, chosen)[1]
+    others, references = partition(call.leaves, chosen)
+    mapped_axes = [axis for axis in partition(axes, chosen)[1] if axis is not None]
 
     @wraps(call.function)
     def of_values(*args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:

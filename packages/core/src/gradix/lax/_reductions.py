@@ -28,7 +28,6 @@ def _reduction(name: str, combiner: str, what: str) -> signatures.Reduction:
         over = tuple(sorted(as_axes(name, axes, x.ndim)))
         return Reduce(combiner, over)(x) if over else x
 
-    function = takes_out_sharding(function) if combiner in ("add", "max", "min") else function
     return named(function, name, f"The {what} over `axes`, in the operand's dtype.")
 
 
@@ -57,10 +56,10 @@ def _position_of(name: str, combiner: str, what: str) -> signatures.Position:
     return named(function, name, f"The position of the first {what} element along an axis, or of the first NaN.")
 
 
-reduce_sum = _reduction("reduce_sum", "add", "sum")
+reduce_sum = takes_out_sharding(_reduction("reduce_sum", "add", "sum"))
 reduce_prod = _reduction("reduce_prod", "mul", "product")
-reduce_max = _reduction("reduce_max", "max", "maximum")
-reduce_min = _reduction("reduce_min", "min", "minimum")
+reduce_max = takes_out_sharding(_reduction("reduce_max", "max", "maximum"))
+reduce_min = takes_out_sharding(_reduction("reduce_min", "min", "minimum"))
 reduce_and = _reduction("reduce_and", "and", "bitwise and")
 reduce_or = _reduction("reduce_or", "or", "bitwise or")
 reduce_xor = _reduction("reduce_xor", "xor", "bitwise exclusive or")

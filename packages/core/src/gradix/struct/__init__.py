@@ -2,7 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from gradix.extend import exported as _exported
 from gradix.extend import lazy_exports as _lazy_exports
+
+# These run for every leaf and raise nothing, so they go without a boundary of tracebacks.
+from gradix.struct._filters import is_array as is_array
+from gradix.struct._filters import is_array_like as is_array_like
+from gradix.struct._filters import is_inexact_array as is_inexact_array
+from gradix.struct._filters import is_inexact_array_like as is_inexact_array_like
 
 if TYPE_CHECKING:
     from gradix.struct import debug as debug
@@ -24,10 +31,6 @@ if TYPE_CHECKING:
     from gradix.struct._filters import apply_updates as apply_updates
     from gradix.struct._filters import combine as combine
     from gradix.struct._filters import filter as filter
-    from gradix.struct._filters import is_array as is_array
-    from gradix.struct._filters import is_array_like as is_array_like
-    from gradix.struct._filters import is_inexact_array as is_inexact_array
-    from gradix.struct._filters import is_inexact_array_like as is_inexact_array_like
     from gradix.struct._filters import partition as partition
     from gradix.struct._mapping import filter_pmap as filter_pmap
     from gradix.struct._mapping import filter_shard as filter_shard
@@ -52,4 +55,4 @@ if TYPE_CHECKING:
     from gradix.struct._trees import tree_equal as tree_equal
     from gradix.struct._trees import tree_flatten_one_level as tree_flatten_one_level
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

@@ -9,6 +9,7 @@ from typing import Any, Generic
 
 import gradix as gx
 from gradix.custom_derivatives import SymbolicZero
+from gradix.extend import boundary
 from gradix.struct._filters import is_inexact_array
 from gradix.struct._module import Parameters, Result
 from gradix.struct._packing import Packed, pack
@@ -56,6 +57,7 @@ class filter_custom_jvp(_CustomFunction[Parameters, Result]):
         self.fn_jvp = fn_jvp
         return fn_jvp
 
+    @boundary
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         function = gx.custom_jvp(self._on_packed())
         function.defjvp(self._jvp, symbolic_zeros=True)
@@ -92,6 +94,7 @@ class filter_custom_vjp(_CustomFunction[Parameters, Result]):
         self.fn_bwd = fn_bwd
         return fn_bwd
 
+    @boundary
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if not args:
             raise TypeError(f"`{self.name}` is differentiated by its first argument, which must be positional.")

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, dataclass_transform
 
+from gradix.extend import hide_own_frames
 from gradix.struct._abstract import declare_abstract_attributes
 from gradix.struct._pretty import tree_pformat
 from gradix.struct._trees import holds_arrays, tree_equal
@@ -254,7 +255,11 @@ class Partial(Module):
         self.func, self.args, self.keywords = func, args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.func(*self.args, *args, **(self.keywords | kwargs))
+        try:  # A transformed method is called through here.
+            return self.func(*self.args, *args, **(self.keywords | kwargs))
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
 
 class Wrapper(Module):

@@ -14,6 +14,7 @@ import numpy as np
 
 import gradix as gx
 from gradix import numpy as gnp
+from gradix.extend import boundary
 from gradix.struct._filters import IsLeaf, is_array_like
 from gradix.tree_util import keystr, tree_map_with_path
 
@@ -26,6 +27,7 @@ def _is_key(x: Any) -> bool:
     return hasattr(x, "dtype") and gnp.issubdtype(x.dtype, gx.dtypes.prng_key)
 
 
+@boundary  # Here, so that a default argument is the very function that is exported.
 def default_serialise_filter_spec(f: BinaryIO, x: Any) -> None:
     """Writes a leaf that is an array or a number to `f`, and skips any other."""
     if is_array_like(x):
@@ -50,6 +52,7 @@ def _read_array(f: BinaryIO) -> np.ndarray:
     return np.frombuffer(bytearray(f.read(size)), dtype).reshape(shape, order="F" if is_fortran else "C")
 
 
+@boundary
 def default_deserialise_filter_spec(f: BinaryIO, x: Any) -> Any:
     """Reads a value of the same kind as the leaf `x`. A leaf that is not saved is returned as it is."""
     if not (is_array_like(x) or isinstance(x, gx.ShapeDtypeStruct)):

@@ -9,7 +9,7 @@ from typing import Any, Generic, overload
 
 import gradix as gx
 from gradix import numpy as gnp
-from gradix.extend import jit_arrays
+from gradix.extend import boundary, hide_own_frames, jit_arrays
 from gradix.struct._filters import is_array, partition
 from gradix.struct._module import Module, Parameters, Partial, Result, Wrapper, field
 from gradix.struct._packing import Frame, Packed, call_packed, is_abstract_array, pack
@@ -51,8 +51,12 @@ class _Jitted(Wrapper, Generic[Parameters, Result]):
         return jit_arrays(_apply, donate_from=self.kept and self.kept + 1, **self.options), (self.fun,)
 
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        jitted, leading = self._target
-        return jitted(*leading, *args, **kwargs)
+        try:
+            jitted, leading = self._target
+            return jitted(*leading, *args, **kwargs)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def lower(self, /, *args: Any, **kwargs: Any) -> _Stage:
         """The program for these arguments. What its `compile` gives is called with all of them, static ones too."""
@@ -109,6 +113,7 @@ def filter_eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 def filter_make_jaxpr(fun: Callable[Parameters, Any]) -> Callable[Parameters, tuple[Any, Any, Any]]:
     """A function that traces `fun`, and gives the program, the types of the result's arrays, and its other leaves."""
 
+    @boundary
     def make_jaxpr(*args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
         traced = _trace(fun, args, kwargs)
         return traced.jaxpr, *partition(traced.out_info.unpack(), is_abstract_array)
@@ -151,6 +156,7 @@ def filter_closure_convert(
 class _Checkpointed(Wrapper):
     options: dict[str, Any] = field(static=True)
 
+    @boundary
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return gx.checkpoint(lambda call: call_packed(call), **self.options)(pack((self.fun, args, kwargs))).unpack()
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import gradix as gx
 from gradix import numpy as gnp
+from gradix.extend import boundary, export_boundaries
 from gradix.struct._errors import error_if
 from gradix.struct._filters import combine, is_inexact_array, partition
 from gradix.struct._module import Wrapper, field
@@ -41,6 +42,7 @@ class _Counted(Wrapper):
     max_traces: int | None = field(static=True)
     history: _History = field(static=True, repr=False, default_factory=_History)
 
+    @boundary
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         history, now = self.history, _described(args, kwargs)
         before, history.arguments = history.arguments, now
@@ -93,3 +95,6 @@ def breakpoint_if(pred: Any, **kwargs: Any) -> Any:
     token = kwargs.pop("token", None)
     gx.lax.cond(gnp.any(pred), lambda: gx.debug.breakpoint(**kwargs), lambda: None)
     return token
+
+
+export_boundaries(__name__)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from gradix.struct import AbstractVar, Module
+from gradix.struct import Module
 from gradix_diffeq import _trees as trees
 from gradix_diffeq._brownian.base import AbstractBrownianPath
 from gradix_diffeq._trees import PyTree, Scalar
+
+if TYPE_CHECKING:  # Checkers would take these attributes for fields, and put them first in a subclass's constructor.
+    from typing import ClassVar as AbstractVar
+else:
+    from gradix.struct import AbstractVar
 
 State = TypeVar("State")
 # The new state, its error estimate or None, the keywords of `interpolation_cls`, the solver's state, and a `RESULTS`.

@@ -22,7 +22,7 @@ from gradix_diffeq._trees import PyTree, Scalar
 class HalfSolver(AbstractAdaptiveSolver[State], AbstractWrappedSolver[State]):
     """Makes any solver adaptive at three times the cost: it takes two half steps and compares them with a whole one."""
 
-    solver: AbstractSolver[State]
+    solver: AbstractSolver[State]  # type: ignore[misc]
 
     @property
     def term_structure(self) -> Any:

@@ -17,8 +17,8 @@ from gradix_diffeq.roots import AbstractRootFinder
 
 
 class _Implicit(TabulatedSolver, AbstractImplicitSolver):
-    root_finder: AbstractRootFinder = with_stepsize_controller_tols(VeryChord)()
-    root_find_max_steps: int = 10
+    root_finder: AbstractRootFinder = with_stepsize_controller_tols(VeryChord)()  # type: ignore[misc]
+    root_find_max_steps: int = 10  # type: ignore[misc]
 
 
 class Kvaerno3(_Implicit, AbstractESDIRK):

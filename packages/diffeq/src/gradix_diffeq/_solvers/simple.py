@@ -62,8 +62,8 @@ class Euler(_FirstOrder, AbstractItoSolver):
 class ImplicitEuler(_FirstOrder, AbstractImplicitSolver, AbstractAdaptiveSolver):
     """The backward Euler method, of order 1 and L-stable. Its error is estimated against the trapezoidal rule."""
 
-    root_finder: AbstractRootFinder = with_stepsize_controller_tols(Chord)()
-    root_find_max_steps: int = 10
+    root_finder: AbstractRootFinder = with_stepsize_controller_tols(Chord)()  # type: ignore[misc]
+    root_find_max_steps: int = 10  # type: ignore[misc]
 
     def error_order(self, terms: PyTree) -> int:
         return 2

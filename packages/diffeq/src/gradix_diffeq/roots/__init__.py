@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gradix.extend import exported as _exported
 from gradix.extend import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
@@ -20,4 +21,4 @@ if TYPE_CHECKING:
     from gradix_diffeq.roots._norms import rms_norm as rms_norm
     from gradix_diffeq.roots._norms import two_norm as two_norm
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

@@ -9,8 +9,9 @@ import gradix as gx
 import gradix.numpy as gnp
 from gradix import Array
 from gradix_diffeq import _trees as trees
+from gradix_diffeq.roots import max_norm
 from gradix_diffeq.roots._interface import RESULTS, AbstractRootFinder, Function, Options, Tags, require_known_options
-from gradix_diffeq.roots._norms import max_norm, relative_to
+from gradix_diffeq.roots._norms import relative_to
 
 
 class FixedPointIteration(AbstractRootFinder):

@@ -13,6 +13,7 @@ from gradix.flatten_util import ravel_pytree
 from gradix.struct import field
 from gradix_diffeq import _trees as trees
 from gradix_diffeq.linear import AbstractLinearSolver
+from gradix_diffeq.roots import max_norm
 from gradix_diffeq.roots._interface import (
     RESULTS,
     AbstractRootFinder,
@@ -22,7 +23,7 @@ from gradix_diffeq.roots._interface import (
     require_known_options,
 )
 from gradix_diffeq.roots._jacobians import BY_SHAPE, checked_solver, linearise, solve_tree
-from gradix_diffeq.roots._norms import max_norm, relative_to
+from gradix_diffeq.roots._norms import relative_to
 
 
 class NewtonState(NamedTuple):

@@ -60,6 +60,8 @@ def static(value: Any = MISSING, /, **field_options: Any) -> Any:
 def register_data_type(type_: type[T], /) -> type[T]:
     """Makes instances of a class data wherever they are assigned."""
     global _data_types
+    if not isinstance(type_, type):
+        raise TypeError(f"register_data_type takes a class, but got {type_!r}.")
     _data_types += (type_,)
     return type_
 

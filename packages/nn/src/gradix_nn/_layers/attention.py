@@ -9,6 +9,7 @@ from typing import Any
 from gradix import Array, lax, vmap
 from gradix import numpy as gnp
 from gradix.core import Tracer
+from gradix.extend import boundary
 from gradix.nn import initializers
 from gradix_nn._functional.arguments import promote_dtype
 from gradix_nn._functional.attention import attend, combine_masks, rotary_table, rotate
@@ -35,6 +36,7 @@ from gradix_nn._layers.normalisation import LayerNorm
 from gradix_nn._options import as_tuple
 
 
+@boundary  # Here, so that a default argument is the very function that is exported.
 def dot_product_attention(
     query: Array,
     key: Array,

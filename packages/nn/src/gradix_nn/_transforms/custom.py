@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypedDict, Unpack, overload
 
 import gradix
+from gradix.extend import boundary
 from gradix_nn._graph.modes import Parameters, Result, is_tree_mode
 from gradix_nn._graph.structure import Builder, GraphDef, Walk
 from gradix_nn._graph.variables import holding, raw_value_of
@@ -97,6 +98,7 @@ class CustomVjp(Generic[Parameters, Result]):
             raise NotImplementedError("custom_vjp: `symbolic_zeros` is not supported for functions of modules.")
         self.pair = fwd, bwd
 
+    @boundary
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         positional, rest = by_position(self.fun, args, kwargs, len(positional_names(self.fun)))
         if rest:

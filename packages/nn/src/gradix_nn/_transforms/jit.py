@@ -14,7 +14,7 @@ import numpy as np
 
 import gradix
 from gradix import tree_util
-from gradix.extend import current_trace
+from gradix.extend import current_trace, hide_own_frames
 from gradix_nn._graph.modes import Parameters, Result, in_any_mode
 from gradix_nn._graph.nodes import Path
 from gradix_nn._graph.partitioning import constrained
@@ -37,7 +37,7 @@ from gradix_nn._transforms.boundary import (
 )
 from gradix_nn._transforms.prefixes import Prefix
 from gradix_nn._transforms.shortcuts import Shortcut, ShortcutWriter
-from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
+from gradix_nn._transforms.wrappers import decorator_in_any_mode, named_like, update_wrapper
 
 CALLS_BEFORE_SHORTCUT = 4  # Writing one costs about as much as this many general calls.
 _SHORTCUTS_KEPT = 6
@@ -160,7 +160,7 @@ class Jitted(Generic[Parameters, Result]):
     """A function of modules that is compiled for each structure that it is called with."""
 
     def __init__(self, function: Function, jitted_fn: Any, static: _Selection, donated: _Selection) -> None:
-        wraps(function)(self)
+        update_wrapper(self, function)
         self._function, self.jitted_fn, self._donated = function, jitted_fn, donated
         self._static = static if any(static) else None
         self._groups: weakref.WeakValueDictionary[GraphDef, _Groups] = weakref.WeakValueDictionary()  # While traced.
@@ -168,13 +168,17 @@ class Jitted(Generic[Parameters, Result]):
         self._shortcuts: tuple[Shortcut, ...] = ()
 
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        positional, named = self._marked(args, kwargs) if self._static else (args, kwargs)
-        if current_trace() is None:
-            for shortcut in self._shortcuts:
-                result = shortcut(positional, named)
-                if result is not MISSING:
-                    return result
-        return self._call_in_general(positional, named)
+        try:
+            positional, named = self._marked(args, kwargs) if self._static else (args, kwargs)
+            if current_trace() is None:
+                for shortcut in self._shortcuts:
+                    result = shortcut(positional, named)
+                    if result is not MISSING:
+                        return result
+            return self._call_in_general(positional, named)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
 
     def _marked(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         if not self._static:
@@ -301,8 +305,7 @@ class JitOptions(TypedDict, total=False):
 def jit(fun: Callable[Parameters, Result], **options: Unpack[JitOptions]) -> Jitted[Parameters, Result]: ...
 @overload
 def jit(**options: Unpack[JitOptions]) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
-@decorator_without_function
-@in_any_mode
+@decorator_in_any_mode
 def jit(
     fun: Function,
     *,

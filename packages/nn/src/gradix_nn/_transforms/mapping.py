@@ -6,13 +6,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import gradix
-from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.structure import GraphDef
 from gradix_nn._options import as_tuple
 from gradix_nn._transforms.axis_metadata import AxisMetadata
 from gradix_nn._transforms.boundary import ARGS, Arguments, Changes, Copies, Function, by_position, marked_static
 from gradix_nn._transforms.prefixes import Groups, Prefix
-from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
+from gradix_nn._transforms.wrappers import decorator_in_any_mode, named_like, wraps
 
 Specs: TypeAlias = tuple[Any, ...]
 Group: TypeAlias = dict[int, Any]  # The values that have one spec, by position.
@@ -59,8 +58,7 @@ def _mapped(
     return mapped
 
 
-@decorator_without_function
-@in_any_mode
+@decorator_in_any_mode
 def vmap(
     f: Function,
     *,
@@ -80,8 +78,7 @@ def vmap(
     return _mapped(f, transform, "axes", in_axes, out_axes, metadata=transform_metadata)
 
 
-@decorator_without_function
-@in_any_mode
+@decorator_in_any_mode
 def pmap(
     f: Function,
     *,
@@ -102,8 +99,7 @@ def pmap(
     return _mapped(f, transform, "axes", in_axes, out_axes, metadata=transform_metadata, static=static, donated=donated)
 
 
-@decorator_without_function
-@in_any_mode
+@decorator_in_any_mode
 def shard_map(
     f: Function, *, mesh: Any, in_specs: Any, out_specs: Any, axis_names: Any = frozenset(), check_vma: bool = True
 ) -> Function:

@@ -12,11 +12,10 @@ from gradix_nn._graph.structure import Builder, GraphDef, Walk
 from gradix_nn._graph.variables import raw_value_of
 from gradix_nn._options import as_tuple
 from gradix_nn._transforms.boundary import Arguments, Copies, Function, by_position, marked_static, run_pure
-from gradix_nn._transforms.wrappers import decorator_without_function, named_like, wraps
+from gradix_nn._transforms.wrappers import decorator_in_any_mode, named_like, wraps
 
 
-@decorator_without_function
-@in_any_mode
+@decorator_in_any_mode
 def remat(
     f: Function,
     *,
@@ -37,8 +36,7 @@ def remat(
     return recomputed
 
 
-@decorator_without_function
-@in_any_mode
+@decorator_in_any_mode
 def checkify(f: Function, errors: Iterable[type] | None = None) -> Function:
     """`checkify` of `gradix.experimental` for a function of modules. It gives the error and the result."""
     from gradix.experimental import checkify as checks  # Few programs need it.

@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, cast, overload
 
+from gradix.extend import boundary
+from gradix_nn._graph.modes import in_any_mode
 from gradix_nn._graph.nodes import Node
 from gradix_nn._transforms.boundary import Function
 
@@ -44,6 +46,7 @@ def decorator_without_function(transformation: Callable[Concatenate[Any, Options
     keyword = next(iter(inspect.signature(transformation).parameters))
 
     @functools.wraps(transformation)
+    @boundary
     def transform(*args: Any, **options: Any) -> Any:
         if not args and keyword not in options:
             return functools.partial(transform, **options)
@@ -54,9 +57,19 @@ def decorator_without_function(transformation: Callable[Concatenate[Any, Options
     return cast("Transformation[Options]", transform)
 
 
-def wraps(function: Function) -> Callable[[Function], Function]:
+def decorator_in_any_mode(transformation: Callable[Concatenate[Any, Options], Any]) -> Transformation[Options]:
+    """`decorator_without_function` of `in_any_mode`. Stacked, the two would hide the options from type checkers."""
+    return cast("Transformation[Options]", decorator_without_function(in_any_mode(transformation)))
+
+
+def update_wrapper(wrapper: Function, function: Function) -> Function:
     """A module's attributes are its state, so only a plain function's are copied."""
-    return functools.wraps(function, updated=["__dict__"] * (not isinstance(function, Node)))
+    return functools.update_wrapper(wrapper, function, updated=["__dict__"] * (not isinstance(function, Node)))
+
+
+def wraps(function: Function) -> Callable[[Function], Function]:
+    """The wrapper is what users call, so it is also a boundary of tracebacks."""
+    return lambda wrapper: update_wrapper(boundary(wrapper), function)
 
 
 def named_like(function: Function, pure: Function) -> Function:

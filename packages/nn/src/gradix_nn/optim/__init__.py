@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gradix.extend import exported as _exported
 from gradix.extend import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
@@ -175,4 +176,4 @@ if TYPE_CHECKING:
     multi_transform = partition
     safe_int32_increment = safe_increment
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)

@@ -1,5 +1,6 @@
 """Losses for regression, classification and sequences."""
 
+from gradix.extend import export_boundaries as _export_boundaries
 from gradix_nn.optim._ctc import ctc_loss as ctc_loss
 from gradix_nn.optim._ctc import ctc_loss_with_forward_probs as ctc_loss_with_forward_probs
 from gradix_nn.optim._losses import cosine_distance as cosine_distance
@@ -20,3 +21,5 @@ from gradix_nn.optim._losses import (
     softmax_cross_entropy_with_integer_labels as softmax_cross_entropy_with_integer_labels,
 )
 from gradix_nn.optim._losses import squared_error as squared_error
+
+_export_boundaries(__name__)

@@ -1,5 +1,6 @@
 """Schedules, and hyperparameters that follow them."""
 
+from gradix.extend import export_boundaries as _export_boundaries
 from gradix_nn.optim._base import Schedule as Schedule
 from gradix_nn.optim._inject import InjectStatefulHyperparamsState as InjectStatefulHyperparamsState
 from gradix_nn.optim._inject import StatefulSchedule as StatefulSchedule
@@ -20,3 +21,5 @@ from gradix_nn.optim._schedules import sgdr_schedule as sgdr_schedule
 from gradix_nn.optim._schedules import warmup_constant_schedule as warmup_constant_schedule
 from gradix_nn.optim._schedules import warmup_cosine_decay_schedule as warmup_cosine_decay_schedule
 from gradix_nn.optim._schedules import warmup_exponential_decay_schedule as warmup_exponential_decay_schedule
+
+_export_boundaries(__name__)

@@ -1,5 +1,6 @@
 """Arithmetic on pytrees, and access to the entries of states."""
 
+from gradix.extend import export_boundaries as _export_boundaries
 from gradix_nn.optim import _tree_math, _tree_search
 from gradix_nn.optim._numerics import bias_correction as bias_correction
 from gradix_nn.optim._numerics import update_infinity_moment as update_infinity_moment
@@ -34,3 +35,5 @@ sum = _tree_math.tree_sum
 vdot = _tree_math.tree_vdot
 where = _tree_math.tree_where
 zeros_like = _tree_math.tree_zeros_like
+
+_export_boundaries(__name__)

@@ -1,5 +1,6 @@
 """The functions of `tree`, by their longer names."""
 
+from gradix.extend import export_boundaries as _export_boundaries
 from gradix_nn.optim import _numerics
 from gradix_nn.optim._tree_math import tree_add as tree_add
 from gradix_nn.optim._tree_math import tree_add_scale as tree_add_scale
@@ -35,3 +36,5 @@ tree_bias_correction = _numerics.bias_correction
 tree_update_infinity_moment = _numerics.update_infinity_moment
 tree_update_moment = _numerics.update_moment
 tree_update_moment_per_elem_norm = _numerics.update_moment_per_elem_norm
+
+_export_boundaries(__name__)

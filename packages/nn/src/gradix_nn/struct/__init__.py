@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gradix.extend import exported as _exported
 from gradix.extend import lazy_exports as _lazy_exports
 
 if TYPE_CHECKING:
@@ -53,4 +54,4 @@ if TYPE_CHECKING:
     from gradix_nn.struct._state import inference_mode as inference_mode
     from gradix_nn.struct._state import make_with_state as make_with_state
 else:
-    __getattr__ = _lazy_exports(__name__)
+    __getattr__ = _lazy_exports(__name__, _exported)
