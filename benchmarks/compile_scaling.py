@@ -29,7 +29,11 @@ def many_results(x, steps):
     return [(x * step + x).max() - 1 for step in range(steps)]
 
 
-PROGRAMS = {scalar_chain: (), normalised_vectors: (100,), many_results: (100,)}
+def batched_chain(x, steps):
+    return gradix.vmap(lambda x: scalar_chain(x, steps))(x)
+
+
+PROGRAMS = {scalar_chain: (), batched_chain: (100,), normalised_vectors: (100,), many_results: (100,)}
 
 if __name__ == "__main__":
     gradix.config.update("enable_compilation_cache", False)

@@ -110,6 +110,11 @@ def test_long_rows_of_few_channels(seed):
     assert np.vdot(w_bar, dw) == np.vdot(oracle(x, dw, **options), y)
 
 
+def test_an_infinite_weight_reaches_only_its_own_inputs_in_a_strided_gradient(run):
+    conv = lambda x: lax.conv(x, np.array([[[np.inf, 1]]], np.float32), (2,), "VALID").sum()
+    assert_equal(run(gx.grad(conv))(np.ones((1, 1, 64), np.float32))[0, 0], np.tile(np.float32([np.inf, 1]), 32))
+
+
 def test_a_long_filter_that_leaves_a_loop_copies_no_windows(on_the_cpu):
     def run(rows, taps, matrix):
         step = lambda total, row: (total / 2 + gx.numpy.convolve(row, taps, "valid") @ matrix, None)

@@ -43,8 +43,9 @@ def is_filter(conv: Convolution, first: Array, second: Array) -> bool:
     inputs, outputs = w[-2], w[-1] // conv.groups
     if (inputs == outputs == 1 and conv.groups >= MIN_DEPTHWISE_CHANNELS) or conv.strides[-1] > LARGEST_GROUP:
         return False
-    if conv.role == INPUT:
-        return inputs <= _MOST_CHANNELS and outputs <= 2 * _MOST_CHANNELS and x[-2] >= _SHORTEST_ROW
+    if conv.role == INPUT:  # With strides, most of each window would be gaps.
+        has_few = inputs <= _MOST_CHANNELS and outputs <= 2 * _MOST_CHANNELS
+        return has_few and max(conv.strides) == 1 and x[-2] >= _SHORTEST_ROW
     # The gradient of a kernel has a sum to finish at the end of each row, for each of its elements.
     most = _MOST_CHANNELS // 2 if conv.role == KERNEL and inputs > 1 else _MOST_CHANNELS
     return outputs <= most and y[-2] >= _SHORTEST_ROW
@@ -66,9 +67,8 @@ def over_windows(conv: Convolution, first: Array, second: Array) -> Array:
         return WindowSum(order, rhs, out, row_axis=-1 - len(inner))(windows, other)
 
     if conv.role == INPUT:
-        spread = shape.pad(_planes(second, groups), [(0, 0, 0)] * 3 + [(0, 0, step - 1) for step in conv.strides])
         padding = [(size - 1) * step - near for size, step, near in zip(taps, conv.dilation, conv.padding)]
-        windows = _windows(spread, Sliding(conv.sizes, taps, (1,) * len(taps), conv.dilation), padding)
+        windows = _windows(_planes(second, groups), Sliding(conv.sizes, taps, conv.strides, conv.dilation), padding)
         weights = shape.flip(shape.reshape(first, grouped), range(len(taps)))
         return _channels_last(total(windows, output, [o, *offsets], weights, kernel, image))
     windows = _windows(_planes(first, groups), Sliding(y[1:-1], taps, conv.strides, conv.dilation), conv.padding)

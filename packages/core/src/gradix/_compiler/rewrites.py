@@ -22,6 +22,7 @@ from gradix._primitives.reduction import Cumulative, Reduce
 from gradix._primitives.reference import identity
 from gradix._primitives.shape import Broadcast, Concatenate, Pad, Reshape, Slice, Transpose
 from gradix._tracing.array import Array, ConcreteArray
+from gradix._tracing.core import state
 from gradix._tracing.primitive import Primitive
 
 
@@ -199,11 +200,12 @@ def multiply_integers_as_floats(dot: Dot, operands: Sequence[Array], producer: L
     sources = [_before_widening(x, producer) for x in operands]
     terms = math.prod([dot.sizes(*shapes)[label] for label in dot.roles()[3]])
     bound = terms * math.prod([_largest_magnitude(x.dtype) for x in sources])
-    for real, integer, limit in ((dtypes.FLOAT32, dtypes.INT32, 2**24), (dtypes.FLOAT64, dtypes.INT64, 2**53)):
-        if bound <= limit:
-            product = Dot(dot.lhs, dot.rhs, dot.out, full_precision=True)(*[ops.convert(x, real) for x in sources])
-            return ops.convert(ops.convert(product, integer), dtype)  # The last step wraps, as integers do.
-    return None
+    real, integer = (dtypes.FLOAT32, dtypes.INT32) if bound <= 2**24 else (dtypes.FLOAT64, dtypes.INT64)
+    has_faster_routine = type(dot) is Dot and dtype.itemsize == 4 < real.itemsize
+    if bound > 2**53 or has_faster_routine:
+        return None
+    product = Dot(dot.lhs, dot.rhs, dot.out, full_precision=True)(*[ops.convert(x, real) for x in sources])
+    return ops.convert(ops.convert(product, integer), dtype)  # The last step wraps, as integers do.
 
 
 def _before_widening(x: Array, producer: Lookup) -> Array:
@@ -224,16 +226,18 @@ def widen_while_reading(dot: Dot, operands: Sequence[Array], producer: Lookup) -
     has_few_rows = math.prod(dot.sizes(*shapes).values()) <= _FEW_ROWS * matrix.size
     if type(dot) is not Dot or matrix.size < UNCACHED or not (has_few_rows and is_large_product(dot, *shapes)):
         return None
+    matrix, _ = _before_transposing(matrix, tuple(range(matrix.ndim)), producer)
     match producer(matrix):
         case Producer(Convert(), [source]) if source.dtype.itemsize < matrix.dtype.itemsize:
-            return LoopedDot(**vars(dot))(*operands)
+            is_hoisted = matrix.owner is not state.trace  # Then the copy is made anyway, once for a whole loop.
+            return None if is_hoisted else LoopedDot(**vars(dot))(*operands)
     return None
 
 
 @rewrite(Dot)
 def merge_tiny_axes(dot: Dot, operands: Sequence[Array], producer: Lookup) -> Array | None:
     """Neighbouring labels that stay neighbours act as one, and the state of many qubits then has a few long axes."""
-    if max(sum(1 < size <= _TINY_AXIS for size in x.shape) for x in operands) < _MANY_AXES:
+    if type(dot) is not Dot or max(sum(1 < size <= _TINY_AXIS for size in x.shape) for x in operands) < _MANY_AXES:
         return None
     (x, lhs), (y, rhs) = (_before_transposing(*pair, producer) for pair in zip(operands, (dot.lhs, dot.rhs)))
     signatures, sizes = (lhs, rhs, dot.out), dot.sizes(*[operand.shape for operand in operands])

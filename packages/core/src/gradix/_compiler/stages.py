@@ -383,10 +383,11 @@ def _ordered_sizes(stage: Stage) -> dict[int, int]:
 def _with_rows_of_source(stage: Stage, sizes: dict[int, int]) -> dict[int, int]:
     """A large transposition uses whole cache lines only if the last axes of both arrays are its inner loops."""
     source, labels = max(stage.reads, key=lambda read: _labelled_size(*read), default=(None, ()))
-    order = list(sizes)
-    if source is None or source.aval.size < cost.UNCACHED or labels[-1] not in order[:-2] or sizes[order[-1]] < 8:
+    if source is None or source.aval.size < cost.UNCACHED or labels[-1] not in list(sizes)[:-2]:
         return sizes
-    return dict(sorted(sizes.items(), key=lambda item: (item[0] == order[-1], item[0] == labels[-1])))
+    *outer, last = sizes
+    order = [*sorted(outer, key=lambda label: label == labels[-1]), last]
+    return {label: sizes[label] for label in order} if sizes[last] >= 2 * cost.MIN_LANES else sizes
 
 
 def _labelled_size(atom: Atom, labels: Labels) -> int:

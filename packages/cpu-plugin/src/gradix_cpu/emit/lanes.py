@@ -237,7 +237,7 @@ class LaneEmitter(StatementEmitter):
     def _store_together(self, group: list[Store]) -> None:
         first, vectors = group[0], [self._stored_vector(member.value) for member in group]
         places = self._places(first.buffer, first.address)
-        if places.stride == len(group):
+        if places.stride == len(group):  # The lanes' rows leave no gaps, so one store does.
             self.write(first, places.pointer, self.access.interleave(vectors))
             return
         for pointer, row in zip(self.access.lane_pointers(places), to_rows(self.f.shuffle, vectors, self.width)):

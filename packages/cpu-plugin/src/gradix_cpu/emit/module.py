@@ -170,11 +170,13 @@ class _PlanEmitter(StatementEmitter):
         self._module, self._frame = module, frame
 
     def function_body(self, block: Block, polls_first: bool = False) -> None:
+        self._frame.refresh()
+        if polls_first:
+            self._frame.poll()
         if is_long(block, self.summaries):
-            self._frame.refresh()
             self.block(block)
         else:
-            self._frame.emit(block, self, polls_first)
+            self._frame.emit(block, self)
 
     def block(self, block: Block) -> None:
         if is_long(block, self.summaries):

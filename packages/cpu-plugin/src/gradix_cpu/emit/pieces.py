@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from gradix.backend import Block, Constant, For, If, Lanes, Parallel, Value, Variable, While, used_values, walk
+from gradix.backend import Block, Constant, For, Lanes, Parallel, Value, Variable, used_values, walk
 from gradix_cpu.emit.function import I64, POINTER, Operand, scalar_type
 from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
-from gradix_cpu.emit.summary import STATEMENTS_PER_LOOP, Summaries, Summary
+from gradix_cpu.emit.summary import STATEMENTS_PER_LOOP, Compound, Summaries, Summary
 from gradix_cpu.emit.table_frame import SCRATCH, TABLE, TableFrame
 
 PIECE_SIZE = 2000  # In statements.
@@ -30,7 +30,7 @@ def _size(summary: Summary) -> int:
 
 
 def _sizes(block: Block, summaries: Summaries) -> list[int]:
-    return [_size(summaries.of(x)) if isinstance(x, (If, For, While, Lanes, Parallel)) else 1 for x in block]
+    return [_size(summaries.of(x)) if isinstance(x, Compound) else 1 for x in block]
 
 
 def _cut(block: Block, summaries: Summaries) -> list[Block]:
@@ -69,11 +69,11 @@ class _Piece(TableFrame):
     def record(self) -> Operand:
         return _RECORD
 
-    def define(self, block: Block, emitter: StatementEmitter, polls_first: bool) -> str:
+    def define(self, block: Block, emitter: StatementEmitter) -> str:
         f, shelf = self.function, self._shelf
         for variable in _free_variables(block, self.summaries):
             self.variables[variable] = f.load(scalar_type(variable.dtype), f.offset(_SHELF, I64, shelf[variable]))
-        self.emit(block, emitter, polls_first)
+        self.emit(block, emitter)
         for key, operand in [*self.values.items(), *self.variables.items()]:
             if key in shelf:
                 f.bound_block()
@@ -96,10 +96,12 @@ def emit_in_pieces(
         f.store(operand, f.offset(memory, I64, shelf[key]))
     for piece in pieces:
         callee = _Piece(frame, shelf)
-        name = callee.define(piece, new_emitter(callee), summary.work > LONGEST_UNPOLLED_WORK)
+        name = callee.define(piece, new_emitter(callee))
         f.bound_block()
         f.do(f"call void {name}({TABLE}, {frame.scratch}, {frame.record()}, {memory})")
         frame.follow(callee)
+        if summary.work > LONGEST_UNPOLLED_WORK:
+            frame.poll()
     for variable in summary.assigned:
         frame.variables[variable] = f.load(scalar_type(variable.dtype), f.offset(memory, I64, shelf[variable]))
 

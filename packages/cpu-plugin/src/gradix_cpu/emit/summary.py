@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import field, replace
+from typing import TypeAlias
 
 from gradix.backend import (
     Assign,
@@ -27,6 +28,8 @@ from gradix.backend import (
     inner_blocks,
     upper_bound,
 )
+
+Compound: TypeAlias = If | For | While | Lanes | Parallel
 
 STATEMENTS_PER_LOOP = 24  # LLVM spends as long on one loop as on so many statements.
 _TYPICAL_LANES = 8
@@ -93,7 +96,7 @@ class Summaries:
         self._statements: dict[Statement, Summary] = {}
         self._outlines: Counter[tuple[int, int]] = Counter()
 
-    def of(self, statement: If | For | While | Lanes | Parallel) -> Summary:
+    def of(self, statement: Compound) -> Summary:
         if statement not in self._statements:
             summary = self._statements[statement] = Summary(1, 1, loops=not isinstance(statement, If))
             summary.has_lanes = isinstance(statement, (Lanes, Parallel))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradix.backend import Block, Buffer, Call, For, If, Lanes, MemoryPlan, Parallel, Value, While, inner_blocks
+from gradix.backend import Block, Buffer, Call, MemoryPlan, Value, inner_blocks
 from gradix_cpu.emit.frame import Frame, Shared
 from gradix_cpu.emit.function import I32, POINTER, Operand, Type, scalar_type
 from gradix_cpu.emit.statements import LONGEST_UNPOLLED_WORK, StatementEmitter
+from gradix_cpu.emit.summary import Compound
 
 TABLE, SCRATCH = Operand(POINTER, "%table"), Operand(POINTER, "%scratch")
 UNWIND = "unwind"
@@ -26,11 +27,8 @@ class TableFrame(Frame):
         self._preamble: list[str] = []
         self._fetched: dict[str, Operand] = {}
 
-    def emit(self, block: Block, emitter: StatementEmitter, polls_first: bool = False) -> None:
+    def emit(self, block: Block, emitter: StatementEmitter) -> None:
         """Emits the function's own block. Each loop fetches afresh what it needs, which keeps live ranges short."""
-        self.refresh()
-        if polls_first:
-            self.poll()
         fresh, unpolled = True, 0.0
         for statement in block:
             is_compound = bool(inner_blocks(statement))
@@ -38,7 +36,7 @@ class TableFrame(Frame):
                 self.refresh()
             emitter.statement(statement)
             fresh = is_compound or isinstance(statement, Call)
-            if isinstance(statement, (If, For, While, Lanes, Parallel)):
+            if isinstance(statement, Compound):
                 unpolled += self.summaries.of(statement).work  # Loops that are each too short to poll can add up.
                 if unpolled > LONGEST_UNPOLLED_WORK:
                     self.poll()
