@@ -193,3 +193,8 @@ def test_a_result_that_every_instance_writes_is_not_updated_in_place():
     xs = np.arange(162.0).reshape(9, 2, 9)
     with gx.enable_x64():
         np.testing.assert_array_equal(gx.jit(two_loops)(np.ones((9, 9)), xs)[0], xs[:, ::-1, ::-1] + 3 * xs)
+
+
+def test_an_empty_result_with_enormous_other_axes_takes_no_loop():
+    compiled = gx.jit(lambda x: gnp.full((2**16, 0, 2**16), x)).lower(1.0).compile()
+    assert compiled(1.0).shape == (2**16, 0, 2**16) and "region" not in compiled.explain()

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradix._base import dtypes
+from gradix._compiler.filters import Sliding
 from gradix._compiler.index import ZERO, Index, Point, flatten, unflatten
 from gradix._compiler.sources import Function, Mapped, Source, Undefined
 from gradix._compiler.writer import Writer
@@ -21,7 +22,7 @@ from gradix._ir.types import Shape
 from gradix._primitives import shape as shapes
 from gradix._primitives.elementwise import Bitcast, Convert, Elementwise
 from gradix._primitives.indexing import Gather, Indexing, Scatter
-from gradix._primitives.shape import Broadcast, Concatenate, Iota, Pad, Reshape, Slice, Sliding, Transpose
+from gradix._primitives.shape import Broadcast, Concatenate, Iota, Pad, Reshape, Slice, Transpose
 from gradix.backend.kernel import Value
 
 _SMALLEST_WINDOW = 512  # In elements. Lanes may each take a smaller one, and then read their own copy faster.

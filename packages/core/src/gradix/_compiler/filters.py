@@ -7,21 +7,59 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
 
 from gradix._base import dtypes
 from gradix._base.records import dataclass
 from gradix._compiler.lane_loops import LARGEST_GROUP
 from gradix._compiler.loop_axes import LoopedDot
+from gradix._ir.types import ArrayType, Shape
 from gradix._primitives import shape
 from gradix._primitives.convolution import INPUT, KERNEL, MIN_DEPTHWISE_CHANNELS, Convolution
 from gradix._primitives.dot import Signature
-from gradix._primitives.shape import Sliding
 from gradix._tracing.array import Array
-from gradix._tracing.primitive import BatchAxis
+from gradix._tracing.primitive import AxisRule, BatchAxis, Primitive
 
 _SHORTEST_ROW = 16
 _MOST_CHANNELS = 4  # Of the result, in a group.
 _MOST_SUMS = 12  # That each lane keeps for the gradient of a kernel.
+
+
+@dataclass(frozen=True)
+class Sliding(Primitive):
+    """A view of the windows that slide over the last axes, as [..., *counts, *taps]."""
+
+    counts: Shape
+    taps: Shape
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    @property
+    def spans(self) -> list[int]:
+        """How much of each axis the windows cover."""
+        axes = zip(self.counts, self.taps, self.strides, self.dilation, strict=True)
+        return [(count - 1) * stride + (taps - 1) * step + 1 for count, taps, stride, step in axes]
+
+    def origin(self, point: Sequence[Any]) -> tuple[Any, ...]:
+        """Where in the operand a point of the result is."""
+        rank = len(self.counts)
+        axes = zip(point[-2 * rank : -rank], self.strides, point[-rank:], self.dilation, strict=True)
+        return *point[: -2 * rank], *[position * stride + tap * step for position, stride, tap, step in axes]
+
+    def infer(self, x: ArrayType) -> ArrayType:
+        return x.with_shape((*x.shape[: -len(self.counts)], *self.counts, *self.taps))
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x[self.origin((..., *np.indices(self.counts + self.taps, sparse=True)))]
+
+    def with_batch_axis(self, size: int) -> Self:
+        return self
+
+    def axes(self, x: ArrayType) -> AxisRule:
+        leading, pinned = tuple(range(x.ndim - len(self.counts))), (None,) * len(self.counts)
+        return AxisRule((leading + pinned,), (leading + 2 * pinned,))
 
 
 @dataclass(frozen=True)

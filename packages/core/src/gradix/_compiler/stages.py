@@ -269,7 +269,8 @@ class StageGraph:
     def _add_stage(self, equation: Equation) -> None:
         kind = self.kinds[equation]
         if kind is Kind.POINTWISE:
-            labels = _real(equation.outputs, [tuple(range(equation.outputs[0].aval.ndim))])
+            aval = equation.outputs[0].aval  # However long its other axes are, an empty result needs no loop.
+            labels = _real(equation.outputs, [tuple(range(aval.ndim)) if aval.size else (None,) * aval.ndim])
             operands = _through(equation, labels[0])
         else:
             rule = axis_rule(equation)

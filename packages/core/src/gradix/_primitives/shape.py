@@ -170,41 +170,6 @@ class Slice(LinearPrimitive):
 
 
 @dataclass(frozen=True)
-class Sliding(Primitive):
-    """The windows that slide over the last axes, as [..., *counts, *taps]. Only the compiler uses it, as a view."""
-
-    counts: Shape
-    taps: Shape
-    strides: tuple[int, ...]
-    dilation: tuple[int, ...]
-
-    @property
-    def spans(self) -> list[int]:
-        """How much of each axis the windows cover."""
-        axes = zip(self.counts, self.taps, self.strides, self.dilation, strict=True)
-        return [(count - 1) * stride + (taps - 1) * step + 1 for count, taps, stride, step in axes]
-
-    def origin(self, point: Sequence[Any]) -> tuple[Any, ...]:
-        """Where in the operand a point of the result is."""
-        rank = len(self.counts)
-        axes = zip(point[-2 * rank : -rank], self.strides, point[-rank:], self.dilation, strict=True)
-        return *point[: -2 * rank], *[position * stride + tap * step for position, stride, tap, step in axes]
-
-    def infer(self, x: ArrayType) -> ArrayType:
-        return x.with_shape((*x.shape[: -len(self.counts)], *self.counts, *self.taps))
-
-    def evaluate(self, x: np.ndarray) -> np.ndarray:
-        return x[self.origin((..., *np.indices(self.counts + self.taps, sparse=True)))]
-
-    def with_batch_axis(self, size: int) -> Self:
-        return self
-
-    def axes(self, x: ArrayType) -> AxisRule:
-        leading, pinned = tuple(range(x.ndim - len(self.counts))), (None,) * len(self.counts)
-        return AxisRule((leading + pinned,), (leading + 2 * pinned,))
-
-
-@dataclass(frozen=True)
 class Pad(Primitive):
     """Puts a scalar (before, after, between) the elements along each axis. No width is negative."""
 

@@ -30,15 +30,16 @@ from gradix._tracing.array import Array, ConcreteArray, from_numpy
 from gradix._tracing.primitive import Primitive
 from gradix._tracing.staging import stage_closed
 from gradix._transforms.batching import Collective
+from gradix._transforms.call import Call
 from gradix._transforms.custom import CustomApplication
 from gradix._transforms.custom_vjp import CustomLinear
 from gradix.backend.interface import Backend
 from gradix.testing.conformance.agreement import Agreement, equal
 
 DTYPES: list[DType] = sorted(dtypes.ALL, key=str)
-# Transformations and the partitioner replace these, or raise.
+# Inlining, transformations and the partitioner replace these, or raise.
 _NEVER_COMPILED = (
-    *(Collective, CustomApplication, CustomLinear, Vary),
+    *(Call, Collective, CustomApplication, CustomLinear, Vary),
     *(Reshard, ShardMap, CustomPartitioned, Inspect, Constraint, Boundary, Roll),
 )
 _FAILURES_SHOWN = 5
