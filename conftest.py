@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -55,6 +56,12 @@ def has_accelerator():
     config.update("default_matmul_precision", "highest")
     os.environ["GRADIX_DEFAULT_MATMUL_PRECISION"] = "highest"
     return True
+
+
+@pytest.fixture(scope="session", autouse=True)
+def heeds_ctrl_c():
+    """A shell's background job ignores it, and tests that end an endless loop with it would hang."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
