@@ -8,7 +8,6 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,8 +42,7 @@ def is_window(equation: Equation) -> bool:
 def is_single_update(equation: Equation) -> bool:
     """Whether a scatter writes one piece for each example."""
     x, _, *indices = [atom.aval for atom in equation.inputs]
-    indexing = equation.primitive.indexing
-    return math.prod(indexing.index_shape(x.shape, indices)[indexing.batch :]) == 1
+    return equation.primitive.indexing.picks_one(x.shape, indices)
 
 
 def lazy_result(writer: Writer, equation: Equation, operands: Sequence[Source]) -> Source:
