@@ -3,6 +3,7 @@
 python benchmarks/compile_scaling.py [LENGTH ...]
 """
 
+import gc
 import sys
 import time
 
@@ -40,6 +41,8 @@ if __name__ == "__main__":
     gradix.jit(gnp.sin)(1.0)  # Starts the back end.
     for program, shape in PROGRAMS.items():
         for length in map(int, sys.argv[1:] or (1000, 10_000, 100_000)):
+            gradix.clear_caches()
+            gc.collect()  # So that no program pays for freeing the one before.
             start = time.process_time()
             gradix.jit(program, static_argnums=1)(np.ones(shape, np.float32), length // 4)
             seconds = time.process_time() - start

@@ -99,7 +99,7 @@ class CpuBackend(Backend):
 
         module = emit_module(kernel, self.target)
         header = json.dumps([module.imports, list(kernel.aliases.items())]).encode()
-        return header + b"\n" + llvm.compile_object(module.ir, self.target)
+        return header + b"\n" + llvm.compile_object(module.ir, self.target, hoists=not module.has_huge_loop)
 
     def load(self, code: bytes, result_types: Sequence[ArrayType]) -> Executable:
         if not self.target.runs_here:

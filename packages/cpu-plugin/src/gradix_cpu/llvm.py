@@ -47,7 +47,12 @@ def _linker(generation: int) -> Any:
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def _generate(ir: str, target: Target, optimise: bool, method: str) -> Any:
+def _set_passes(schedules: bool, hoists: bool) -> None:
+    binding.set_option("gradix", f"-enable-misched={int(schedules)}")
+    binding.set_option("gradix", f"-disable-machine-licm={int(not hoists)}")
+
+
+def _generate(ir: str, target: Target, optimise: bool, method: str, hoists: bool = True) -> Any:
     with lock:
         machine = _target_machine(target, optimise)
         header = f'target triple = "{target.triple}" target datalayout = "{machine.target_data}" '
@@ -55,11 +60,11 @@ def _generate(ir: str, target: Target, optimise: bool, method: str) -> Any:
         with binding.parse_assembly(header + ir, binding.create_context()) as module:
             module.verify()  # The code generator aborts the process on invalid IR.
             # The scheduler would undo the interleaving that hides latency. Other users of LLVM get it back.
-            binding.set_option("gradix", "-enable-misched=false")
+            _set_passes(schedules=False, hoists=hoists)
             try:
                 return getattr(machine, method)(module)
             finally:
-                binding.set_option("gradix", "-enable-misched=true")
+                _set_passes(schedules=True, hoists=True)
 
 
 def assembly(ir: str, target: Target | None = None, *, optimise: bool = True) -> str:
@@ -67,9 +72,10 @@ def assembly(ir: str, target: Target | None = None, *, optimise: bool = True) ->
     return str(_generate(ir, target or current_target(), optimise, "emit_assembly"))
 
 
-def compile_object(ir: str, target: Target | None = None, *, optimise: bool = True) -> bytes:
+def compile_object(ir: str, target: Target | None = None, *, optimise: bool = True, hoists: bool = True) -> bytes:
     """Verifies a module and generates its object code. No IR pass runs: write SSA with explicit vectors.
 
+    Without `hoists`, constants stay in their loops: moving them out takes time quadratic in their number.
     With `GRADIX_CPU_DUMP=folder`, the module's IR and assembly are written there.
     """
     target = target or current_target()
@@ -77,8 +83,8 @@ def compile_object(ir: str, target: Target | None = None, *, optimise: bool = Tr
         stem = Path(folder) / f"{os.getpid()}-{next(_serial_numbers):03}"
         stem.parent.mkdir(parents=True, exist_ok=True)
         stem.with_suffix(".ll").write_text(ir)
-        stem.with_suffix(".s").write_text(assembly(ir, target, optimise=optimise))
-    return bytes(_generate(ir, target, optimise, "emit_object"))
+        stem.with_suffix(".s").write_text(_generate(ir, target, optimise, "emit_assembly", hoists))
+    return bytes(_generate(ir, target, optimise, "emit_object", hoists))
 
 
 def compile_support_code(ir: str, *, optimise: bool = True) -> bytes:

@@ -40,6 +40,7 @@ _MOST_WORK_UNDER_THE_GIL = 20_000  # A few microseconds.
 # A loop that runs long enough to pay for a call becomes a function if it can share that with its like, as
 # repeated layers do, or if the kernel has so many loops that LLVM's superlinear passes would show.
 _MOST_INLINE_LOOPS = 100
+_HUGE_LOOP = 20_000  # In statements.
 _LEAST_OUTLINED_WORK = 128
 _LEAST_INTERRUPTIBLE_WORK = LONGEST_UNPOLLED_WORK >> 3  # The work of a routine is only a guess.
 
@@ -59,6 +60,7 @@ class Module:
 
     ir: str
     imports: tuple[str, ...]  # The symbols to be found in the runtime or by `routines.resolve_symbol`.
+    has_huge_loop: bool  # Lanes are not cut into pieces.
 
 
 def emit_module(kernel: Kernel, target: Target) -> Module:
@@ -69,7 +71,7 @@ def emit_module(kernel: Kernel, target: Target) -> Module:
     used = [name for name in runtime.DECLARATIONS if name in called]
     declarations = dict.fromkeys([*(runtime.DECLARATIONS[name] for name in used), *module.declarations])
     external = filter(routines.is_routine_symbol, re.findall(r"@([\w.]+)", "\n".join(module.declarations)))
-    return Module("\n".join([*declarations, code, METADATA]), (*used, *external))
+    return Module("\n".join([*declarations, code, METADATA]), (*used, *external), module.has_huge_loop)
 
 
 def working_memory(kernel: Kernel, target: Target) -> tuple[int, int]:
@@ -90,6 +92,10 @@ class _ModuleEmitter:
         self.declarations = dict.fromkeys(_PYTHON_DECLARATIONS)
         self._lane_plans: dict[Lanes, LanePlan] = {}
         self._routines: dict[Hashable, tuple[str, Routine]] = {}
+
+    @property
+    def has_huge_loop(self) -> bool:
+        return any(self.summaries.of(loop).size > _HUGE_LOOP for loop in self._lane_plans)
 
     def lane_plan(self, loop: Lanes) -> LanePlan:
         if loop not in self._lane_plans:
